@@ -1,0 +1,30 @@
+cmake_minimum_required(VERSION 3.25)
+project(regraft VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+option(REGRAFT_TESTS "Build the unit tests" ON)
+
+include(cmake/Dependencies.cmake)
+include(cmake/Components.cmake)
+
+# A component links only what it may include.
+regraft_component(core engine/core PUBLIC fmt::fmt nlohmann_json::nlohmann_json
+                  PRIVATE PkgConfig::yaml_cpp PkgConfig::xxhash)
+regraft_component(io engine/io PUBLIC regraft_core PRIVATE PkgConfig::isal)
+regraft_component(checkpoint engine/checkpoint PUBLIC regraft_io PRIVATE PkgConfig::isal)
+regraft_component(formats engine/formats PUBLIC regraft_checkpoint PRIVATE Snappy::snappy)
+regraft_component(plan engine/plan PUBLIC regraft_checkpoint)
+regraft_component(execute engine/execute PUBLIC regraft_plan Threads::Threads ${CMAKE_DL_LIBS})
+regraft_component(report engine/report PUBLIC regraft_core)
+regraft_component(compare engine/compare PUBLIC regraft_checkpoint regraft_report)
+regraft_component(rules rules PUBLIC regraft_plan regraft_report PRIVATE PkgConfig::re2)
+regraft_component(api api PUBLIC regraft_rules regraft_formats regraft_execute regraft_compare)

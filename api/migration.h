@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "engine/execute/execute.h"
+#include "engine/report/report.h"
+
+namespace regraft {
+
+using Assignments = std::vector<std::pair<std::string, std::string>>;
+
+// A run of `migrate`, as its options give it.
+struct Request {
+  // A file, a folder or a library set. Unset: migrate.yaml, else migrations/.
+  std::optional<std::string> recipe;
+  std::optional<std::string> recipe_text;  // YAML or JSON, in the place of a file.
+  std::vector<Path> sources;
+  std::optional<Path> target;
+  std::optional<Path> output;
+  Assignments params;       // --set, as typed.
+  Assignments json_params;  // Values in JSON, which keep their type.
+  Assignments inputs;
+  std::optional<std::string> weights;
+  std::optional<uint64_t> seed;
+  std::optional<std::string> format;
+  bool dry_run = false;
+  bool strict = false;
+  bool again = false;
+  bool reverse = false;
+  std::optional<std::string> from;
+  std::optional<std::string> to;
+  std::optional<Path> save_plan;
+  std::optional<Path> plan;
+  ExecuteOptions execution;
+};
+
+// A plan, made on construction from headers alone. Nothing here throws a Failure: each becomes a
+// diagnostic of the report, and exit_code() tells their kinds apart.
+class Migration {
+ public:
+  explicit Migration(Request request);
+  ~Migration();
+
+  const Report& report() const;
+  // Writes the output if the report is ok, and adds to the report what the data showed.
+  void apply();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// Validates one recipe or chain and dry-runs it on its `like` and its `checks`: a report for each.
+std::vector<Report> check_recipe(const Path& recipe, bool strict);
+
+// `migrate describe`. With `recipe`, finds the weights and the config as that does. Throws Failure.
+std::string describe_checkpoint(const Path& path, const std::optional<std::string>& weights,
+                                const std::optional<std::string>& recipe, bool as_json);
+
+// The library sets: each one's name and its description.
+Assignments library_sets();
+
+}  // namespace regraft

@@ -1,0 +1,27 @@
+add_library(regraft_options INTERFACE)
+target_include_directories(regraft_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_compile_options(regraft_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
+target_compile_definitions(regraft_options INTERFACE JSON_USE_IMPLICIT_CONVERSIONS=0)
+# Of RE2's many Abseil libraries, load only those that are called.
+target_link_options(regraft_options INTERFACE LINKER:--as-needed)
+
+if(REGRAFT_TESTS)
+  enable_testing()
+  add_library(regraft_test_main OBJECT tests/unit/main.cc)
+  target_link_libraries(regraft_test_main PUBLIC doctest::doctest)
+endif()
+
+# The library regraft_NAME from every source under FOLDER, and test_NAME from tests/unit/NAME.
+# Further arguments go to target_link_libraries.
+function(regraft_component name folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc ${folder}/*.h)
+  add_library(regraft_${name} STATIC ${sources} cmake/empty.cc)
+  target_link_libraries(regraft_${name} PUBLIC regraft_options ${ARGN})
+
+  file(GLOB_RECURSE tests CONFIGURE_DEPENDS tests/unit/${name}/*.cc)
+  if(REGRAFT_TESTS AND tests)
+    add_executable(test_${name} ${tests})
+    target_link_libraries(test_${name} PRIVATE regraft_${name} regraft_test_main doctest::doctest)
+    add_test(NAME ${name} COMMAND test_${name})
+  endif()
+endfunction()

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/checkpoint/stamp.h"
+#include "engine/checkpoint/tree.h"
+#include "engine/core/dtype.h"
+#include "engine/core/shape.h"
+#include "engine/io/file_system.h"
+
+namespace regraft {
+
+struct TensorInfo {
+  DType dtype{};
+  Shape shape;
+  bool buffer = false;  // Known to be no parameter.
+};
+
+// A file beside the weights: copied from `path`, unless it has `content`.
+struct SideFile {
+  std::string name;  // Relative to the folder.
+  Path path{};
+  std::optional<std::string> content{};
+};
+
+// All that headers tell of a checkpoint. A plan's output is one too.
+struct Checkpoint {
+  Path path;
+  std::string format;    // A name in the table of formats; of a description, the one it stands for.
+  bool has_data = true;  // False for a description, or a model saved on the meta device.
+  bool has_order = true;  // False where the format loses the model's order.
+
+  Tree tree;
+  ValueId root = 0;
+  std::vector<TensorInfo> tensors;
+  // The entry that holds the weights, where that needs no search: "/" for the top level.
+  std::optional<std::string> weights_entry;
+  // A description that names no entry stands for the weights, whichever entry a recipe asks for.
+  bool weights_stand_alone = false;
+
+  std::vector<SideFile> side_files;
+  std::map<std::string, std::string> metadata;  // safetensors', less the stamp.
+  // What a format needs to write its own kind of file again. Others ignore it.
+  std::map<std::string, std::string> format_details;
+  Stamp stamp;
+
+  const SideFile* side_file(std::string_view name) const;
+};
+
+}  // namespace regraft

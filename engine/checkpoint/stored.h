@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/checkpoint/checkpoint.h"
+#include "engine/checkpoint/source.h"
+#include "engine/io/checksum.h"
+#include "engine/io/file_system.h"
+
+namespace regraft {
+
+// A run of bytes that has one checksum: a zip member, a storage, a tensor.
+struct Record {
+  std::shared_ptr<InputFile> file;
+  std::string name;  // For messages.
+  int64_t offset_bytes = 0;
+  int64_t size_bytes = 0;                   // Once inflated.
+  std::optional<int64_t> deflated_bytes{};  // Set if the file holds a raw deflate stream.
+  ChecksumKind checksum_kind = ChecksumKind::none;
+  uint32_t checksum = 0;  // Unmasked, of the inflated bytes.
+};
+
+// Where a box of a tensor lies in a record.
+struct Chunk {
+  Box box;
+  int32_t record = 0;
+  int64_t offset_bytes = 0;  // Of the box's first element, within the record.
+  Shape strides;             // In elements. None is negative.
+  bool big_endian = false;
+  bool conjugated = false;  // PyTorch's lazy flags: the stored bytes are not the values.
+  bool negated = false;
+};
+
+// What a format's reader returns: offsets, not data. It has checked that every chunk lies within
+// its record, every record within its file, and that a tensor's chunks tile it.
+struct StoredCheckpoint {
+  Checkpoint checkpoint;
+  std::vector<Record> records;
+  std::vector<std::vector<Chunk>> chunks;  // By TensorId. Empty without data.
+};
+
+std::unique_ptr<Source> make_source(StoredCheckpoint stored);
+
+}  // namespace regraft

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/checkpoint/checkpoint.h"
+#include "engine/core/diagnostic.h"
+
+namespace regraft {
+
+struct Weight {
+  std::string name;
+  ValueId value = 0;
+  std::optional<TensorId> tensor{};  // Empty for `_extra_state` and the like.
+  bool buffer = false;
+};
+
+struct Weights {
+  std::string entry;  // "/" for the top level, else keys and list indices joined by "/".
+  ValueId node = 0;   // The map, the module or the bare tensor.
+  std::vector<Weight> items;
+};
+
+// The first of `choices` that is present or, with none given, the one module or map of tensors
+// nearest the top. Gives an `ambiguous-weights` error where several or none fit. Throws BadInput
+// for weights that cannot be read, such as sparse or quantized ones.
+std::optional<Weights> find_weights(const Checkpoint& checkpoint,
+                                    std::span<const std::string> choices, Diagnostics& diagnostics);
+
+// The named tensors of a map of tensors or of a whole module. Empty for any other node.
+std::optional<std::vector<Weight>> state_dict_of(const Checkpoint& checkpoint, ValueId node);
+
+// The node at "ema/model", "optimizer_states/0" or "/". A key that holds a "/" is found too.
+std::optional<ValueId> find_entry(const Checkpoint& checkpoint, std::string_view entry);
+
+}  // namespace regraft

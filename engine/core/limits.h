@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+
+namespace regraft {
+
+// Input past these is refused. docs/guarantees.md states them.
+inline constexpr int64_t kMaxTensors = 1'000'000;
+inline constexpr int64_t kMaxHeaderBytes = int64_t{1} << 30;  // A pickle or an index.
+inline constexpr int64_t kMaxTextBytes = int64_t{256} << 20;  // A description or a config.
+inline constexpr int64_t kMaxNameBytes = 65'536;
+inline constexpr int64_t kMaxListItems = 1'000'000;  // From `range` or from YAML aliases.
+inline constexpr int kMaxNesting = 200;              // Of YAML, JSON and expressions.
+
+}  // namespace regraft

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace regraft {
+
+// Runs of digits compare as numbers, so "2" comes before "10".
+bool natural_less(std::string_view a, std::string_view b);
+
+// The candidate that is the fewest edits away, however far. Empty if there is none.
+// Its cost is bounded, so it may be asked of a million names.
+std::optional<std::string> nearest(std::string_view name, std::span<const std::string> candidates);
+// "did you mean rename?" if a candidate is close, else "expected one of: a, b, c".
+std::string spelling_help(std::string_view word, std::span<const std::string> candidates);
+
+// Control characters, bidirectional overrides and bytes that are no UTF-8 become visible escapes.
+std::string printable(std::string_view text);
+bool is_utf8(std::string_view text);
+std::string lower_case(std::string_view text);
+std::vector<std::string> split(std::string_view text, char separator);
+// "a, b, c", or with more than `most`, "a, b and 7 more".
+std::string list_text(std::span<const std::string> items, size_t most = 8);
+std::string counted(int64_t count, std::string_view noun);  // "1 tensor", "2 tensors"
+
+// "500MiB", "5GB", "1.5 gb" or a count of bytes.
+std::optional<int64_t> parse_size_bytes(std::string_view text);
+std::string size_text(int64_t bytes);  // "498 MB"
+
+// 32 hex digits of XXH3-128. Stamps hold these, so it never changes.
+std::string hash_text(std::string_view content);
+uint64_t hash_number(std::string_view content, uint64_t seed);
+
+// Decodes a file as editors save it (a BOM, CRLF, UTF-16, UTF-32). Throws BadInput if it is no
+// text.
+std::string decode_text(std::string bytes, const std::string& path);
+
+}  // namespace regraft

@@ -1,0 +1,175 @@
+#pragma once
+
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "engine/checkpoint/tree.h"
+#include "engine/core/dtype.h"
+#include "engine/core/shape.h"
+
+namespace regraft {
+
+struct Node;
+using Expr = const Node*;  // Interned by a Graph: equal expressions are ==.
+
+namespace op {
+
+struct Read {
+  int source = 0;  // An index into the sources that the plan is executed with.
+  TensorId tensor = 0;
+  bool operator==(const Read&) const = default;
+};
+
+// Index i of an output axis is index start + i * step of the input's axis `axis`.
+// A negative step flips, and a step of 0 broadcasts.
+struct ViewAxis {
+  int axis = 0;
+  int64_t start = 0;
+  int64_t step = 1;
+  bool operator==(const ViewAxis&) const = default;
+};
+
+// Permutes, slices, flips and broadcasts. It keeps the rank, and maps a box to a box.
+struct View {
+  Expr input{};
+  std::vector<ViewAxis> axes;
+  bool operator==(const View&) const = default;
+};
+
+// The same elements in the same row-major order.
+struct Reshape {
+  Expr input{};
+  bool operator==(const Reshape&) const = default;
+};
+
+struct Gather {
+  Expr input{};
+  int axis = 0;
+  std::vector<int64_t> indices;  // In range, none negative.
+  bool operator==(const Gather&) const = default;
+};
+
+struct Concat {
+  std::vector<Expr> inputs;  // Two or more, none empty.
+  int axis = 0;
+  bool operator==(const Concat&) const = default;
+};
+
+// Values that depend on the element's position alone. Their range fits the node's dtype, and they
+// are rounded to it once. Random ones have floating dtypes, and come from Philox under `key`.
+struct Fill {
+  struct Constant {
+    std::variant<int64_t, double> value;
+    bool operator==(const Constant& other) const;  // By bits: -0.0 and NaN are values too.
+  };
+  // eye_ at rank 2, dirac_ above.
+  struct Identity {
+    int64_t groups = 1;
+    bool operator==(const Identity&) const = default;
+  };
+  struct Uniform {
+    uint64_t key = 0;
+    double low = 0;
+    double high = 1;
+    bool operator==(const Uniform&) const = default;
+  };
+  // Truncated to [low, high], which are infinite for a plain normal.
+  struct Normal {
+    uint64_t key = 0;
+    double mean = 0;
+    double std = 1;
+    double low = 0;
+    double high = 0;
+    bool operator==(const Normal&) const = default;
+  };
+  std::variant<Constant, Identity, Uniform, Normal> method;
+  bool operator==(const Fill&) const = default;
+};
+
+// Rounds as PyTorch does. A finite value outside the new dtype's range is an `overflow`, or with
+// `saturate` is clamped. Neither dtype is packed.
+struct Cast {
+  Expr input{};
+  bool saturate = false;
+  bool operator==(const Cast&) const = default;
+};
+
+// The four kinds of arithmetic below have float32, float64 or int64 inputs, of the node's own
+// dtype. Finite operands that give infinity, NaN or a wrapped integer are an `overflow`.
+
+// Every input has the node's shape. `add` takes any number of inputs, and sums them in order.
+struct Elementwise {
+  enum class Kind : uint8_t {
+    add,
+    subtract,
+    multiply,
+    divide,  // This one and those from sqrt on are never int64.
+    power,
+    minimum,
+    maximum,
+    negate,
+    abs,
+    sqrt,
+    rsqrt,
+    exp,
+    log,
+  };
+  Kind kind{};
+  std::vector<Expr> inputs;
+  bool operator==(const Elementwise&) const = default;
+};
+
+// The reduced axes are kept, with size 1.
+struct Reduce {
+  enum class Kind : uint8_t { sum, min, max };
+  Kind kind{};
+  Expr input{};
+  std::vector<int> axes;  // Ascending, and not empty.
+  bool operator==(const Reduce&) const = default;
+};
+
+// [..., m, k] by [..., k, n], with equal leading axes.
+struct Matmul {
+  Expr left{};
+  Expr right{};
+  bool operator==(const Matmul&) const = default;
+};
+
+// F.interpolate over the last `axes` axes (1 to 3), to the node's sizes. Never int64.
+struct Interpolate {
+  enum class Mode : uint8_t { nearest, nearest_exact, linear, cubic, area };
+  Expr input{};
+  int axes = 2;
+  Mode mode = Mode::nearest;
+  bool align_corners = false;
+  bool antialias = false;
+  bool operator==(const Interpolate&) const = default;
+};
+
+// The first input, and `not-equal` if the bits of another differ from it.
+struct AssertEqual {
+  std::vector<Expr> inputs;
+  bool operator==(const AssertEqual&) const = default;
+};
+
+}  // namespace op
+
+using Op = std::variant<op::Read, op::View, op::Reshape, op::Gather, op::Concat, op::Fill, op::Cast,
+                        op::Elementwise, op::Reduce, op::Matmul, op::Interpolate, op::AssertEqual>;
+
+struct Node {
+  Op op;
+  Shape shape;
+  DType dtype{};
+  int32_t id = 0;  // In order of making, so a node's inputs have lower ids.
+  int depth = 0;   // Of the longest path to a leaf. At most kMaxDepth in a plan.
+};
+
+inline constexpr int kMaxDepth = 500;
+
+std::vector<Expr> inputs(Expr expr);
+// `roots` and all that they depend on, each once, inputs first.
+std::vector<Expr> reachable(const std::vector<Expr>& roots);
+
+}  // namespace regraft

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/plan/expr.h"
+
+namespace regraft {
+
+// Makes and owns expressions. Callers have checked that the arguments fit.
+// Views fold as they are made, so a transpose and its undoing is the tensor itself.
+class Graph {
+ public:
+  Graph();
+  Graph(Graph&&) noexcept;
+  Graph& operator=(Graph&&) noexcept;
+  ~Graph();
+
+  Expr read(int source, TensorId tensor, Shape shape, DType dtype);
+  Expr fill(op::Fill fill, Shape shape, DType dtype);
+  Expr constant(std::variant<int64_t, double> value, const Shape& shape, DType dtype);
+
+  Expr view(Expr input, std::vector<op::ViewAxis> axes, Shape shape);
+  Expr reshape(Expr input, Shape shape);
+  Expr permute(Expr input, std::span<const int> order);
+  Expr slice(Expr input, int axis, int64_t start, int64_t count, int64_t step = 1);
+  Expr broadcast(Expr input, const Shape& shape);  // As NumPy does.
+  Expr gather(Expr input, int axis, std::vector<int64_t> indices);
+  Expr concat(const std::vector<Expr>& inputs, int axis);
+
+  Expr cast(Expr input, DType dtype, bool saturate = false);
+  Expr elementwise(op::Elementwise::Kind kind, std::vector<Expr> inputs);
+  Expr reduce(op::Reduce::Kind kind, Expr input, std::vector<int> axes);
+  Expr matmul(Expr left, Expr right);
+  Expr interpolate(op::Interpolate interpolate, Shape shape);
+  Expr assert_equal(const std::vector<Expr>& inputs);
+
+  // `expr`'s operation on other inputs of the same shapes.
+  Expr with_inputs(Expr expr, const std::vector<Expr>& inputs);
+
+ private:
+  struct Nodes;
+  Expr intern(Op op, Shape shape, DType dtype);
+  Expr slice_of_concat(Expr input, const std::vector<op::ViewAxis>& axes, const Shape& shape);
+
+  std::unique_ptr<Nodes> nodes_;
+};
+
+}  // namespace regraft

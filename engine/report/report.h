@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/core/diagnostic.h"
+#include "engine/core/dtype.h"
+#include "engine/core/shape.h"
+
+namespace regraft {
+
+// One thing that a rule did to a tensor, and the tensor as it then stood.
+struct StepRow {
+  Span span;           // Of the action. Within a library set, of the `use` that called it.
+  std::string action;  // "rename", "transpose", "initialize"
+  std::string note;    // "normal(std=0.02), since the source has [10, 768]", or empty.
+  std::string name;
+  DType dtype{};
+  Shape shape;
+};
+
+// A source tensor, under its source name.
+struct OriginRow {
+  std::string name;
+  DType dtype{};
+  Shape shape;
+  bool partial = false;  // Some of its elements reach no output.
+};
+
+enum class Status : uint8_t { kept, renamed, changed, initialized };
+
+struct TensorRow {
+  std::string name;
+  DType dtype{};
+  Shape shape;
+  Status status = Status::kept;
+  std::vector<OriginRow> from;
+  std::vector<StepRow> steps;  // In order.
+  std::optional<std::string> tied_to{};
+};
+
+struct DroppedRow {
+  OriginRow tensor;
+  Span span;
+  std::string action;  // "drop", "only", "copy-if-shape-equal", "unexpected"
+  std::string note;    // "the target has [3, 6]", or empty.
+};
+
+// What became of something that is no weight. Entries that are carried as they were have no row.
+struct EntryRow {
+  enum class Change : uint8_t { dropped, set, followed, carried_stale };
+  std::string kind;  // "entry", "file" or "config"
+  std::string name;
+  Change change{};
+  std::string note{};
+};
+
+struct CheckpointRow {
+  std::string role;  // "source", "input lora", "target", "output"
+  std::string path;
+  std::string format;
+  std::string entry;  // Empty at the top level.
+  int64_t tensors = 0;
+  int64_t elements = 0;
+  int64_t size_bytes = 0;
+};
+
+struct Reversibility {
+  bool reversible = false;
+  std::string reason{};  // "drop loses critic.weight"
+  Span span{};
+};
+
+// All that a run has to say. Renderers see nothing else.
+struct Report {
+  std::string recipe;  // Its path.
+  std::string description;
+  std::vector<std::string> notes;  // "already up to date", "runs 2-turn.yaml, 10-flip.yaml"
+  bool planned = false;            // False if the run failed before any rule was tried.
+  std::vector<CheckpointRow> checkpoints;
+  std::vector<TensorRow> tensors;  // In the output's order.
+  std::vector<DroppedRow> dropped;
+  std::vector<EntryRow> entries;
+  Diagnostics diagnostics;
+
+  double copied_share = 0;  // Of the output's elements, from the source or the inputs.
+  int64_t output_bytes = 0;
+  int64_t memory_bytes = 0;
+  std::string device;  // Where arithmetic runs. Empty if bytes only move.
+  std::optional<Reversibility> reversibility;
+  bool written = false;
+
+  bool ok() const { return !has_errors(diagnostics); }
+};
+
+}  // namespace regraft
