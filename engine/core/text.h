@@ -13,7 +13,7 @@ namespace regraft {
 bool natural_less(std::string_view a, std::string_view b);
 
 // The candidate that is the fewest edits away, however far. Empty if there is none.
-// Its cost is bounded, so it may be asked of a million names.
+// One cheap pass over the candidates, so there may be a million of them.
 std::optional<std::string> nearest(std::string_view name, std::span<const std::string> candidates);
 // "did you mean rename?" if a candidate is close, else "expected one of: a, b, c".
 std::string spelling_help(std::string_view word, std::span<const std::string> candidates);
@@ -21,6 +21,9 @@ std::string spelling_help(std::string_view word, std::span<const std::string> ca
 // Control characters, bidirectional overrides and bytes that are no UTF-8 become visible escapes.
 std::string printable(std::string_view text);
 bool is_utf8(std::string_view text);
+// A JSON string with its quotes, in ASCII. A byte that is no UTF-8 becomes U+FFFD.
+std::string json_string(std::string_view text);
+inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
 std::string lower_case(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
 // "a, b, c", or with more than `most`, "a, b and 7 more".
