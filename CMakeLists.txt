@@ -11,7 +11,8 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
-option(REGRAFT_TESTS "Build the unit tests" ON)
+option(REGRAFT_TESTS "Offer the unit tests, as the target unit_tests" ON)
+set(REGRAFT_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 
 include(cmake/Dependencies.cmake)
 include(cmake/Components.cmake)

@@ -1,13 +1,13 @@
-# Everything that `make test` needs. TensorFlow has its own: tests/environment-tensorflow.yml.
+# What `make` and `make demo` need. The tests add tests/environment.yml.
 name: regraft
 channels: [conda-forge]
 dependencies:
   - python=3.12
   - pytorch=2.13.*=cpu*
-  - torchvision
+  - numpy
   - cmake>=3.25
   - ninja
-  - ccache
+  - pkg-config
   - yaml-cpp
   - re2
   - libboost-devel
@@ -17,7 +17,4 @@ dependencies:
   - isa-l
   - snappy
   - xxhash
-  - pkg-config
-  - clang-tools=22
-  - actionlint
   - pip

@@ -5,10 +5,18 @@ target_compile_definitions(regraft_options INTERFACE JSON_USE_IMPLICIT_CONVERSIO
 # Of RE2's many Abseil libraries, load only those that are called.
 target_link_options(regraft_options INTERFACE LINKER:--as-needed)
 
+if(REGRAFT_SANITIZE)
+  target_compile_options(regraft_options INTERFACE -fsanitize=${REGRAFT_SANITIZE}
+                         -fno-sanitize-recover=all -g1 -D_GLIBCXX_ASSERTIONS)
+  target_link_options(regraft_options INTERFACE -fsanitize=${REGRAFT_SANITIZE})
+endif()
+
 if(REGRAFT_TESTS)
   enable_testing()
-  add_library(regraft_test_main OBJECT tests/unit/main.cc)
+  add_custom_target(unit_tests)
+  add_library(regraft_test_main OBJECT EXCLUDE_FROM_ALL tests/unit/main.cc)
   target_link_libraries(regraft_test_main PUBLIC doctest::doctest)
+  target_compile_options(regraft_test_main PRIVATE -O0)
 endif()
 
 # The library regraft_NAME from every source under FOLDER, and test_NAME from tests/unit/NAME.
@@ -20,7 +28,10 @@ function(regraft_component name folder)
 
   file(GLOB_RECURSE tests CONFIGURE_DEPENDS tests/unit/${name}/*.cc)
   if(REGRAFT_TESTS AND tests)
-    add_executable(test_${name} ${tests})
+    add_executable(test_${name} EXCLUDE_FROM_ALL ${tests})
+    add_dependencies(unit_tests test_${name})
+    # Tests take far longer to optimize than to run.
+    target_compile_options(test_${name} PRIVATE -O0)
     target_link_libraries(test_${name} PRIVATE regraft_${name} regraft_test_main doctest::doctest)
     add_test(NAME ${name} COMMAND test_${name})
   endif()

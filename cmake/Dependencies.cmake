@@ -11,3 +11,8 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 if(REGRAFT_TESTS)
   find_package(doctest REQUIRED)
 endif()
+
+# conda's libraries need conda's libstdc++, and fail to load once the system's older one has.
+if(EXISTS ${yaml_cpp_LIBDIR}/../conda-meta)
+  link_directories(${yaml_cpp_LIBDIR})
+endif()

@@ -1,0 +1,87 @@
+# make        builds build/migrate
+# make demo   migrates a small model, and shows that it computes what it did before
+# make test   runs the unit and end-to-end tests
+# make lint   runs the formatters' checks, clang-tidy and mypy
+#
+# Each installs what it needs into .env, once. SETUP says how: a conda tool, `debian` for -dev
+# packages and a virtual environment, or `none` to use what is already on the path.
+SETUP ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) debian)
+JOBS ?= $(shell nproc)
+BUILD ?= build
+# One source file a component halves a clean build. While editing, pass -DCMAKE_UNITY_BUILD=OFF.
+CMAKE_FLAGS ?=
+
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+.NOTPARALLEL:
+.PHONY: all demo test test-unit test-e2e sanitize lint format clean
+
+ifneq ($(SETUP),none)
+TOOLS := $(CURDIR)/.env/$(if $(filter debian,$(SETUP)),venv,conda)
+STAMP := .env/$(notdir $(TOOLS))
+BUILD_TOOLS := $(STAMP)-build.stamp
+TEST_TOOLS := $(STAMP)-test.stamp
+TENSORFLOW := .env/tensorflow.stamp
+FIND_TOOLS := -DCMAKE_PREFIX_PATH="$(TOOLS)"
+export PATH := $(TOOLS)/bin:$(PATH)
+endif
+export MIGRATE := $(abspath $(BUILD))/migrate
+
+CONFIGURE = cmake -G Ninja --log-level=WARNING $(FIND_TOOLS) \
+	-DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 $(CMAKE_FLAGS)
+SOURCES = git ls-files --cached --others --exclude-standard
+
+all: $(BUILD_TOOLS)
+	$(CONFIGURE) -B $(BUILD)
+	cmake --build $(BUILD) -j $(JOBS)
+
+demo: all
+	python3 examples/demo/demo.py
+
+test: test-unit test-e2e
+
+test-unit: all
+	cmake --build $(BUILD) -j $(JOBS) --target unit_tests
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
+
+test-e2e: all $(TEST_TOOLS) $(TENSORFLOW)
+	OMP_NUM_THREADS=1 python3 -m pytest --numprocesses $(JOBS) --dist loadfile
+
+# Every unit test under ASan and UBSan, and the executor's under TSan.
+sanitize: $(BUILD_TOOLS)
+	$(CONFIGURE) -B $(BUILD)-asan -DCMAKE_BUILD_TYPE=None -DREGRAFT_SANITIZE=address,undefined
+	cmake --build $(BUILD)-asan -j $(JOBS) --target unit_tests
+	ctest --test-dir $(BUILD)-asan -j $(JOBS) --output-on-failure --no-tests=error
+	$(CONFIGURE) -B $(BUILD)-tsan -DCMAKE_BUILD_TYPE=None -DREGRAFT_SANITIZE=thread
+	cmake --build $(BUILD)-tsan -j $(JOBS) --target test_execute
+	ctest --test-dir $(BUILD)-tsan --output-on-failure --no-tests=error -R '^execute$$'
+
+# mypy takes a folder at a time, since scripts in different folders share names.
+lint: all $(TEST_TOOLS)
+	$(SOURCES) '*.cc' '*.h' | xargs clang-format --dry-run --Werror
+	ruff check
+	ruff format --check
+	$(SOURCES) '*.py' ':!tests' | xargs -r dirname | sort -u | xargs -r -n 1 mypy
+	run-clang-tidy -quiet -j $(JOBS) -p $(BUILD) '^(?!.*/(test_[a-z_]+\.dir|tests)/)'
+
+format: $(TEST_TOOLS)
+	$(SOURCES) '*.cc' '*.h' | xargs clang-format -i
+	ruff check --select I --fix
+	ruff format
+
+clean:
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan
+
+ifneq ($(SETUP),none)
+$(BUILD_TOOLS): environment.yml
+	@bash cmake/setup.sh build "$(SETUP)" "$(TOOLS)"
+	@touch $@
+
+$(TEST_TOOLS): $(BUILD_TOOLS) tests/environment.yml tests/requirements.txt
+	@bash cmake/setup.sh test "$(SETUP)" "$(TOOLS)"
+	@touch $@
+
+$(TENSORFLOW): tests/environment-tensorflow.yml
+	@bash cmake/setup.sh tensorflow "$(SETUP)" "$(CURDIR)/.env/tensorflow"
+	@touch $@
+endif

@@ -1,0 +1,67 @@
+#!/usr/bin/env bash
+# Installs one tier of tools for the Makefile: setup.sh build|test|tensorflow ROUTE FOLDER
+# ROUTE is a conda tool, or `debian` for Debian's or Ubuntu's packages and a virtual environment.
+set -euo pipefail
+tier=$1 route=$2 folder=$3
+
+with_conda() {
+  local verb
+  case $(basename "$route"),$([[ -d $folder/conda-meta ]] && echo old || echo new) in
+    micromamba,new) verb=(create --yes) ;;
+    micromamba,old) verb=(install --yes) ;;
+    *,new) verb=(env create --yes) ;;
+    *,old) verb=(env update) ;;
+  esac
+  "$route" "${verb[@]}" --quiet --prefix "$folder" --file "$1"
+}
+
+with_apt() {
+  local absent=() sudo=() package
+  for package in "$@"; do
+    dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
+      absent+=("$package")
+  done
+  ((${#absent[@]})) || return 0
+  if ! command -v apt-get >/dev/null; then
+    echo "Found neither a conda tool nor apt-get. Install micromamba, or install what" \
+      "environment.yml lists and run \`make SETUP=none\`." >&2
+    exit 1
+  fi
+  ((EUID == 0)) || sudo=(sudo)
+  echo "Installing ${absent[*]}"
+  "${sudo[@]}" apt-get -qq update
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends \
+    "${absent[@]}" >/dev/null
+}
+
+with_pip() {
+  [[ -x $folder/bin/python ]] || python3 -m venv "$folder"
+  "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@"
+}
+
+echo "Setting up the $tier tools in $folder, once. This takes a few minutes."
+case $route,$tier in
+  debian,build)
+    with_apt g++ pkg-config python3-dev python3-venv doctest-dev libboost-program-options-dev \
+      libfmt-dev libisal-dev libre2-dev libsnappy-dev libxxhash-dev libyaml-cpp-dev \
+      nlohmann-json3-dev
+    with_pip 'torch==2.13.*' numpy 'cmake>=3.25' ninja
+    ;;
+  debian,test)
+    with_pip -r tests/requirements.txt 'torch==2.13.*' torchvision \
+      'clang-format==22.*' 'clang-tidy==22.*'
+    ;;
+  debian,tensorflow)
+    with_apt python3-venv
+    with_pip 'tensorflow-cpu==2.19.*'
+    ;;
+  *,build)
+    command -v "${CXX:-c++}" >/dev/null || with_apt g++
+    with_conda environment.yml
+    ;;
+  *,test)
+    with_conda tests/environment.yml
+    with_pip -r tests/requirements.txt
+    ;;
+  *,tensorflow) with_conda tests/environment-tensorflow.yml ;;
+esac
