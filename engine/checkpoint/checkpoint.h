@@ -19,7 +19,8 @@ struct TensorInfo {
   bool buffer = false;  // Known to be no parameter.
 };
 
-// A file beside the weights: copied from `path`, unless it has `content`.
+// A file beside the weights: copied from `path`, unless it has `content`. Of most, a description
+// knows only the name.
 struct SideFile {
   std::string name;  // Relative to the folder.
   Path path{};
@@ -38,7 +39,8 @@ struct Checkpoint {
   std::vector<TensorInfo> tensors;
   // The entry that holds the weights, where that needs no search: "/" for the top level.
   std::optional<std::string> weights_entry;
-  // A description that names no entry stands for the weights, whichever entry a recipe asks for.
+  // A format without entries, or a description that names none, stands for the weights whichever
+  // entry a recipe asks for.
   bool weights_stand_alone = false;
 
   std::vector<SideFile> side_files;

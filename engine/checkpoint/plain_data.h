@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/checkpoint/weights.h"
@@ -12,6 +13,29 @@ namespace regraft {
 // The entries beside the weights, as far as they are plain data. NumPy scalars, Namespaces and
 // tuples count; tensors and other objects are left out. Integer keys become text.
 Json plain_entries(const Checkpoint& checkpoint, const Weights& weights);
+
+// None, a boolean, a number or a string, be it Python's or NumPy's. Empty for anything else.
+std::optional<Json> plain_scalar(const Tree& tree, ValueId id);
+// The items of a list, a tuple or a torch.Size. Null for anything else.
+const std::vector<ValueId>* plain_list(const Tree& tree, ValueId id);
+// The items of a map, or the attributes of a Namespace. Null for anything else.
+const Items* plain_map(const Tree& tree, ValueId id);
+
+// Keeps the unfolding of a graph into a tree finite: cycles are cut, and so is sharing that would
+// multiply its size.
+class Unfolding {
+ public:
+  explicit Unfolding(const Tree& tree);
+  // Whether the node may be unfolded here. If so, leave() must follow.
+  bool enter(ValueId id);
+  void leave() { path_.pop_back(); }
+
+ private:
+  const Tree& tree_;
+  std::vector<ValueId> path_;
+  std::vector<bool> seen_;
+  int64_t repeats_left_;
+};
 
 ValueId add_plain_data(Tree& tree, const Json& data);
 

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -48,12 +50,16 @@ struct Object {
   std::vector<ValueId> appended{};
   Items items{};
   std::optional<ValueId> state{};
+  bool is_map = false;  // Even while it has no items.
 };
 // Nodes with one id are tied.
 struct Tensor {
   TensorId id = 0;
   bool parameter = false;
   bool requires_grad = false;
+  bool bare_storage = false;            // A storage outside any tensor, seen as a vector.
+  std::optional<ValueId> type{};        // A subclass, or the class of a bare storage.
+  std::optional<ValueId> attributes{};  // Those set on it from Python.
 };
 
 }  // namespace value
@@ -62,11 +68,39 @@ using Value =
     std::variant<value::None, bool, int64_t, value::BigInt, double, std::string, value::Bytes,
                  value::Sequence, value::Dict, value::Global, value::Object, value::Tensor>;
 
+// Calls `visit` with a reference to each id that a value holds, keys included.
+template <class ValueOrConst, class Visit>
+void for_each_child(ValueOrConst& node, Visit visit) {
+  static_assert(std::is_same_v<std::remove_const_t<ValueOrConst>, Value>);
+  const auto visit_items = [&](auto& items) {
+    for (auto& [key, item] : items) {
+      visit(key);
+      visit(item);
+    }
+  };
+  if (auto* sequence = std::get_if<value::Sequence>(&node)) {
+    for (auto& item : sequence->items) visit(item);
+  } else if (auto* dict = std::get_if<value::Dict>(&node)) {
+    visit_items(dict->items);
+  } else if (auto* object = std::get_if<value::Object>(&node)) {
+    visit(object->callable);
+    visit(object->arguments);
+    if (object->keywords) visit(*object->keywords);
+    for (auto& item : object->appended) visit(item);
+    visit_items(object->items);
+    if (object->state) visit(*object->state);
+  } else if (auto* tensor = std::get_if<value::Tensor>(&node)) {
+    if (tensor->type) visit(*tensor->type);
+    if (tensor->attributes) visit(*tensor->attributes);
+  }
+}
+
 // Python values as data. It is a graph: nodes may be shared and form cycles, so bound every walk.
+// Equal numbers may be one node: change a value by linking to a new one.
 // Nodes that the root does not reach are not written.
 class Tree {
  public:
-  // Invalidates references to other nodes.
+  // References to other nodes stay valid.
   ValueId add(Value value) {
     values_.push_back(std::move(value));
     return static_cast<ValueId>(values_.size() - 1);
@@ -93,10 +127,18 @@ class Tree {
   // The direct children of a node, keys included.
   std::vector<ValueId> children(ValueId id) const;
 
+  // The items of a list or a tuple. Null for anything else.
+  const std::vector<ValueId>* elements(ValueId id) const;
+  // A key as the paths of entries spell it: a string, or an integer in decimal.
+  std::optional<std::string> key_text(ValueId id) const;
+  // "module.name" of a global, or of an object's class or function. Empty for anything else.
+  std::string class_name(ValueId id) const;
+
+  ValueId add_tuple(std::vector<ValueId> items);
   ValueId add_ordered_dict(Items items);
 
  private:
-  std::vector<Value> values_;
+  std::deque<Value> values_;
 };
 
 }  // namespace regraft

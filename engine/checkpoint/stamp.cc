@@ -1,0 +1,42 @@
+#include "engine/checkpoint/stamp.h"
+
+#include <fmt/format.h>
+
+#include "engine/core/errors.h"
+#include "engine/core/json.h"
+
+namespace regraft {
+
+std::string stamp_json(const Stamp& stamp) {
+  Json recipes = Json::array();
+  for (const AppliedRecipe& applied : stamp) {
+    const Json params =
+        applied.params.empty() ? Json::object() : parse_json(applied.params, applied.recipe);
+    recipes.push_back({{"recipe", applied.recipe}, {"params", params}, {"hash", applied.hash}});
+  }
+  return dump_json({{"version", 1}, {"recipes", recipes}});
+}
+
+Stamp parse_stamp(std::string_view json, const std::string& path) {
+  const Json parsed = parse_json(json, "the stamp of " + path);
+  const auto require = [&](const Json& object, const char* key,
+                           bool (Json::*is_right)() const noexcept) {
+    if (!object.contains(key) || !(object[key].*is_right)()) {
+      throw BadInput(fmt::format("{} has a damaged stamp: `{}` is absent or wrong", path, key),
+                     "loading the checkpoint and saving it again from Python removes the stamp");
+    }
+    return object[key];
+  };
+  if (require(parsed, "version", &Json::is_number_integer) != 1) {
+    throw BadInput(path + " was stamped by a later version of Regraft", "upgrade Regraft");
+  }
+  Stamp stamp;
+  for (const Json& applied : require(parsed, "recipes", &Json::is_array)) {
+    stamp.push_back({.recipe = require(applied, "recipe", &Json::is_string).get<std::string>(),
+                     .params = dump_json(require(applied, "params", &Json::is_object)),
+                     .hash = require(applied, "hash", &Json::is_string).get<std::string>()});
+  }
+  return stamp;
+}
+
+}  // namespace regraft
