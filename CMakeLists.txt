@@ -29,3 +29,8 @@ regraft_component(report engine/report PUBLIC regraft_core)
 regraft_component(compare engine/compare PUBLIC regraft_checkpoint regraft_report)
 regraft_component(rules rules PUBLIC regraft_plan regraft_report PRIVATE PkgConfig::re2)
 regraft_component(api api PUBLIC regraft_rules regraft_formats regraft_execute regraft_compare)
+
+# The loops over elements are optimized in every build, and round the same way on every processor.
+file(GLOB kernels CONFIGURE_DEPENDS engine/execute/kernels/*.cc)
+set_source_files_properties(${kernels} engine/checkpoint/strided_copy.cc engine/io/checksum.cc
+  PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-math-errno;-fno-trapping-math")

@@ -1,0 +1,132 @@
+#include "engine/checkpoint/stored.h"
+
+#include <fmt/format.h>
+
+#include <mutex>
+#include <unordered_set>
+
+#include "engine/checkpoint/boxes.h"
+#include "engine/checkpoint/stored_chunk.h"
+#include "engine/core/errors.h"
+#include "engine/io/inflate.h"
+
+namespace regraft {
+namespace {
+
+class StoredSource : public Source {
+ public:
+  explicit StoredSource(StoredCheckpoint stored) : stored_(std::move(stored)) {
+    InflatedFiles inflated;
+    std::unordered_set<const InputFile*> known;
+    for (Record& record : stored_.records) {
+      if (known.insert(record.file.get()).second) files_.push_back(record.file);
+      if (record.deflated_bytes) {
+        record.file = inflated.add(record.file, record.name, record.offset_bytes,
+                                   *record.deflated_bytes, record.size_bytes);
+        record.offset_bytes = 0;
+      }
+    }
+  }
+
+  const Checkpoint& checkpoint() const override { return stored_.checkpoint; }
+
+  void read(TensorId tensor, const Box& box, std::byte* out) const override {
+    if (!checkpoint().has_data) {
+      throw BadInput(fmt::format("{} holds no tensor data", checkpoint().path.string()),
+                     "give a checkpoint in the place of its description");
+    }
+    if (element_count(box.size) == 0) return;
+    const DType dtype = checkpoint().tensors[tensor].dtype;
+    const Shape strides = dense_strides(box.size, size_bytes(dtype));
+    for (const Chunk& chunk : stored_.chunks[tensor]) {
+      const std::optional<Box> part = intersect(chunk.box, box);
+      if (!part) continue;
+      const Record& record = stored_.records[chunk.record];
+      PartialChecksum sum(record.checksum_kind);
+      const auto read_record = [&](int64_t offset_bytes, std::span<std::byte> bytes) {
+        read_and_sum(record, offset_bytes, bytes, sum);
+      };
+      read_chunk(chunk, dtype, *part, read_record, out + offset_within(*part, box, strides),
+                 strides);
+      if (record.checksum_kind != ChecksumKind::none) note_read(chunk.record, sum);
+    }
+  }
+
+  Shape strides(TensorId tensor) const override {
+    if (tensor >= std::ssize(stored_.chunks) || stored_.chunks[tensor].empty()) {
+      return Source::strides(tensor);
+    }
+    return stored_.chunks[tensor].front().strides;
+  }
+
+  void verify(const std::function<void()>& poll) const override {
+    // A change explains a mismatch, so it is looked for first.
+    for (const auto& file : files_) file->check_unchanged();
+    std::vector<std::byte> buffer;
+    while (const auto unchecked = take_unchecked()) {
+      const Record& record = stored_.records[unchecked->first];
+      PartialChecksum sum = unchecked->second;
+      if (!sum.covers(record.size_bytes)) {
+        sum = PartialChecksum(record.checksum_kind);
+        buffer.resize(kStepBytes);
+        for (int64_t at = 0; at < record.size_bytes; at += kStepBytes) {
+          poll();
+          const int64_t count = std::min(kStepBytes, record.size_bytes - at);
+          read_and_sum(record, at, std::span(buffer).first(count), sum);
+        }
+      }
+      if (sum.value() != record.checksum) mismatch(record);
+    }
+  }
+
+ private:
+  // Small enough that the bytes are still in the CPU's cache for their checksum.
+  static constexpr int64_t kStepBytes = int64_t{512} << 10;
+
+  static void read_and_sum(const Record& record, int64_t offset_bytes, std::span<std::byte> out,
+                           PartialChecksum& sum) {
+    for (int64_t at = 0; at < std::ssize(out); at += kStepBytes) {
+      const auto step = out.subspan(at, std::min(kStepBytes, std::ssize(out) - at));
+      record.file->read(record.offset_bytes + offset_bytes + at, step);
+      sum.add(offset_bytes + at, step);
+    }
+  }
+
+  // A record that has been read just once, and matches, needs no more thought.
+  void note_read(int32_t index, const PartialChecksum& part) const {
+    const Record& record = stored_.records[index];
+    const std::scoped_lock lock(mutex_);
+    PartialChecksum& sum = unchecked_.try_emplace(index, record.checksum_kind).first->second;
+    sum.merge(part);
+    if (!sum.covers(record.size_bytes)) return;
+    if (sum.value() != record.checksum) mismatch(record);
+    unchecked_.erase(index);
+  }
+
+  std::optional<std::pair<int32_t, PartialChecksum>> take_unchecked() const {
+    const std::scoped_lock lock(mutex_);
+    if (unchecked_.empty()) return std::nullopt;
+    const auto node = unchecked_.extract(unchecked_.begin());
+    return std::pair(node.key(), node.mapped());
+  }
+
+  [[noreturn]] static void mismatch(const Record& record) {
+    record.file->check_unchanged();
+    throw BadInput(fmt::format("{} is damaged: {} does not match its stored checksum",
+                               record.file->path().string(), record.name),
+                   "download or copy it again");
+  }
+
+  StoredCheckpoint stored_;
+  std::vector<std::shared_ptr<InputFile>> files_;
+  mutable std::mutex mutex_;
+  mutable std::map<int32_t, PartialChecksum> unchecked_;  // By record.
+};
+
+}  // namespace
+
+std::unique_ptr<Source> make_source(StoredCheckpoint stored) {
+  return std::make_unique<StoredSource>(std::move(stored));
+}
+
+}  // namespace regraft

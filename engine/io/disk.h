@@ -1,0 +1,43 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+
+namespace regraft {
+
+using Path = std::filesystem::path;
+
+// The system calls that move bytes or change a folder. As in POSIX, each fails with -1 and errno.
+// Tests derive from this, to fail any one of them.
+class Disk {
+ public:
+  enum class Rename : uint8_t { replace, no_replace, exchange };
+
+  virtual ~Disk() = default;
+  virtual int open(const Path& path, int flags);
+  virtual int64_t read(int descriptor, int64_t offset_bytes, std::span<std::byte> out);
+  virtual int64_t write(int descriptor, int64_t offset_bytes, std::span<const std::byte> bytes);
+  // The same range of another file, without the bytes passing through this process.
+  virtual int64_t copy(int from, int to, int64_t offset_bytes, int64_t count_bytes);
+  virtual int allocate(int descriptor, int64_t size_bytes);
+  virtual int sync(int descriptor);
+  virtual int rename(const Path& from, const Path& to, Rename mode);
+  virtual int link(const Path& from, const Path& to);
+  virtual int make_folder(const Path& path);
+  virtual int remove(const Path& path);  // A file, a link or an empty folder.
+  virtual int64_t free_bytes(const Path& folder);
+
+  // Input files stay open only while they hold one of a limited number of places.
+  bool take_descriptor_place();
+  void return_descriptor_place() { --places_taken_; }
+
+ private:
+  std::atomic<int> places_taken_ = 0;
+};
+
+Disk& real_disk();
+
+}  // namespace regraft
