@@ -1,0 +1,244 @@
+#include "engine/report/changes.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+#include <unordered_map>
+#include <utility>
+
+#include "engine/core/text.h"
+#include "engine/report/fold.h"
+
+namespace regraft {
+namespace {
+
+constexpr std::string_view kMarkers = "=>~+";  // By Status.
+constexpr std::string_view kMarkerOrder = "~>+-";
+constexpr size_t kMostPatterns = 4;    // On one side of a line.
+constexpr size_t kLinesUnfolded = 12;  // Up to so many read better than lists of words.
+
+void add_once(std::vector<std::string>& items, std::string item) {
+  if (!item.empty() && std::ranges::find(items, item) == items.end()) {
+    items.push_back(std::move(item));
+  }
+}
+
+// "[4, 8]", "3 x [4, 8]" or "[4, 8] + 2 x [2, 8]".
+std::string shapes_text(const std::vector<const Shape*>& shapes) {
+  std::vector<std::string> runs;
+  for (size_t start = 0, end = 0; start < shapes.size(); start = end) {
+    if (runs.size() == kMostPatterns) return counted(std::ssize(shapes), "tensor");
+    while (end < shapes.size() && *shapes[end] == *shapes[start]) ++end;
+    const std::string times = end - start > 1 ? fmt::format("{} x ", end - start) : "";
+    runs.push_back(times + shape_text(*shapes[start]));
+  }
+  return fmt::format("{}", fmt::join(runs, " + "));
+}
+
+// The tensors of one line, before folding: one, or the results of a split.
+using Siblings = std::vector<const TensorRow*>;
+
+std::string shape_change(const Siblings& siblings) {
+  const TensorRow& first = *siblings[0];
+  if (first.status == Status::renamed) return {};
+  std::vector<const Shape*> before;
+  std::vector<const Shape*> after;
+  for (const OriginRow& origin : first.from) before.push_back(&origin.shape);
+  for (const TensorRow* tensor : siblings) after.push_back(&tensor->shape);
+  const std::string old_shapes = shapes_text(before);
+  std::string shapes = shapes_text(after);
+  if (first.from.empty()) return shapes;
+
+  const bool same_shapes = old_shapes == shapes;
+  if (!same_shapes) shapes = old_shapes + " -> " + shapes;
+  if (first.from[0].dtype == first.dtype) return shapes;
+  // A cast's line holds for any shape, and so folds further without one.
+  return fmt::format("{}{} -> {}", same_shapes ? "" : shapes + ", ",
+                     dtype_name(first.from[0].dtype), dtype_name(first.dtype));
+}
+
+// The line without its names and shapes. Beside other actions, a rename shows in the names.
+ChangeLine history_of(const Report& report, const TensorRow& tensor) {
+  const auto is_rename = [](const StepRow& step) { return step.action == "rename"; };
+  const bool only_renamed = std::ranges::all_of(tensor.steps, is_rename);
+  std::vector<std::string> actions;
+  std::vector<std::string> places;
+  for (const StepRow& step : tensor.steps) {
+    if (!only_renamed && is_rename(step)) continue;
+    if (step.note.empty() || tensor.status != Status::initialized) {
+      add_once(actions, step.note.empty() ? step.action : step.action + " (" + step.note + ")");
+    } else {
+      add_once(actions, step.note);
+    }
+    add_once(places, place_text(report, step.span));
+  }
+  if (tensor.tied_to) actions.push_back("tied to " + *tensor.tied_to);
+  if (std::ranges::any_of(tensor.from, &OriginRow::partial)) {
+    actions.emplace_back("leaves out part of the source");
+  }
+  return {.marker = kMarkers[static_cast<size_t>(tensor.status)],
+          .actions = printable(fmt::format("{}", fmt::join(actions, ", "))),
+          .places = fmt::format("{}", fmt::join(places, " "))};
+}
+
+void add_names_and_shapes(ChangeLine& line, const Siblings& siblings) {
+  std::vector<std::string> sources;
+  std::vector<std::string> results;
+  for (const OriginRow& origin : siblings[0]->from) sources.push_back(origin.name);
+  for (const TensorRow* tensor : siblings) results.push_back(tensor->name);
+  line.left = folded_names(results, kMostPatterns, Folding::in_order);
+  if (!sources.empty() && sources != results) {
+    line.right = std::exchange(line.left, folded_names(sources, kMostPatterns, Folding::in_order));
+  }
+  line.shapes = shape_change(siblings);
+}
+
+// A line, and the number of tensors that it stands for.
+using CountedLines = std::vector<std::pair<ChangeLine, int64_t>>;
+
+CountedLines unfolded_lines(const Report& report) {
+  CountedLines lines;
+  std::vector<Siblings> siblings;
+  std::unordered_map<std::string, size_t> by_origin;
+  for (const TensorRow& tensor : report.tensors) {
+    if (tensor.status == Status::kept) continue;
+    ChangeLine line = history_of(report, tensor);
+    std::string key = line.marker + line.actions + line.places;
+    key += dtype_name(tensor.dtype);
+    for (const OriginRow& origin : tensor.from) key.append(1, '\0').append(origin.name);
+    const size_t index = tensor.from.empty()
+                             ? lines.size()
+                             : by_origin.try_emplace(std::move(key), lines.size()).first->second;
+    if (index == lines.size()) {
+      lines.emplace_back(std::move(line), 0);
+      siblings.emplace_back();
+    }
+    ++lines[index].second;
+    siblings[index].push_back(&tensor);
+  }
+  for (size_t i = 0; i < lines.size(); ++i) add_names_and_shapes(lines[i].first, siblings[i]);
+  for (const DroppedRow& dropped : report.dropped) {
+    lines.emplace_back(change_of(report, dropped), 1);
+  }
+  return lines;
+}
+
+CountedLines fold_lines(CountedLines lines, Folding folding) {
+  std::vector<ChangeLine> kinds;
+  std::unordered_map<std::string, size_t> numbers;
+  std::vector<NamePair> pairs;
+  pairs.reserve(lines.size());
+  for (auto& [line, count] : lines) {
+    // "and 7 more" is no part of a name, so such a line folds with no other.
+    const bool is_cut = line.left.ends_with(" more") || line.right.ends_with(" more");
+    const auto [entry, is_new] = numbers.try_emplace(
+        fmt::format("{}{}\n{}\n{}\n{}\n{}", line.marker, line.right.empty(), line.shapes,
+                    line.actions, line.places, is_cut ? pairs.size() + 1 : 0),
+        kinds.size());
+    pairs.push_back({entry->second, std::move(line.left), std::move(line.right), count});
+    if (is_new) kinds.push_back(std::move(line));
+  }
+  lines.clear();
+  for (NamePair& pair : fold_pairs(std::move(pairs), folding)) {
+    ChangeLine& line = lines.emplace_back(kinds[pair.kind], pair.count).first;
+    line.left = std::move(pair.left);
+    line.right = std::move(pair.right);
+  }
+  return lines;
+}
+
+// Keeps an equal share of each rule's lines, and counts the rest.
+std::vector<ChangeLine> within_budget(CountedLines lines, size_t most_lines) {
+  std::vector<CountedLines> by_rule;
+  std::map<std::pair<char, std::string>, size_t> numbers;
+  for (auto& counted_line : lines) {
+    const ChangeLine& line = counted_line.first;
+    const auto [entry, is_new] = numbers.try_emplace({line.marker, line.places}, by_rule.size());
+    if (is_new) by_rule.emplace_back();
+    by_rule[entry->second].push_back(std::move(counted_line));
+  }
+  const auto total_with = [&](size_t share) {
+    size_t total = 0;
+    for (const CountedLines& rule : by_rule) total += std::min(rule.size(), share);
+    return total;
+  };
+  size_t share = std::min(most_lines, lines.size());
+  while (share > 2 && total_with(share) > most_lines) --share;
+
+  std::vector<ChangeLine> kept;
+  for (CountedLines& rule : by_rule) {
+    const size_t shown = rule.size() <= share ? rule.size() : share - 1;
+    ChangeLine rest{.marker = rule[0].first.marker, .places = rule[0].first.places};
+    for (size_t i = 0; i < rule.size(); ++i) {
+      if (i < shown) {
+        kept.push_back(std::move(rule[i].first));
+      } else {
+        rest.left_out += rule[i].second;
+      }
+    }
+    if (rest.left_out > 0) kept.push_back(std::move(rest));
+  }
+  return kept;
+}
+
+// Where a rule's lines differ in their shapes, gives them up so that more lines fold.
+void forget_shapes(CountedLines& lines) {
+  std::map<std::tuple<char, std::string, std::string>, std::vector<ChangeLine*>> by_rule;
+  for (auto& [line, count] : lines) {
+    by_rule[{line.marker, line.actions, line.places}].push_back(&line);
+  }
+  for (const auto& [rule, members] : by_rule) {
+    const std::string first = members[0]->shapes;
+    const auto same = [&](const ChangeLine* line) { return line->shapes == first; };
+    if (std::ranges::all_of(members, same)) continue;
+    for (ChangeLine* line : members) {
+      if (const size_t end = line->shapes.rfind(']'); end != std::string::npos) {
+        line->shapes.replace(0, end + 1, "[...]");
+      }
+    }
+  }
+}
+
+}  // namespace
+
+std::string place_text(const Report& report, const Span& span) {
+  if (!span.file || span.line == 0) return {};
+  const std::string& path = span.file->path;
+  const std::string name = path == report.recipe ? "" : path.substr(path.rfind('/') + 1);
+  return fmt::format("{}:{}", printable(name), span.line);
+}
+
+ChangeLine change_of(const Report& report, const TensorRow& tensor) {
+  ChangeLine line = history_of(report, tensor);
+  add_names_and_shapes(line, {&tensor});
+  return line;
+}
+
+ChangeLine change_of(const Report& report, const DroppedRow& dropped) {
+  const std::string note = dropped.note.empty() ? "" : " (" + dropped.note + ")";
+  return {.marker = '-',
+          .left = name_pattern(dropped.tensor.name),
+          .actions = printable(dropped.action + note),
+          .places = place_text(report, dropped.span)};
+}
+
+std::vector<ChangeLine> folded_changes(const Report& report, size_t most_lines) {
+  CountedLines lines = fold_lines(unfolded_lines(report), Folding::numbers);
+  if (lines.size() > kLinesUnfolded) {
+    lines = fold_lines(std::move(lines), Folding::numbers_and_words);
+  }
+  if (lines.size() > most_lines) {
+    CountedLines vaguer = unfolded_lines(report);
+    forget_shapes(vaguer);
+    vaguer = fold_lines(std::move(vaguer), Folding::numbers_and_words);
+    if (vaguer.size() * 4 < lines.size() * 3) lines = std::move(vaguer);
+  }
+  std::ranges::stable_sort(lines, {},
+                           [](const auto& line) { return kMarkerOrder.find(line.first.marker); });
+  return within_budget(std::move(lines), most_lines);
+}
+
+}  // namespace regraft

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/report/report.h"
+
+namespace regraft {
+
+// One line of the diff. All its text is printable.
+struct ChangeLine {
+  char marker = '=';  // One of "~>+-=".
+  std::string left;
+  std::string right;  // Empty if it is the same, or if the line has one side.
+  std::string shapes;
+  std::string actions;
+  std::string places;  // ":13", "common.yaml:4"
+  // Set on a line that only stands for others, for which there was no room.
+  int64_t left_out = 0;
+};
+
+// Folds as little as fills about `most_lines`. Every rule that changed something has a line.
+std::vector<ChangeLine> folded_changes(const Report& report, size_t most_lines);
+
+ChangeLine change_of(const Report& report, const TensorRow& tensor);
+ChangeLine change_of(const Report& report, const DroppedRow& dropped);
+
+// ":13" within the report's own recipe, else with the file's name. Empty if it has no line.
+std::string place_text(const Report& report, const Span& span);
+
+}  // namespace regraft

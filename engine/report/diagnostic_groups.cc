@@ -1,0 +1,87 @@
+#include "engine/report/diagnostic_groups.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+
+#include "engine/core/text.h"
+#include "engine/report/fold.h"
+
+namespace regraft {
+namespace {
+
+constexpr size_t kMostUnfolded = 3;
+constexpr size_t kMostGroupsOfACode = 12;
+constexpr size_t kMostNamePatterns = 8;
+
+// The message without its tensor's name, and without numbers but those of shapes.
+std::string gist_of(const Diagnostic& diagnostic) {
+  std::string message = diagnostic.message;
+  if (diagnostic.tensor) {
+    const size_t name = message.find(*diagnostic.tensor);
+    if (name != std::string::npos) message.erase(name, diagnostic.tensor->size());
+    bool in_shape = false;
+    std::string kept;
+    for (const char c : message) {
+      if (c == '[' || c == ']') in_shape = c == '[';
+      if (in_shape || !is_digit(c)) kept += c;
+    }
+    message = std::move(kept);
+  }
+  const Span& span = diagnostic.span;
+  return fmt::format("{} {} {}:{}:{} {}", static_cast<int>(diagnostic.severity),
+                     code_name(diagnostic.code), span.file ? span.file->path : "", span.line,
+                     span.column, message);
+}
+
+struct LikeDiagnostics {
+  std::vector<const Diagnostic*> members;
+  bool is_overflow = false;  // What was left of a code, however unlike.
+};
+
+std::string others_text(const LikeDiagnostics& like) {
+  std::vector<std::string> names;
+  for (const Diagnostic* member : std::span(like.members).subspan(1)) {
+    if (member->tensor) names.push_back(*member->tensor);
+  }
+  const size_t count = like.members.size() - 1;
+  const std::string text = like.is_overflow
+                               ? fmt::format("{} more of this kind, which -v lists", count)
+                               : fmt::format("likewise for {} more", count);
+  return names.empty() ? text : text + ": " + folded_names(names, kMostNamePatterns);
+}
+
+}  // namespace
+
+std::vector<DiagnosticGroup> group_diagnostics(std::span<const Diagnostic> diagnostics) {
+  std::vector<LikeDiagnostics> likes;
+  std::unordered_map<std::string, size_t> by_gist;
+  std::map<std::pair<Severity, Code>, std::vector<size_t>> by_code;
+  for (const Diagnostic& diagnostic : diagnostics) {
+    const auto [entry, is_new] = by_gist.try_emplace(gist_of(diagnostic), likes.size());
+    if (is_new) {
+      std::vector<size_t>& of_code = by_code[{diagnostic.severity, diagnostic.code}];
+      if (of_code.size() <= kMostGroupsOfACode) {
+        of_code.push_back(likes.size());
+        likes.push_back({.is_overflow = of_code.size() > kMostGroupsOfACode});
+      }
+      entry->second = of_code.back();
+    }
+    likes[entry->second].members.push_back(&diagnostic);
+  }
+
+  const bool few = diagnostics.size() <= kMostGroupsOfACode;
+  std::vector<DiagnosticGroup> groups;
+  for (const LikeDiagnostics& like : likes) {
+    if (like.members.size() > (few ? kMostUnfolded : 1)) {
+      groups.push_back({like.members[0], others_text(like)});
+    } else {
+      for (const Diagnostic* member : like.members) groups.push_back({member});
+    }
+  }
+  return groups;
+}
+
+}  // namespace regraft

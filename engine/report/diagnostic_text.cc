@@ -1,0 +1,82 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "engine/core/text.h"
+#include "engine/core/unicode.h"
+#include "engine/report/diagnostic_groups.h"
+#include "engine/report/render.h"
+#include "engine/report/terminal.h"
+
+namespace regraft {
+namespace {
+
+constexpr size_t kExcerptBytes = 100;  // Before, within and after the span.
+constexpr size_t kMostMessageBytes = 2000;
+
+// Finds each file's lines once, however many diagnostics point into it.
+class SourceLines {
+ public:
+  std::string_view at(const Span& span) {
+    std::vector<std::string>& lines = lines_[span.file.get()];
+    if (lines.empty()) lines = split(span.file->text, '\n');
+    return span.line <= std::ssize(lines) ? std::string_view(lines[span.line - 1]) : "";
+  }
+
+ private:
+  std::map<const TextFile*, std::vector<std::string>> lines_;
+};
+
+std::string excerpt_text(const Span& span, SourceLines& lines, Ink ink, bool color) {
+  if (!span.file) return {};
+  const std::string path = printable(span.file->path);
+  if (span.line <= 0) return fmt::format(" {} {}\n", inked("-->", Ink::blue, color), path);
+
+  const std::string_view line = lines.at(span);
+  const size_t start = std::min<size_t>(std::max(span.column, 1) - 1, line.size());
+  size_t cut = start > kExcerptBytes ? start - kExcerptBytes : 0;
+  while (cut < start && (line[cut] & 0xc0) == 0x80) ++cut;
+  const std::string before = (cut > 0 ? "..." : "") + printable(line.substr(cut, start - cut));
+  const std::string marked = printable(clipped(line.substr(start, span.length), kExcerptBytes));
+  const std::string shown = before + printable(clipped(line.substr(start), 2 * kExcerptBytes));
+
+  const std::string number = std::to_string(span.line);
+  const std::string margin(number.size(), ' ');
+  const std::string carets(std::max<size_t>(text_width(marked), 1), '^');
+  return fmt::format("{}{} {}:{}:{}\n{} {}\n{} {}{}\n", margin, inked("-->", Ink::blue, color),
+                     path, number, start + 1, inked(number + " |", Ink::blue, color), shown,
+                     inked(margin + " |", Ink::blue, color), std::string(text_width(before), ' '),
+                     inked(carets, ink, color));
+}
+
+}  // namespace
+
+std::string render_diagnostics(std::span<const Diagnostic> diagnostics, const TextStyle& style) {
+  std::vector<DiagnosticGroup> groups;
+  if (style.verbose) {
+    for (const Diagnostic& diagnostic : diagnostics) groups.push_back({&diagnostic});
+  } else {
+    groups = group_diagnostics(diagnostics);
+  }
+
+  SourceLines lines;
+  std::string text;
+  const auto add_line = [&](std::string_view label, Ink ink, std::string_view message) {
+    text += fmt::format("{}: {}\n", inked(label, ink, style.color),
+                        printable(clipped(message, kMostMessageBytes)));
+  };
+  for (const auto& [diagnostic, others] : groups) {
+    const bool is_error = diagnostic->severity == Severity::error;
+    const Ink ink = is_error ? Ink::red : Ink::yellow;
+    if (!text.empty()) text += '\n';
+    add_line(fmt::format("{}[{}]", is_error ? "error" : "warning", code_name(diagnostic->code)),
+             ink, diagnostic->message);
+    text += excerpt_text(diagnostic->span, lines, ink, style.color);
+    if (!diagnostic->help.empty()) add_line("help", Ink::cyan, diagnostic->help);
+    if (!others.empty()) add_line("note", Ink::bold, others);
+  }
+  return text;
+}
+
+}  // namespace regraft

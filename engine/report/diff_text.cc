@@ -1,0 +1,206 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "engine/core/text.h"
+#include "engine/report/changes.h"
+#include "engine/report/fold.h"
+#include "engine/report/render.h"
+#include "engine/report/terminal.h"
+
+namespace regraft {
+namespace {
+
+constexpr int64_t kMostRowsOfARole = 4;
+constexpr size_t kMostEntryRows = 12;
+
+std::string element_text(int64_t elements) {
+  if (elements < 1000) return std::to_string(elements);
+  double number = static_cast<double>(elements) / 1000;
+  size_t power = 0;
+  for (; number >= 999.95 && power < 3; ++power) number /= 1000;
+  return fmt::format("{:.1f} {}", number, "KMBT"[power]);
+}
+
+std::string heading_text(const Report& report, const TextStyle& style) {
+  std::string text;
+  for (const std::string& line : split(report.description, '\n')) {
+    if (!line.empty()) text += inked(printable(line), Ink::bold, style.color) + '\n';
+  }
+  std::vector<TableRow> rows;
+  const std::vector<CheckpointRow>& all = report.checkpoints;
+  for (size_t start = 0, end = 0; start < all.size(); start = end) {
+    while (end < all.size() && all[end].role == all[start].role) ++end;
+    for (size_t i = start; i < end; ++i) {
+      const CheckpointRow& row = all[i];
+      if (!style.verbose && i - start == kMostRowsOfARole && i + 1 < end) {
+        rows.push_back({{}, {fmt::format("and {} more", end - i)}});
+        break;
+      }
+      const std::string entry = row.entry.empty() || row.entry == "/" ? "" : ", " + row.entry;
+      const std::string kind = row.format.empty() ? "" : fmt::format("({}{})", row.format, entry);
+      const char* gap = row.path.empty() || kind.empty() ? "" : " ";
+      rows.push_back({{printable(row.role), Ink::faint},
+                      {printable(row.path + gap + kind)},
+                      {counted(row.tensors, "tensor")},
+                      {element_text(row.elements)},
+                      {size_text(row.size_bytes)}});
+    }
+  }
+  text += render_table(rows, style.color);
+  for (const std::string& note : report.notes) text += "note: " + printable(note) + '\n';
+  return text;
+}
+
+Ink marker_ink(char marker) {
+  constexpr std::array kInks = {Ink::yellow, Ink::cyan, Ink::green, Ink::red, Ink::plain};
+  return kInks[std::string_view("~>+-=").find(marker)];
+}
+
+TableRow change_row(const ChangeLine& line) {
+  const Ink ink = marker_ink(line.marker);
+  const std::string left =
+      line.left_out > 0 ? fmt::format("... and {} more (see -v)", line.left_out) : line.left;
+  const Cell names = {fmt::format("{} {}", line.marker, left), ink};
+  const Cell places = {line.places, Ink::faint};
+  return {names,
+          {line.right.empty() ? "" : "-> " + line.right, ink},
+          {line.shapes},
+          {line.actions},
+          places};
+}
+
+std::string state_text(const std::string& name, DType dtype, const Shape& shape) {
+  return fmt::format("{} {} {}", printable(name), dtype_name(dtype), shape_text(shape));
+}
+
+// Every tensor, and under it what each rule made of it.
+std::string histories_text(const Report& report, bool color) {
+  std::string text;
+  for (const TensorRow& tensor : report.tensors) {
+    const char marker = "=>~+"[static_cast<size_t>(tensor.status)];
+    const std::string state = state_text(tensor.name, tensor.dtype, tensor.shape);
+    text += inked(fmt::format("{} {}", marker, state), marker_ink(marker), color);
+    text += tensor.tied_to ? ", tied to " + printable(*tensor.tied_to) + '\n' : "\n";
+    if (tensor.status == Status::kept && tensor.steps.empty()) continue;
+
+    std::vector<TableRow> rows;
+    for (const OriginRow& origin : tensor.from) {
+      rows.push_back({{"    from", Ink::faint},
+                      {state_text(origin.name, origin.dtype, origin.shape)},
+                      {origin.partial ? "part of it reaches no output" : ""}});
+    }
+    for (const StepRow& step : tensor.steps) {
+      rows.push_back(
+          {{fmt::format("    {} {}", step.action, place_text(report, step.span)), Ink::faint},
+           {state_text(step.name, step.dtype, step.shape)},
+           {printable(step.note)}});
+    }
+    text += render_table(rows, color);
+  }
+  std::vector<TableRow> rows;
+  for (const DroppedRow& dropped : report.dropped) {
+    ChangeLine line = change_of(report, dropped);
+    line.left = state_text(dropped.tensor.name, dropped.tensor.dtype, dropped.tensor.shape);
+    rows.push_back(change_row(line));
+  }
+  return text + render_table(rows, color);
+}
+
+std::string entries_text(const Report& report, const TextStyle& style) {
+  // By EntryRow::Change.
+  constexpr std::string_view kEntryMarkers = "-+~=";
+  constexpr std::array kVerbs = {"", "set", "follows the weights", "carried, although stale"};
+  std::vector<TableRow> rows;
+  for (const EntryRow& entry : report.entries) {
+    if (!style.verbose && rows.size() == kMostEntryRows) {
+      rows.push_back(
+          {{fmt::format("... and {} more (see -v)", report.entries.size() - rows.size())}});
+      break;
+    }
+    const auto change = static_cast<size_t>(entry.change);
+    const char marker = kEntryMarkers[change];
+    std::string note = kVerbs[change];
+    note += (note.empty() || entry.note.empty() ? "" : ": ") + entry.note;
+    rows.push_back(
+        {{fmt::format("{} {} {}", marker, entry.kind, printable(entry.name)), marker_ink(marker)},
+         {printable(style.verbose ? note : clipped(note, 120))}});
+  }
+  return render_table(rows, style.color);
+}
+
+// Never rounded to all or to none.
+std::string share_text(double share) {
+  if (share >= 1) return "All";
+  if (share <= 0) return "None";
+  if (share < 0.001) return "Under 0.1%";
+  return fmt::format("{:.1f}%", std::min(share * 100, 99.9));
+}
+
+std::string totals_text(const Report& report) {
+  std::string text;
+  if (!report.tensors.empty()) {
+    const bool has_target = std::ranges::find(report.checkpoints, "target", &CheckpointRow::role) !=
+                            report.checkpoints.end();
+    // With errors, the output may hold only some of the target.
+    text += fmt::format("{} of the {}'s parameters come from the source.\n",
+                        share_text(report.copied_share),
+                        has_target && report.ok() ? "target" : "output");
+  }
+  text += summary_text(summarize(report)) + '.';
+  if (!report.ok()) return text + '\n';
+
+  text += " Writes " + size_text(report.output_bytes);
+  if (report.memory_bytes > 0) {
+    text += fmt::format("; needs about {} of memory", size_text(report.memory_bytes));
+  }
+  if (!report.device.empty()) text += "; computes on " + printable(report.device);
+  text += ".\n";
+  if (const std::optional<Reversibility>& back = report.reversibility) {
+    if (back->reversible) return text + "Reversible.\n";
+    const std::string place = place_text(report, back->span);
+    text += fmt::format("Not reversible: {}{}.\n", printable(back->reason),
+                        place.empty() ? "" : " (" + place + ")");
+  }
+  return text;
+}
+
+}  // namespace
+
+Summary summarize(const Report& report) {
+  const auto count = [&](Status status) {
+    return std::ranges::count(report.tensors, status, &TensorRow::status);
+  };
+  return {count(Status::kept), count(Status::renamed), count(Status::changed),
+          count(Status::initialized), std::ssize(report.dropped)};
+}
+
+std::string summary_text(const Summary& summary) {
+  return fmt::format("{} kept, {} renamed, {} changed, {} initialized, {} dropped", summary.kept,
+                     summary.renamed, summary.changed, summary.initialized, summary.dropped);
+}
+
+std::string render_diff(const Report& report, const TextStyle& style) {
+  if (!report.planned) return {};
+  std::string changes;
+  if (style.verbose) {
+    changes = histories_text(report, style.color);
+  } else {
+    std::vector<TableRow> rows;
+    for (const ChangeLine& line : folded_changes(report, style.most_lines)) {
+      rows.push_back(change_row(line));
+    }
+    changes = render_table(rows, style.color);
+  }
+  changes += entries_text(report, style);
+
+  std::string text = heading_text(report, style);
+  for (const std::string& part : {changes, totals_text(report)}) {
+    text += (text.empty() || part.empty() ? "" : "\n") + part;
+  }
+  return text;
+}
+
+}  // namespace regraft

@@ -1,0 +1,264 @@
+#include "engine/report/fold.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+#include <span>
+#include <unordered_map>
+
+#include "engine/core/text.h"
+
+namespace regraft {
+namespace {
+
+// Places further along a name are not tried, which keeps the work linear in its length.
+constexpr size_t kMostPlaces = 16;
+constexpr size_t kMostWordBytes = 64;
+constexpr size_t kMostNumberBytes = 96;
+
+using Choices = std::vector<std::string_view>;
+
+// A number, or the word between two separators.
+struct Place {
+  size_t start = 0;
+  size_t size = 0;
+};
+
+std::vector<Place> places_of(std::string_view pattern, bool words) {
+  std::vector<Place> places;
+  int depth = 0;
+  size_t start = 0;
+  for (size_t i = 0; i <= pattern.size() && places.size() < kMostPlaces; ++i) {
+    const char c = i < pattern.size() ? pattern[i] : '.';
+    const bool belongs =
+        words ? depth > 0 || (c != '.' && c != '/' && c != ' ') : depth == 0 && is_digit(c);
+    if (!belongs) {
+      if (i > start) places.push_back({start, i - start});
+      start = i + 1;
+    }
+    if (c == '\\') {
+      ++i;
+      if (!words) start = i + 1;
+    } else if (c == '{' || c == '}') {
+      depth += c == '{' ? 1 : -1;
+    }
+  }
+  if (words && places.size() == 1) places.clear();  // Such names have nothing in common.
+  return places;
+}
+
+// How many of the first numbers form a range, which a shell pads if either end is padded.
+size_t range_length(std::span<const std::string_view> numbers, int64_t& step) {
+  const auto value = [](std::string_view digits) {
+    int64_t number = 0;
+    std::from_chars(digits.data(), digits.data() + digits.size(), number);
+    return number;
+  };
+  if (numbers.size() < 2 || numbers[0].size() > 15 || numbers[1].size() > 15) return 1;
+  const size_t width = numbers[0].size() > 1 && numbers[0][0] == '0' ? numbers[0].size() : 1;
+  step = value(numbers[1]) - value(numbers[0]);
+  size_t length = 1;
+  for (int64_t next = value(numbers[0]) + step; step != 0 && length < numbers.size();
+       next += step) {
+    if (numbers[length] != fmt::format("{:0{}}", next, width)) break;
+    if (width > 1 && numbers[length].size() != width) break;
+    ++length;
+  }
+  return length;
+}
+
+// "{0..11}", "{0..10..2}", "{3,5}" or "{{0..3},7}".
+std::string number_braces(std::span<const std::string_view> numbers) {
+  std::vector<std::string> parts;
+  while (!numbers.empty()) {
+    int64_t step = 0;
+    size_t length = range_length(numbers, step);
+    if (length < (std::abs(step) == 1 ? 3U : 4U)) length = 1;
+    const std::string stride = std::abs(step) == 1 ? "" : fmt::format("..{}", std::abs(step));
+    parts.push_back(length == 1
+                        ? std::string(numbers[0])
+                        : fmt::format("{{{}..{}{}}}", numbers[0], numbers[length - 1], stride));
+    numbers = numbers.subspan(length);
+  }
+  return parts.size() == 1 ? parts[0] : fmt::format("{{{}}}", fmt::join(parts, ","));
+}
+
+// "{q,k,v}_proj"
+std::string word_braces(Choices words) {
+  std::string_view head = words[0];
+  std::string_view tail = words[0];
+  for (const std::string_view word : words) {
+    while (!word.starts_with(head)) head.remove_suffix(1);
+  }
+  head = head.substr(0, head.rfind('_') + 1);
+  for (std::string_view& word : words) {
+    word.remove_prefix(head.size());
+    while (!word.ends_with(tail)) tail.remove_prefix(1);
+  }
+  tail.remove_prefix(std::min(tail.find('_'), tail.size()));
+  for (std::string_view& word : words) word.remove_suffix(tail.size());
+  return fmt::format("{}{{{}}}{}", head, fmt::join(words, ","), tail);
+}
+
+class PairFolder {
+ public:
+  PairFolder(std::vector<NamePair> pairs, bool words, bool keep_order)
+      : words_(words), keep_order_(keep_order) {
+    rows_.reserve(pairs.size());
+    for (NamePair& pair : pairs) {
+      Row& row = rows_.emplace_back(Row{std::move(pair)});
+      row.left = places_of(row.pair.left, words);
+      row.right = places_of(row.pair.right, words);
+    }
+  }
+
+  std::vector<NamePair> run() {
+    // Inner numbers first: experts within a layer, then the layers.
+    for (size_t place = kMostPlaces; place-- > 0;) {
+      Group all;
+      for (Row& row : rows_) {
+        if (!row.folded_away && place < row.left.size()) all.push_back(&row);
+      }
+      for (const Group& group : alike(all, &NamePair::left, &Row::left, place)) {
+        fold_group(group, place);
+      }
+    }
+    std::vector<NamePair> pairs;
+    for (Row& row : rows_) {
+      if (!row.folded_away) pairs.push_back(std::move(row.pair));
+    }
+    return pairs;
+  }
+
+ private:
+  struct Row {
+    NamePair pair;
+    std::vector<Place> left{};
+    std::vector<Place> right{};
+    size_t folded_at = kMostPlaces;  // The last place on the left at which it folded.
+    bool folded_away = false;
+  };
+  using Group = std::vector<Row*>;
+  using Side = std::string NamePair::*;
+  using Places = std::vector<Place> Row::*;
+
+  // The groups, of two or more, whose patterns on one side differ only at `place`.
+  std::vector<Group> alike(const Group& rows, Side side, Places places, size_t place) const {
+    std::vector<Group> groups;
+    std::unordered_map<std::string, size_t> numbers;
+    std::string key;
+    for (Row* row : rows) {
+      if (place >= (row->*places).size()) continue;
+      const std::string_view pattern = row->pair.*side;
+      const auto [start, size] = (row->*places)[place];
+      if (words_ && pattern.substr(start, size).find_first_of("{,\\") != std::string::npos)
+        continue;
+      key = std::to_string(row->pair.kind);
+      key.append("\n").append(pattern, 0, start).append("\n").append(pattern, start + size);
+      const auto [entry, is_new] = numbers.try_emplace(key, groups.size());
+      if (is_new) groups.emplace_back();
+      groups[entry->second].push_back(row);
+    }
+    std::erase_if(groups, [](const Group& group) { return group.size() < 2; });
+    return groups;
+  }
+
+  void fold_group(Group group, size_t left) {
+    if (group[0]->pair.right.empty()) return merge(group, left, std::nullopt);
+    for (size_t right = kMostPlaces; right-- > 0 && group.size() > 1;) {
+      for (const Group& twins : alike(group, &NamePair::right, &Row::right, right)) {
+        merge(twins, left, right);
+      }
+      std::erase_if(group, [&](const Row* row) { return row->folded_at == left; });
+    }
+  }
+
+  // Empty if it would be too long to read.
+  std::optional<std::string> braces(const Group& group, Side side, Places places,
+                                    size_t place) const {
+    Choices choices;
+    for (const Row* row : group) {
+      const auto [start, size] = (row->*places)[place];
+      choices.push_back(std::string_view(row->pair.*side).substr(start, size));
+    }
+    std::string text = words_ ? word_braces(choices) : number_braces(choices);
+    if (text.size() > (words_ ? kMostWordBytes : kMostNumberBytes)) return std::nullopt;
+    return text;
+  }
+
+  static void put(Row& row, Side side, Places places, size_t place, const std::string& text) {
+    std::vector<Place>& all = row.*places;
+    (row.pair.*side).replace(all[place].start, all[place].size, text);
+    for (size_t i = place + 1; i < all.size(); ++i) all[i].start += text.size() - all[place].size;
+    all.erase(all.begin() + static_cast<ptrdiff_t>(place));  // It cannot fold again.
+  }
+
+  void merge(Group group, size_t left, std::optional<size_t> right) {
+    Row& first = *group[0];
+    // Files often list "10" before "2".
+    if (!words_ && !keep_order_) {
+      std::ranges::stable_sort(group, [](const Row* a, const Row* b) {
+        const std::string& x = a->pair.left;
+        const std::string& y = b->pair.left;
+        return x.size() != y.size() ? x.size() < y.size() : x < y;
+      });
+    }
+    const auto left_text = braces(group, &NamePair::left, &Row::left, left);
+    const auto right_text = right ? braces(group, &NamePair::right, &Row::right, *right) : "";
+    if (!left_text || !right_text) return;
+
+    put(first, &NamePair::left, &Row::left, left, *left_text);
+    if (right) put(first, &NamePair::right, &Row::right, *right, *right_text);
+    for (Row* row : group) {
+      row->folded_at = left;
+      if (row == &first) continue;
+      first.pair.count += row->pair.count;
+      row->folded_away = true;
+    }
+  }
+
+  bool words_;
+  bool keep_order_;
+  std::vector<Row> rows_;
+};
+
+}  // namespace
+
+std::string name_pattern(std::string_view name) {
+  std::string pattern;
+  for (const char c : name) {
+    if (c == '{' || c == '}' || c == '\\') pattern += '\\';
+    pattern += c;
+  }
+  return pattern.empty() ? "''" : printable(pattern);
+}
+
+std::vector<NamePair> fold_pairs(std::vector<NamePair> pairs, Folding folding) {
+  if (pairs.size() < 2) return pairs;
+  pairs = PairFolder(std::move(pairs), false, folding == Folding::in_order).run();
+  if (folding == Folding::numbers) return pairs;
+  return PairFolder(std::move(pairs), true, true).run();
+}
+
+std::string folded_names(const std::vector<std::string>& names, size_t most, Folding folding) {
+  if (names.size() == 1) return name_pattern(names[0]);
+  std::vector<NamePair> pairs;
+  pairs.reserve(names.size());
+  for (const std::string& name : names) pairs.push_back({.left = name_pattern(name)});
+  std::string text;
+  size_t shown = 0;
+  int64_t rest = 0;
+  for (const NamePair& pair : fold_pairs(std::move(pairs), folding)) {
+    if (shown++ < most) {
+      text += (text.empty() ? "" : ", ") + pair.left;
+    } else {
+      rest += pair.count;
+    }
+  }
+  return rest == 0 ? text : fmt::format("{} and {} more", text, rest);
+}
+
+}  // namespace regraft

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace regraft {
+
+// Names on the two sides of an arrow, as patterns whose braces expand as in a shell.
+struct NamePair {
+  size_t kind = 0;  // Only pairs of one kind fold.
+  std::string left;
+  std::string right;
+  int64_t count = 1;  // Added up as pairs fold.
+};
+
+enum class Folding : uint8_t {
+  numbers,
+  numbers_and_words,
+  in_order,  // Likewise, but numbers are not sorted: for the members of a join.
+};
+
+// A printable pattern that stands for just this name.
+std::string name_pattern(std::string_view name);
+
+// Folds pairs that differ in one place on each side, again and again. The result expands to exactly
+// the names given, and the nth choice of a brace goes with the nth of its twin. Order is kept.
+std::vector<NamePair> fold_pairs(std::vector<NamePair> pairs, Folding folding);
+
+// "blocks.{0..11}.{q,k,v}.weight, head.bias", or past `most` patterns, "... and 7 more".
+std::string folded_names(const std::vector<std::string>& names, size_t most,
+                         Folding folding = Folding::numbers_and_words);
+
+}  // namespace regraft

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <span>
+#include <string>
+
+#include "engine/report/report.h"
+
+namespace regraft {
+
+struct TextStyle {
+  bool color = false;
+  bool verbose = false;    // Nothing is folded or left out.
+  size_t most_lines = 40;  // Of tensors, in a folded diff.
+};
+
+struct Summary {
+  int64_t kept = 0;
+  int64_t renamed = 0;
+  int64_t changed = 0;
+  int64_t initialized = 0;
+  int64_t dropped = 0;
+};
+
+Summary summarize(const Report& report);
+// "4 kept, 84 renamed, 108 changed, 2 initialized, 4 dropped"
+std::string summary_text(const Summary& summary);
+
+// The diff, without the diagnostics. Empty if nothing was planned.
+std::string render_diff(const Report& report, const TextStyle& style = {});
+// Each with its line of the recipe and a caret.
+std::string render_diagnostics(std::span<const Diagnostic> diagnostics,
+                               const TextStyle& style = {});
+
+// As schemas/report.schema.json says. `with_steps` adds each tensor's history.
+void write_json(std::ostream& out, const Report& report, bool with_steps = false);
+// One report that holds the diagnostics of all, and each of them under `reports`.
+void write_json(std::ostream& out, std::span<const Report> reports, bool with_steps = false);
+
+// Fits a pull-request comment.
+std::string render_markdown(std::span<const Report> reports, bool verbose = false);
+// GitHub's workflow commands.
+std::string render_annotations(const Report& report);
+
+}  // namespace regraft

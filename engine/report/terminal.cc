@@ -1,0 +1,66 @@
+#include "engine/report/terminal.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "engine/core/unicode.h"
+
+namespace regraft {
+namespace {
+
+constexpr size_t kColumnGap = 2;
+constexpr size_t kMostPadding = 20;  // Past the median cell of a column.
+
+// Where each column starts. A row's last cell may run on, so it does not count.
+std::vector<size_t> column_starts(const std::vector<TableRow>& rows) {
+  std::vector<std::vector<size_t>> widths;
+  for (const TableRow& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i + 1 < row.size(); ++i) {
+      if (!row[i].text.empty()) widths[i].push_back(text_width(row[i].text));
+    }
+  }
+  std::vector<size_t> starts = {0};
+  for (std::vector<size_t>& column : widths) {
+    size_t width = 0;
+    if (!column.empty()) {
+      std::ranges::sort(column);
+      const size_t most = column[column.size() / 2] + kMostPadding;
+      width = *(std::ranges::upper_bound(column, most) - 1) + kColumnGap;
+    }
+    starts.push_back(starts.back() + width);
+  }
+  return starts;
+}
+
+}  // namespace
+
+std::string inked(std::string_view text, Ink ink, bool color) {
+  if (!color || ink == Ink::plain) return std::string(text);
+  return fmt::format("\x1b[{}m{}\x1b[0m", static_cast<int>(ink), text);
+}
+
+std::string render_table(const std::vector<TableRow>& rows, bool color) {
+  const std::vector<size_t> starts = column_starts(rows);
+  std::string text;
+  for (const TableRow& row : rows) {
+    size_t column = 0;
+    for (size_t i = 0; i < row.size(); ++i) {
+      if (row[i].text.empty()) continue;
+      const size_t start = std::max(starts[i], column == 0 ? 0 : column + kColumnGap);
+      text.append(start - column, ' ').append(inked(row[i].text, row[i].ink, color));
+      column = start + text_width(row[i].text);
+    }
+    text += '\n';
+  }
+  return text;
+}
+
+std::string clipped(std::string_view text, size_t most_bytes) {
+  if (text.size() <= most_bytes) return std::string(text);
+  while (most_bytes > 0 && (text[most_bytes] & 0xc0) == 0x80) --most_bytes;
+  return std::string(text.substr(0, most_bytes)) + "...";
+}
+
+}  // namespace regraft
