@@ -118,6 +118,7 @@ std::optional<std::string_view> unreadable_kind(const Tree& tree, const Weight& 
       {"torch._utils._rebuild_nested_tensor", "nested"},
       {"torch._utils._rebuild_wrapper_subclass", "DTensor or other wrapper"},
       {"torch._utils._rebuild_meta_tensor_no_storage", "meta"},
+      {"torch._utils._rebuild_device_tensor_from_numpy", "XLA or MPS"},
       {"torch._utils._rebuild_tensor_v2", "plainly pickled"},
   };
   if (weight.tensor) return std::nullopt;

@@ -12,4 +12,10 @@ inline constexpr int64_t kMaxNameBytes = 65'536;
 inline constexpr int64_t kMaxListItems = 1'000'000;  // From `range` or from YAML aliases.
 inline constexpr int kMaxNesting = 200;              // Of YAML, JSON and expressions.
 
+inline constexpr int kMaxPickleNesting = 2'000;
+inline constexpr int64_t kMaxPickleValues = 16'000'000;  // A tensor takes about ten.
+// A compressed header may inflate to any size up to the first, and past it by the second factor.
+inline constexpr int64_t kFreelyInflatedBytes = int64_t{16} << 20;
+inline constexpr int64_t kMaxInflation = 100;
+
 }  // namespace regraft

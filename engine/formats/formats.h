@@ -8,18 +8,22 @@
 #include "engine/checkpoint/layout.h"
 #include "engine/checkpoint/stored.h"
 #include "engine/checkpoint/weights.h"
+#include "engine/formats/probe.h"
 
 namespace regraft {
 
 // Reads the headers of a file, a folder, a TensorFlow prefix or state file, or a description.
 // The format is told by content. Throws BadInput.
 StoredCheckpoint open_checkpoint(const Path& path);
+StoredCheckpoint open_checkpoint(const Probe& probe);
 // Whether there is something for open_checkpoint to try: a file, a folder or a TensorFlow prefix.
 bool checkpoint_exists(const Path& path);
 
 struct WriteOptions {
   std::optional<Path> path;  // A dry run may have none; then the disk is not looked at.
   int64_t shard_size_bytes = 5'000'000'000;
+  // The user asked for the format, so it takes its usual form rather than the source's.
+  bool format_named = false;
 };
 
 std::vector<std::string> writable_formats();

@@ -81,6 +81,11 @@ uint32_t checksum(ChecksumKind kind, std::string_view bytes, uint32_t previous) 
   return checksum(kind, std::as_bytes(std::span(bytes)), previous);
 }
 
+uint32_t join_checksums(ChecksumKind kind, uint32_t first, uint32_t second, int64_t second_bytes) {
+  if (first == 0) return second;
+  return multiply_modulo(kind, first, zeros_factor(kind, second_bytes)) ^ second;
+}
+
 void PartialChecksum::add(int64_t offset_bytes, std::span<const std::byte> bytes) {
   if (kind_ == ChecksumKind::none) return;
   if (offset_bytes < end_bytes_) {

@@ -13,6 +13,8 @@ enum class ChecksumKind : uint8_t { none, crc32, crc32c };
 // Continues from `previous`, the checksum of the bytes before.
 uint32_t checksum(ChecksumKind kind, std::span<const std::byte> bytes, uint32_t previous = 0);
 uint32_t checksum(ChecksumKind kind, std::string_view bytes, uint32_t previous = 0);
+// The checksum of one run of bytes followed by another, from the checksum of each.
+uint32_t join_checksums(ChecksumKind kind, uint32_t first, uint32_t second, int64_t second_bytes);
 
 // The checksum of a whole whose parts come in any order.
 class PartialChecksum {

@@ -1,0 +1,163 @@
+#include <algorithm>
+
+#include "engine/checkpoint/plain_data.h"
+#include "engine/checkpoint/state_dict.h"
+#include "engine/core/text.h"
+#include "engine/formats/description/description.h"
+#include "engine/formats/description/document.h"
+#include "engine/formats/description/tensor_table.h"
+#include "engine/formats/folder.h"
+#include "engine/formats/huggingface/huggingface.h"
+
+namespace regraft {
+namespace {
+
+// Longer plain data is left out: loss histories and generator states, not class names or configs.
+constexpr size_t kLongestList = 100;
+constexpr size_t kLongestNameList = 2000;
+constexpr size_t kLongestTextBytes = 2000;
+
+class EntriesWriter {
+ public:
+  EntriesWriter(const Checkpoint& checkpoint, const Weights& weights, const Json& weights_table)
+      : checkpoint_(checkpoint),
+        tree_(checkpoint.tree),
+        weights_(weights),
+        weights_table_(weights_table),
+        unfolding_(checkpoint.tree) {}
+
+  Json write(ValueId id, bool in_full = false) {
+    if (id == weights_.node) return tensors_marker(description::kTheWeights);
+    if (!unfolding_.enter(id)) return {{description::kOmitted, "repeated"}};
+    const int64_t tensors_before = tensor_markers_;
+    Json result = write_value(id, in_full);
+    unfolding_.leave();
+    return in_full || tensor_markers_ > tensors_before ? result : shortened(std::move(result));
+  }
+
+ private:
+  Json write_value(ValueId id, bool in_full) {
+    if (auto scalar = plain_scalar(tree_, id)) return std::move(*scalar);
+    if (const auto* tensor = tree_.get<value::Tensor>(id); tensor && !tensor->bare_storage) {
+      ++tensor_markers_;
+      return {{description::kTensor, tensor_row(checkpoint_.tensors[tensor->id])}};
+    }
+    if (const auto weights = state_dict_of(checkpoint_, id)) {
+      Json table = tensor_table(checkpoint_, *weights);
+      return tensors_marker(table == weights_table_ ? description::kLikeTheWeights
+                                                    : std::move(table));
+    }
+    if (const auto* list = plain_list(tree_, id)) {
+      Json items = Json::array();
+      for (const ValueId item : *list) items.push_back(write(item, in_full));
+      return items;
+    }
+    const Items* map = plain_map(tree_, id);
+    Json::object_t members;
+    members.reserve(map ? map->size() + 1 : 1);
+    if (!tree_.items(id)) members.emplace_back(description::kObject, type_name(id));
+    if (map) {
+      // An optimizer's groups say which parameter is which, so they are needed whole.
+      for (const auto& [key, item] : *map) {
+        if (const auto name = written_key(key)) {
+          members.emplace_back(*name, write(item, in_full || *name == "param_groups"));
+        }
+      }
+    }
+    return members;
+  }
+
+  Json tensors_marker(Json table) {
+    ++tensor_markers_;
+    return {{description::kTensors, std::move(table)}};
+  }
+
+  static Json shortened(Json value) {
+    size_t size = value.size();
+    size_t longest = kLongestNameList;
+    if (value.is_string()) {
+      size = value.get_ref<const std::string&>().size();
+      longest = kLongestTextBytes;
+    } else if (value.is_array() && !std::ranges::all_of(value, &Json::is_string)) {
+      longest = kLongestList;
+    }
+    if (size <= longest) return value;
+    return {{description::kOmitted,
+             counted(static_cast<int64_t>(size), value.is_string() ? "byte" : "item")}};
+  }
+
+  std::optional<std::string> written_key(ValueId key) {
+    if (!unfolding_.enter(key)) return std::nullopt;
+    unfolding_.leave();
+    std::optional<std::string> name = tree_.key_text(key);
+    if (!name || !is_utf8(*name)) return std::nullopt;
+    if (tree_.text(key) && (name->starts_with('$') || description::integer_key(*name))) {
+      name->insert(0, description::kKeyEscape);
+    }
+    return name;
+  }
+
+  std::string type_name(ValueId id) const {
+    if (tree_.get<value::Global>(id)) return "builtins.type";
+    if (tree_.get<value::Sequence>(id)) return "builtins.set";
+    if (tree_.get<value::BigInt>(id)) return "builtins.int";
+    if (tree_.get<value::Tensor>(id)) return "torch.Storage";
+    if (!tree_.get<value::Object>(id)) return "builtins.bytes";
+    const std::string name = tree_.class_name(id);
+    if (name.ends_with(".multiarray._reconstruct")) return "numpy.ndarray";
+    return name.empty() ? "builtins.object" : printable(name);
+  }
+
+  const Checkpoint& checkpoint_;
+  const Tree& tree_;
+  const Weights& weights_;
+  const Json& weights_table_;
+  Unfolding unfolding_;
+  int64_t tensor_markers_ = 0;
+};
+
+void describe_folder(const Checkpoint& checkpoint, std::string_view config_name, Json& document) {
+  const auto& details = checkpoint.format_details;
+  if (details.contains(kWeightsFileDetail))
+    document["weights-file"] = details.at(kWeightsFileDetail);
+  if (details.contains(kLeftOutDetail))
+    document["left-out"] = split(details.at(kLeftOutDetail), '\n');
+  if (config_name == "config.json" && !checkpoint.side_file(config_name) &&
+      checkpoint.side_file("adapter_config.json")) {
+    config_name = "adapter_config.json";
+  }
+  const std::optional<Json> config = read_config(checkpoint, config_name);
+  for (const SideFile& file : checkpoint.side_files) {
+    if (!config || file.name != config_name) document["files"].push_back(file.name);
+  }
+  if (!config) return;
+  if (config_name != "config.json") document["config-file"] = config_name;
+  document["config"] = *config;
+}
+
+}  // namespace
+
+std::string describe(const Checkpoint& checkpoint, const Weights& weights, bool as_json,
+                     std::string_view config) {
+  Json document = {{"version", 1}};
+  // Members move, rather than being copied, only while the object need not grow.
+  document.get_ref<Json::object_t&>().reserve(16);
+  if (checkpoint.format != "description") document["format"] = checkpoint.format;
+  if (!checkpoint.has_order) document["ordered"] = false;
+  if (!checkpoint.weights_stand_alone || weights.entry != "/") document["weights"] = weights.entry;
+  if (!checkpoint.stamp.empty()) {
+    document["stamp"] = parse_json(stamp_json(checkpoint.stamp), "the stamp")["recipes"];
+  }
+  for (const auto& [key, text] : checkpoint.metadata) {
+    if (key != "format") document["metadata"].push_back(key);
+  }
+  describe_folder(checkpoint, config, document);
+  document["tensors"] = tensor_table(checkpoint, weights.items);
+  if (weights.node != checkpoint.root) {
+    Json entries = EntriesWriter(checkpoint, weights, document["tensors"]).write(checkpoint.root);
+    document["entries"] = std::move(entries);
+  }
+  return print_document(document, as_json);
+}
+
+}  // namespace regraft

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/checkpoint/layout.h"
+
+namespace regraft {
+
+// A key of Checkpoint::format_details: what a folder holds that is neither read nor carried, a name
+// a line.
+inline constexpr const char* kLeftOutDetail = "left-out";
+
+// The names in a folder, sorted. Empty if it cannot be listed.
+std::vector<std::string> folder_names(const Path& folder);
+
+// Opens a file that `index` names. Throws BadInput if it lies outside the folder, or is absent.
+std::shared_ptr<InputFile> open_named_file(const Path& index, std::string_view name);
+
+// Adds the files of a folder as side files, but for those that `is_part` claims for the checkpoint
+// itself, and for other copies of the weights.
+void collect_side_files(Checkpoint& checkpoint, const Path& folder,
+                        const std::function<bool(const std::string&)>& is_part);
+
+// Adds the output's side files to its layout.
+void lay_out_side_files(const Checkpoint& output, bool look_at_disk, Layout& layout);
+
+}  // namespace regraft

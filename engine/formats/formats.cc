@@ -1,0 +1,95 @@
+#include "engine/formats/formats.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "engine/core/errors.h"
+#include "engine/core/text.h"
+#include "engine/formats/dcp/dcp.h"
+#include "engine/formats/description/description.h"
+#include "engine/formats/folder.h"
+#include "engine/formats/huggingface/huggingface.h"
+#include "engine/formats/numpy/npz.h"
+#include "engine/formats/refusals.h"
+#include "engine/formats/safetensors/safetensors.h"
+#include "engine/formats/tensorflow/tensorflow.h"
+#include "engine/formats/torch/torch.h"
+
+namespace regraft {
+namespace {
+
+struct Format {
+  std::string_view name;
+  bool (*recognize)(const Probe&);
+  StoredCheckpoint (*read)(const Probe&);
+  Layout (*lay_out)(const Checkpoint&, const WriteOptions&) = nullptr;
+  std::array<std::string_view, 4> extensions{};  // Of an output.
+};
+
+// The first that recognizes an input reads it.
+constexpr Format kFormats[] = {
+    {"safetensors", is_safetensors, read_safetensors, lay_out_safetensors, {".safetensors"}},
+    {"npz", is_npz, read_npz, lay_out_npz, {".npz"}},
+    {"npy", is_npy, read_npy},
+    {"torch", is_torch_zip, read_torch_zip, lay_out_torch, {".pt", ".pth", ".bin", ".ckpt"}},
+    {"legacy torch", is_legacy_torch, read_legacy_torch},
+    {"huggingface", is_huggingface, read_huggingface, lay_out_huggingface},
+    {"dcp", is_dcp, read_dcp, lay_out_dcp},
+    {"tensorflow", is_tensorflow, read_tensorflow, lay_out_tensorflow},
+    {"description", is_description, read_description},
+};
+
+const Format* writable_format(std::string_view name) {
+  const auto* found = std::ranges::find(kFormats, name, &Format::name);
+  return found != std::end(kFormats) && found->lay_out ? found : nullptr;
+}
+
+}  // namespace
+
+StoredCheckpoint open_checkpoint(const Path& path) { return open_checkpoint(probe_path(path)); }
+
+StoredCheckpoint open_checkpoint(const Probe& probe) {
+  for (const Format& format : kFormats) {
+    if (format.recognize(probe)) return format.read(probe);
+  }
+  refuse(probe);
+}
+
+bool checkpoint_exists(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored) || is_tensorflow({.path = path});
+}
+
+std::vector<std::string> writable_formats() {
+  std::vector<std::string> names;
+  for (const Format& format : kFormats) {
+    if (format.lay_out) names.emplace_back(format.name);
+  }
+  return names;
+}
+
+std::string default_format(const std::optional<Path>& output, const Checkpoint& source) {
+  const std::string extension = lower_case(output.value_or("").extension().string());
+  const bool is_tensorflow_prefix = extension == ".ckpt" && source.format == "tensorflow";
+  if (!extension.empty() && !is_tensorflow_prefix) {
+    for (const Format& format : kFormats) {
+      if (std::ranges::count(format.extensions, extension) > 0) return std::string(format.name);
+    }
+  }
+  return writable_format(source.format) ? source.format : "torch";
+}
+
+Layout lay_out(const Checkpoint& output, const WriteOptions& options) {
+  const Format* format = writable_format(output.format);
+  if (!format) {
+    throw BadInput(fmt::format("there is no output format {}", output.format),
+                   spelling_help(output.format, writable_formats()));
+  }
+  Layout layout = format->lay_out(output, options);
+  lay_out_side_files(output, options.path.has_value(), layout);
+  return layout;
+}
+
+}  // namespace regraft

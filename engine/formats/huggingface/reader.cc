@@ -1,0 +1,147 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
+#include "engine/checkpoint/state_dict.h"
+#include "engine/core/errors.h"
+#include "engine/core/json.h"
+#include "engine/core/text.h"
+#include "engine/formats/bytes.h"
+#include "engine/formats/folder.h"
+#include "engine/formats/huggingface/file_names.h"
+#include "engine/formats/huggingface/huggingface.h"
+#include "engine/formats/reading.h"
+#include "engine/formats/refusals.h"
+#include "engine/formats/safetensors/safetensors.h"
+#include "engine/formats/torch/torch.h"
+
+namespace regraft {
+namespace {
+
+std::optional<std::string> configured_weights_file(const Path& folder) {
+  const Path path = folder / "config.json";
+  if (!is_file(path)) return std::nullopt;
+  const auto file = read_text_file(path);
+  if (file->text.find(kWeightsConfigKey) == std::string::npos) return std::nullopt;
+  const Json config = parse_json(file->text, path.string());
+  const auto name = config.find(kWeightsConfigKey);
+  if (name == config.end() || !name->is_string()) return std::nullopt;
+  return name->get<std::string>();
+}
+
+// The files that a loader could start from, the preferred first.
+std::vector<std::string> entry_files(const Path& folder) {
+  if (auto configured = configured_weights_file(folder)) return {std::move(*configured)};
+  std::vector<std::string> names = folder_names(folder);
+  std::erase_if(names, [](const std::string& name) {
+    const auto parsed = WeightFileNames::parse(name);
+    return !parsed || !parsed->is_standard();
+  });
+  std::ranges::stable_sort(names, {}, [](const std::string& name) {
+    const WeightFileNames parsed = *WeightFileNames::parse(name);
+    return std::tuple(!parsed.variant.empty(), parsed.stem == "adapter_model", parsed.pickled,
+                      is_index_name(name));
+  });
+  return names;
+}
+
+std::string chosen_entry_file(const Path& folder) {
+  const std::vector<std::string> names = entry_files(folder);
+  const auto variant = [](const std::string& name) {
+    return WeightFileNames::parse(name).value_or(WeightFileNames{}).variant;
+  };
+  const std::string first = variant(names.at(0));
+  if (!first.empty() && std::ranges::count(names, first, variant) < std::ssize(names)) {
+    throw BadInput(fmt::format("{} has several variants of the weights", folder.string()),
+                   "name one of them, or set source.find: " + list_text(names));
+  }
+  return names[0];
+}
+
+StoredCheckpoint read_shard(std::shared_ptr<InputFile> file) {
+  const Probe probe = probe_file(std::move(file));
+  if (is_safetensors(probe)) return read_safetensors(probe);
+  if (is_torch_zip(probe)) return read_torch_zip(probe);
+  if (is_legacy_torch(probe)) return read_legacy_torch(probe);
+  refuse(probe);
+}
+
+// As the loaders do, this takes all that a shard holds, listed or not.
+void add_shard(StoredCheckpoint& whole, StoredCheckpoint shard, const std::string& file_name,
+               const std::map<std::string, std::string>& weight_map,
+               std::unordered_set<std::string>& names) {
+  Checkpoint& checkpoint = whole.checkpoint;
+  const Path path = shard.checkpoint.path;
+  checkpoint.has_data &= shard.checkpoint.has_data;
+  checkpoint.has_order &= shard.checkpoint.has_order;
+  checkpoint.metadata.merge(shard.checkpoint.metadata);
+  checkpoint.format_details.merge(shard.checkpoint.format_details);
+  if (checkpoint.stamp.empty()) checkpoint.stamp = shard.checkpoint.stamp;
+
+  const ValueId root = absorb(whole, std::move(shard));
+  const auto weights = items_as_weights(checkpoint, root);
+  if (!weights || (!weights->empty() && !state_dict_of(checkpoint, root))) {
+    throw BadInput(
+        fmt::format("{} is no state dict, as a Hugging Face folder's weights are", path.string()),
+        "name the file itself as the source");
+  }
+  Items& items = *checkpoint.tree.items(checkpoint.root);
+  for (size_t i = 0; i < weights->size(); ++i) {
+    const std::string& name = (*weights)[i].name;
+    const auto listed = weight_map.find(name);
+    if (listed != weight_map.end() && listed->second != file_name) continue;
+    if (!names.insert(name).second) fail_damaged(path, name + " is in another shard too");
+    items.push_back((*checkpoint.tree.items(root))[i]);
+  }
+  // One pickled file keeps its class and its `_metadata`.
+  if (weight_map.empty()) checkpoint.root = root;
+}
+
+}  // namespace
+
+bool is_huggingface(const Probe& probe) {
+  if (probe.is_folder) return !entry_files(probe.path).empty();
+  return probe.file && is_index_name(probe.path.filename().string());
+}
+
+StoredCheckpoint read_huggingface(const Probe& probe) {
+  // Not resolved: in the hub's cache, files are links into a folder of blobs.
+  const Path folder = probe.is_folder ? probe.path : probe.path.parent_path();
+  const std::string entry =
+      probe.is_folder ? chosen_entry_file(folder) : probe.path.filename().string();
+  StoredCheckpoint stored = flat_checkpoint(probe.path, "huggingface");
+
+  Path listing = folder / "config.json";
+  std::map<std::string, std::string> weight_map;
+  std::set<std::string> files{entry};
+  if (entry.ends_with(".json")) {
+    const Probe index = probe_file(open_named_file(listing, entry));
+    if (index.head.empty() || is_refused_kind(index)) refuse(index);
+    listing = index.path;
+    weight_map = read_weight_map(listing);
+    files.clear();
+    for (const auto& [name, file] : weight_map) files.insert(file);
+  }
+  std::unordered_set<std::string> names;
+  for (const std::string& file : files) {
+    add_shard(stored, read_shard(open_named_file(listing, file)), file, weight_map, names);
+  }
+  for (const auto& [name, file] : weight_map) {
+    if (!names.contains(name)) {
+      fail_damaged(listing, fmt::format("it lists {} in {}, which lacks it", name, file));
+    }
+  }
+
+  Checkpoint& checkpoint = stored.checkpoint;
+  if (!checkpoint.has_data) stored.chunks.clear();
+  const std::string single = WeightFileNames::parse(entry).value_or(WeightFileNames{}).single();
+  if (single != WeightFileNames{}.single()) checkpoint.format_details[kWeightsFileDetail] = single;
+  collect_side_files(checkpoint, folder, [&](const std::string& name) {
+    return name == entry || files.contains(name);
+  });
+  return stored;
+}
+
+}  // namespace regraft

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "engine/checkpoint/checkpoint.h"
+
+namespace regraft {
+
+inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
+// Enough of a file's start for npy_header_bytes.
+inline constexpr int64_t kNpyPreambleBytes = 12;
+
+struct NpyHeader {
+  std::optional<DType> dtype;  // Empty for strings, objects, records and dates.
+  Shape shape;
+  bool big_endian = false;
+  bool fortran_order = false;
+};
+
+// These throw BadInput, naming `path` and the array.
+
+// Where the data starts.
+int64_t npy_header_bytes(std::string_view start, const Path& path, std::string_view name);
+// `header` is all that comes before the data.
+NpyHeader parse_npy_header(std::string_view header, const Path& path, std::string_view name);
+
+// Throws BadInput for a dtype that NumPy lacks.
+std::string make_npy_header(const TensorInfo& info, std::string_view name);
+
+}  // namespace regraft

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "engine/formats/formats.h"
+#include "engine/formats/probe.h"
+
+namespace regraft {
+
+bool is_npz(const Probe& probe);
+StoredCheckpoint read_npz(const Probe& probe);
+Layout lay_out_npz(const Checkpoint& output, const WriteOptions& options);
+
+// One array, which is named `tensor`.
+bool is_npy(const Probe& probe);
+StoredCheckpoint read_npy(const Probe& probe);
+
+}  // namespace regraft

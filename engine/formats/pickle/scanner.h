@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "engine/formats/pickle/opcodes.h"
+#include "engine/io/file_system.h"
+
+namespace regraft {
+
+struct Instruction {
+  Opcode opcode{};
+  uint64_t number = 0;  // A fixed-width argument, as unsigned little-endian.
+  std::string bytes{};  // A counted argument, or the lines of text with "\n" between them.
+};
+
+// Cuts a pickle into instructions. Its length is known only once STOP is read.
+class PickleScanner {
+ public:
+  PickleScanner(const InputFile& file, int64_t start_bytes)
+      : file_(file), start_bytes_(start_bytes), buffer_offset_bytes_(start_bytes) {}
+
+  // The instruction lasts until the next call.
+  Instruction& next() { return scan(true); }
+  int64_t offset_bytes() const { return buffer_offset_bytes_ + static_cast<int64_t>(used_); }
+
+  // Runs to STOP, in no memory, and throws BadInput if the pickle is past a limit.
+  // Returns the count of its instructions.
+  int64_t check_limits();
+
+ private:
+  Instruction& scan(bool keep_bytes);
+  uint8_t take_byte() {
+    if (used_ == buffer_.size()) refill();
+    return static_cast<uint8_t>(buffer_[used_++]);
+  }
+  void take_bytes(uint64_t count, bool keep);
+  void take_line(bool keep);
+  void refill();
+  void require(uint64_t count_bytes) const;
+
+  const InputFile& file_;
+  int64_t start_bytes_;
+  int64_t buffer_offset_bytes_;
+  std::string buffer_;
+  size_t used_ = 0;
+  Instruction instruction_;
+};
+
+}  // namespace regraft

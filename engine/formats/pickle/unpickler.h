@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/checkpoint/tree.h"
+#include "engine/io/file_system.h"
+
+namespace regraft {
+
+// A value that lies outside the pickle. Its node is None until someone fills it in.
+struct PersistentValue {
+  ValueId node = 0;
+  ValueId id = 0;
+};
+
+// A call's node comes after those of its function and its arguments.
+struct Pickle {
+  Tree tree;
+  ValueId root = 0;
+  std::vector<PersistentValue> persistent;
+  int64_t end_bytes = 0;
+};
+
+// Reads a pickle of any protocol as data: nothing is imported or called. Bytes, sets and ordered
+// dicts come out the same, however the protocol spells them. Throws BadInput.
+Pickle unpickle(const InputFile& file, int64_t start_bytes = 0);
+
+// Moves what `root` reaches into a new tree, of which it is node 0. Throws BadInput, naming `path`,
+// past the limit on nesting.
+Tree reachable_part(Tree tree, ValueId root, const Path& path);
+
+}  // namespace regraft

@@ -1,0 +1,127 @@
+#include "engine/formats/reading.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "engine/core/limits.h"
+#include "engine/formats/bytes.h"
+
+namespace regraft {
+namespace {
+
+// The ring of integers modulo 2^61 - 1.
+constexpr uint64_t kPrime = (uint64_t{1} << 61) - 1;
+
+uint64_t times_mod(uint64_t a, uint64_t b) {
+  return static_cast<uint64_t>(static_cast<__uint128_t>(a) * b % kPrime);
+}
+
+// The product over the axes of h(end) - h(start), for a hash h of each axis. Cutting a box in two
+// keeps the sum, so boxes tile another just if their sums agree, but for a chance of about 2^-55.
+// Comparing every pair instead would take hours for a million chunks.
+uint64_t box_fingerprint(const Box& box) {
+  const auto hash = [](size_t axis, int64_t place) {
+    uint64_t bits = (static_cast<uint64_t>(place) * kMaxRank + axis + 1) * 0x9e3779b97f4a7c15;
+    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
+    return (bits ^ (bits >> 31)) % kPrime;
+  };
+  uint64_t product = 1;
+  for (size_t axis = 0; axis < box.start.size(); ++axis) {
+    const int64_t start = box.start[axis];
+    product = times_mod(product, kPrime + hash(axis, start + box.size[axis]) - hash(axis, start));
+  }
+  return product;
+}
+
+bool lies_within(const Box& box, const Shape& shape) {
+  if (box.start.size() != shape.size() || box.size.size() != shape.size()) return false;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const int64_t start = box.start[axis];
+    if (start < 0 || box.size[axis] < 0 || box.size[axis] > shape[axis] - start) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+StoredCheckpoint flat_checkpoint(const Path& path, std::string format) {
+  StoredCheckpoint stored;
+  Checkpoint& checkpoint = stored.checkpoint;
+  checkpoint.path = path;
+  checkpoint.format = std::move(format);
+  checkpoint.root = checkpoint.tree.add(value::Dict{});
+  checkpoint.weights_entry = "/";
+  checkpoint.weights_stand_alone = true;
+  return stored;
+}
+
+void add_weight(Checkpoint& flat, std::string name, Value value) {
+  const ValueId key = flat.tree.add(std::move(name));
+  flat.tree.items(flat.root)->emplace_back(key, flat.tree.add(std::move(value)));
+}
+
+void check_shape(const Path& path, std::string_view name, const Shape& shape) {
+  if (std::ssize(shape) > kMaxRank) fail_past_limit(path, kMaxRank, "axes to a tensor");
+  if (!is_valid(shape)) {
+    fail_damaged(path, fmt::format("{} has the impossible shape {}", name, shape_text(shape)));
+  }
+}
+
+TensorId add_tensor(StoredCheckpoint& stored, TensorInfo info, std::vector<Chunk> chunks) {
+  std::vector<TensorInfo>& tensors = stored.checkpoint.tensors;
+  if (std::ssize(tensors) == kMaxTensors) {
+    fail_past_limit(stored.checkpoint.path, kMaxTensors, "tensors");
+  }
+  tensors.push_back(std::move(info));
+  stored.chunks.push_back(std::move(chunks));
+  return static_cast<TensorId>(tensors.size() - 1);
+}
+
+Chunk add_record(StoredCheckpoint& stored, Record record, Box box) {
+  stored.records.push_back(std::move(record));
+  Shape strides = row_major_strides(box.size);
+  return {.box = std::move(box),
+          .record = static_cast<int32_t>(stored.records.size() - 1),
+          .strides = std::move(strides)};
+}
+
+void check_tiling(const Path& path, std::string_view name, const Shape& shape,
+                  const std::vector<Chunk>& chunks) {
+  int64_t elements_left = element_count(shape);
+  uint64_t fingerprint = 0;
+  for (const Chunk& chunk : chunks) {
+    if (!lies_within(chunk.box, shape)) {
+      fail_damaged(path, fmt::format("a part of {} lies outside {}", name, shape_text(shape)));
+    }
+    elements_left -= element_count(chunk.box.size);
+    if (elements_left < 0) break;
+    fingerprint = (fingerprint + box_fingerprint(chunk.box)) % kPrime;
+  }
+  if (elements_left != 0 || fingerprint != box_fingerprint(whole_box(shape))) {
+    fail_damaged(path, fmt::format("the parts of {} overlap or leave a hole", name));
+  }
+}
+
+ValueId absorb(StoredCheckpoint& whole, StoredCheckpoint part) {
+  Tree& tree = whole.checkpoint.tree;
+  const auto first_value = static_cast<ValueId>(tree.size());
+  const auto first_tensor = static_cast<TensorId>(whole.checkpoint.tensors.size());
+  const auto first_record = static_cast<int32_t>(whole.records.size());
+  for (size_t id = 0; id < part.checkpoint.tree.size(); ++id) {
+    Value& node = part.checkpoint.tree[static_cast<ValueId>(id)];
+    for_each_child(node, [&](ValueId& child) { child += first_value; });
+    if (auto* tensor = std::get_if<value::Tensor>(&node)) tensor->id += first_tensor;
+    tree.add(std::move(node));
+  }
+  part.chunks.resize(part.checkpoint.tensors.size());
+  for (size_t id = 0; id < part.chunks.size(); ++id) {
+    for (Chunk& chunk : part.chunks[id]) chunk.record += first_record;
+    add_tensor(whole, std::move(part.checkpoint.tensors[id]), std::move(part.chunks[id]));
+  }
+  std::ranges::move(part.records, std::back_inserter(whole.records));
+  return first_value + part.checkpoint.root;
+}
+
+}  // namespace regraft

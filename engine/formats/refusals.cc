@@ -1,0 +1,141 @@
+#include "engine/formats/refusals.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "engine/core/errors.h"
+#include "engine/core/text.h"
+#include "engine/formats/bytes.h"
+#include "engine/formats/folder.h"
+
+namespace regraft {
+namespace {
+
+using namespace std::string_view_literals;
+
+struct Refusal {
+  size_t offset_bytes;
+  std::string_view signature;  // In lower case.
+  std::string_view kind;
+  std::string_view help;
+};
+
+constexpr std::string_view kUnpackHelp = "unpack it, and name the checkpoint inside";
+constexpr std::string_view kDownloadHelp =
+    "the download gave an error or a login page; fetch the file by its raw link";
+constexpr std::string_view kConvertHelp =
+    "load it with its own library, and save the weights as safetensors or npz";
+
+constexpr Refusal kSignatures[] = {
+    {0, "version https://git-lfs", "a Git LFS pointer, not the file itself", "run `git lfs pull`"},
+    {0, "/annex/objects/", "a git-annex pointer, not the file itself", "run `git annex get`"},
+    {0, "<!doctype", "an HTML page, not a checkpoint", kDownloadHelp},
+    {0, "<html", "an HTML page, not a checkpoint", kDownloadHelp},
+    {0, "<head", "an HTML page, not a checkpoint", kDownloadHelp},
+    {0, "<!--", "an HTML page, not a checkpoint", kDownloadHelp},
+    {0, "<?xml", "an XML page, not a checkpoint", kDownloadHelp},
+    {0, "{\"error\"", "a server's error message, not a checkpoint", kDownloadHelp},
+    {0, "\x89hdf\r\n", "an HDF5 file, which cannot be read", kConvertHelp},
+    {512, "\x89hdf\r\n", "an HDF5 file, which cannot be read", kConvertHelp},
+    {0, "gguf", "a GGUF file, which cannot be read", kConvertHelp},
+    {4, "tfl3", "a TensorFlow Lite model, which cannot be read", kConvertHelp},
+    {0, "\x1f\x8b", "a gzip archive", kUnpackHelp},
+    {0, "bzh9", "a bzip2 archive", kUnpackHelp},
+    {0, "\xfd\x37zxz", "an xz archive", kUnpackHelp},
+    {0, "7z\xbc\xaf", "a 7z archive", kUnpackHelp},
+    {0, "rar!", "a RAR archive", kUnpackHelp},
+    {0, "\x28\xb5\x2f\xfd", "a Zstandard archive", kUnpackHelp},
+    {257, "ustar", "a tar archive",
+     "unpack it; if PyTorch saved it, before 0.1.12, load it there and save it again"},
+};
+
+// For formats that have no signature.
+constexpr std::pair<std::string_view, std::string_view> kExtensions[] = {
+    {".onnx", "an ONNX model"},
+    {".msgpack", "a Flax msgpack file"},
+    {".pb", "a TensorFlow graph"},
+    {".caffemodel", "a Caffe model"},
+};
+
+[[noreturn]] void refuse_as(const Probe& probe, std::string_view kind, std::string_view help) {
+  throw BadInput(fmt::format("{} is {}", probe.path.string(), kind), std::string(help));
+}
+
+[[noreturn]] void refuse_folder(const Path& folder) {
+  static constexpr std::array kEndings = {".pt",  ".pth", ".bin",   ".ckpt",       ".safetensors",
+                                          ".npz", ".tar", ".index", ".index.json", "checkpoint"};
+  std::vector<std::string> names = folder_names(folder);
+  const bool is_pipeline = std::ranges::count(names, "model_index.json") > 0;
+  const bool has_chunks =
+      std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(".distcp"); });
+  if (has_chunks) fail_cut_off(folder, "it has .distcp files and no .metadata");
+  std::erase_if(names, [&](const std::string& name) {
+    if (is_folder(folder / name)) return name.starts_with('.');
+    return is_pipeline ||
+           std::ranges::none_of(kEndings, [&](const char* end) { return name.ends_with(end); });
+  });
+  throw BadInput(
+      fmt::format("{} is {}", folder.string(),
+                  is_pipeline
+                      ? "a diffusers pipeline, with a checkpoint for each component"
+                      : "a folder with no Hugging Face, TensorFlow or distributed checkpoint"),
+      names.empty()
+          ? "check the path, and that the download or the save finished"
+          : "name a file or folder in it, or set source.find; it has " + list_text(names));
+}
+
+const Refusal* refusal_by_signature(const Probe& probe) {
+  const std::string head = lower_case(probe.head);
+  const size_t first = head.find_first_not_of(" \t\r\n\xef\xbb\xbf");
+  for (const Refusal& refusal : kSignatures) {
+    const size_t offset = refusal.offset_bytes == 0 ? first : refusal.offset_bytes;
+    if (offset < head.size() &&
+        head.compare(offset, refusal.signature.size(), refusal.signature) == 0) {
+      return &refusal;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+bool is_refused_kind(const Probe& probe) { return refusal_by_signature(probe) != nullptr; }
+
+void refuse(const Probe& probe) {
+  if (probe.is_folder) refuse_folder(probe.path);
+  if (!probe.file) {
+    open_input(probe.path);  // Throws, with the system's reason.
+    refuse_as(probe, "still being written", "try again once it is complete");
+  }
+  const std::string& head = probe.head;
+  if (head.empty()) {
+    refuse_as(probe, "empty", "its download, copy or save did not finish; fetch it again");
+  }
+  if (const Refusal* known = refusal_by_signature(probe))
+    refuse_as(probe, known->kind, known->help);
+  const std::string extension = lower_case(probe.path.extension().string());
+  for (const auto& [ending, kind] : kExtensions) {
+    if (extension == ending)
+      refuse_as(probe, fmt::format("{}, which cannot be read", kind), kConvertHelp);
+  }
+  if (head.size() < 16)
+    fail_cut_off(probe.path, "it has only " + counted(std::ssize(head), "byte"));
+  if (head.find_first_not_of('\0') == std::string::npos) {
+    fail_cut_off(probe.path, "it starts with nothing but zeros");
+  }
+  // A ModelProto starts with its IR version, and then the producer's name or the graph.
+  if (head[0] == '\x08' && "\x12\x1a\x22\x28\x3a"sv.find(head[2]) != std::string_view::npos) {
+    refuse_as(probe, "an ONNX model or another protobuf, which cannot be read", kConvertHelp);
+  }
+  if (head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) {
+    refuse_as(probe, "a plain pickle, not a file of torch.save",
+              "if you trust it, load it in Python and save the weights with torch.save");
+  }
+  refuse_as(probe, "in no format that can be read",
+            "expected a file of torch.save, safetensors, npz, a TensorFlow checkpoint or a "
+            "description");
+}
+
+}  // namespace regraft

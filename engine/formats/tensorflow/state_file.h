@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/formats/probe.h"
+
+namespace regraft {
+
+// The text file that names a folder's latest checkpoint, and those before it.
+struct StateFile {
+  std::string latest;
+  std::vector<std::string> all;
+};
+
+inline constexpr const char* kStateFileName = "checkpoint";
+
+bool is_state_file(const Probe& probe);
+// Throws BadInput.
+StateFile read_state_file(const Probe& probe);
+std::string state_file_text(const StateFile& state);
+
+}  // namespace regraft
