@@ -25,6 +25,7 @@ regraft_component(checkpoint engine/checkpoint PUBLIC regraft_io PRIVATE PkgConf
 regraft_component(formats engine/formats PUBLIC regraft_checkpoint PRIVATE Snappy::snappy)
 regraft_component(plan engine/plan PUBLIC regraft_checkpoint)
 regraft_component(execute engine/execute PUBLIC regraft_plan Threads::Threads ${CMAKE_DL_LIBS})
+include(cmake/Backend.cmake)
 regraft_component(report engine/report PUBLIC regraft_core)
 regraft_component(compare engine/compare PUBLIC regraft_checkpoint regraft_report)
 regraft_component(rules rules PUBLIC regraft_plan regraft_report PRIVATE PkgConfig::re2)

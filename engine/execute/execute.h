@@ -8,20 +8,29 @@
 #include "engine/checkpoint/layout.h"
 #include "engine/checkpoint/source.h"
 #include "engine/core/diagnostic.h"
+#include "engine/execute/sink.h"
+#include "engine/io/destination.h"
 #include "engine/plan/plan.h"
 
 namespace regraft {
+
+class Backend;
 
 using Sources = std::span<const Source* const>;
 
 struct ExecuteOptions {
   std::string device = "auto";
   int64_t max_memory_bytes = int64_t{1} << 30;
+  // False inside another program, whose memory is not ours to count.
+  bool cap_covers_process = true;
   int threads = 0;  // 0: the cores that the process may use.
   bool force = false;
   bool distributed = false;
-  // Called on the caller's thread, several times a second. It may throw to stop the run.
+  // Called on the caller's thread, every 10 ms. It may throw to stop the run.
   std::function<void(int64_t done_bytes, int64_t total_bytes)> progress{};
+  // Tests put their own in these places. Without a backend, LibTorch's is loaded when needed.
+  Disk* disk = &real_disk();
+  Backend* backend = nullptr;
 };
 
 struct Estimate {
@@ -32,6 +41,8 @@ struct Estimate {
 // Reads no tensor data and works on descriptions too. Throws BadInput for a cap that cannot be met,
 // or a device that was asked for and is not there.
 Estimate estimate(const Plan& plan, Sources sources, const ExecuteOptions& options);
+
+Destination destination_of(const Layout& layout, bool force);
 
 // Throws BadInput if the output exists without `force`, or lies inside a Hugging Face cache.
 void check_destination(const Layout& layout, bool force);

@@ -39,8 +39,7 @@ int Disk::sync(int descriptor) { return ::fsync(descriptor); }
 
 int Disk::rename(const Path& from, const Path& to, Rename mode) {
   if (mode == Rename::replace) return ::rename(from.c_str(), to.c_str());
-  return ::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(),
-                     mode == Rename::exchange ? RENAME_EXCHANGE : RENAME_NOREPLACE);
+  return ::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_EXCHANGE);
 }
 
 int Disk::link(const Path& from, const Path& to) {

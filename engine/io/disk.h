@@ -14,7 +14,7 @@ using Path = std::filesystem::path;
 // Tests derive from this, to fail any one of them.
 class Disk {
  public:
-  enum class Rename : uint8_t { replace, no_replace, exchange };
+  enum class Rename : uint8_t { replace, exchange };
 
   virtual ~Disk() = default;
   virtual int open(const Path& path, int flags);

@@ -26,6 +26,7 @@ class OpenFile {
   ~OpenFile();
 
   int descriptor() const { return descriptor_; }
+  const Path& path() const { return path_; }
   // Messages then give this name: a temporary's own means nothing to the user.
   void show_as(Path path) { path_ = std::move(path); }
 

@@ -172,6 +172,7 @@ OpenFile Staging::create(const std::string& name) const {
 
 void Staging::publish() {
   const Path& folder = destination_.folder;
+  check_destination(destination_);  // Another program may have written there meanwhile.
   for (const Path& made : made_folders_) sync_folder(disk_, made.parent_path());
   const auto stays_alone = [&](const std::string& name) {
     return name == destination_.files[0].name || !name_exists(folder / name);
@@ -196,10 +197,6 @@ void Staging::publish() {
 
 void Staging::move_in(const Path& from, const Path& to) const {
   const bool replaces = name_exists(to);
-  if (replaces && !destination_.replace) {
-    throw BadInput(fmt::format("{} appeared while it was being written", to.string()),
-                   "pass --force to replace it, or choose another output");
-  }
   // A second name keeps the old file, in case the rename cannot be made durable.
   const Path old = staging_ / "old";
   const bool can_undo = !replaces || disk_.link(to, old) == 0;

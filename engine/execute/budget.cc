@@ -1,0 +1,107 @@
+#include "engine/execute/budget.h"
+
+#include <fmt/format.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <fstream>
+#include <thread>
+
+#include "engine/checkpoint/boxes.h"
+#include "engine/core/errors.h"
+#include "engine/execute/backend_module.h"
+#include "engine/execute/scratch.h"
+#include "engine/execute/tiling.h"
+
+namespace regraft {
+namespace {
+
+constexpr int64_t kMiB = int64_t{1} << 20;
+// Resident once loaded and used: 125 to 190 MiB, by the build.
+constexpr int64_t kLibTorchBytes = 192 * kMiB;
+constexpr int64_t kBackendThreadBytes = 8 * kMiB;  // BLAS's own buffers.
+// A worker's stack, its source's buffers, and the rest of its last huge page.
+constexpr int64_t kWorkerOverheadBytes = 4 * kMiB;
+constexpr int kWritingWorkers = 2;
+// Unless threads are asked for, more of them are used only within these.
+constexpr int64_t kModestMovingBytes = 96 * kMiB;
+constexpr int64_t kModestComputingBytes = 384 * kMiB;
+
+int usable_cores() {
+  cpu_set_t set;
+  int64_t cores = sched_getaffinity(0, sizeof(set), &set) == 0
+                      ? CPU_COUNT(&set)
+                      : std::thread::hardware_concurrency();
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
+    cores = std::min(cores, divide_up(quota, period));
+  }
+  return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+// In coarse steps, so that like runs print the same figure.
+int64_t process_peak_bytes() {
+  constexpr int64_t kStepBytes = 8 * kMiB;
+  std::ifstream status("/proc/self/status");
+  int64_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:") status >> kibibytes;
+  }
+  return std::max<int64_t>(3, divide_up(kibibytes * 1024, kStepBytes)) * kStepBytes;
+}
+
+}  // namespace
+
+Demand demand_of(const Plan& plan, Sources sources, std::span<const TensorId> tensors) {
+  Demand demand;
+  for (const TensorId tensor : tensors) {
+    const Expr value = plan.tensors[tensor].value;
+    // Its place in the layout, its checksum and its headers.
+    demand.bookkeeping_bytes += 512 + (2 * std::ssize(plan.tensors[tensor].name));
+    if (element_count(value->shape) == 0) continue;
+    const Tiling tiling(value, sources);
+    const int64_t tile_bytes = tiling.tile_bytes + Sink::kPageBytes + Scratch::kPaddingBytes;
+    demand.scratch_bytes = std::max(demand.scratch_bytes, tile_bytes + tiling.scratch_bytes);
+    // Twice the cache, for the holes that it leaves in the heap.
+    demand.other_bytes =
+        std::max(demand.other_bytes, (2 * tiling.cache_bytes) + tiling.backend_bytes);
+    demand.tile_count += piece_count(tiling.root->shape, tiling.tile_size);
+    demand.output_bytes += element_count(value->shape) * size_bytes(value->dtype);
+    demand.computes = demand.computes || tiling.computes;
+    demand.needs_backend = demand.needs_backend || tiling.needs_backend;
+    demand.gains_from_gpu = demand.gains_from_gpu || tiling.gains_from_gpu;
+  }
+  return demand;
+}
+
+Budget make_budget(const Demand& demand, const ExecuteOptions& options, bool uses_gpu) {
+  int64_t fixed_bytes = demand.bookkeeping_bytes;
+  if (options.cap_covers_process && !uses_gpu) {
+    fixed_bytes += process_peak_bytes();
+    if (demand.needs_backend && !is_backend_loaded()) fixed_bytes += kLibTorchBytes;
+  }
+  const int64_t worker_bytes = demand.scratch_bytes + demand.other_bytes + kWorkerOverheadBytes +
+                               (demand.needs_backend ? kBackendThreadBytes : 0);
+  const auto workers_within = [&](int64_t bytes) { return (bytes - fixed_bytes) / worker_bytes; };
+  if (workers_within(options.max_memory_bytes) < 1) {
+    const int64_t needed = divide_up(fixed_bytes + worker_bytes, kMiB);
+    throw BadInput(
+        fmt::format("this plan needs {} MiB of memory, and --max-memory allows {:.4g} MiB", needed,
+                    static_cast<double>(options.max_memory_bytes) / kMiB),
+        fmt::format("pass --max-memory {}MiB or more", needed + std::max<int64_t>(8, needed / 8)));
+  }
+
+  const int64_t threads = options.threads > 0 ? options.threads : usable_cores();
+  int64_t workers = std::min({threads + kWritingWorkers, workers_within(options.max_memory_bytes),
+                              std::max<int64_t>(demand.tile_count, 1)});
+  if (options.threads <= 0) {
+    const int64_t modest =
+        workers_within(demand.computes ? kModestComputingBytes : kModestMovingBytes);
+    workers = std::min(workers, std::max<int64_t>(modest, 2 + kWritingWorkers));
+  }
+  return {static_cast<int>(workers), static_cast<int>(std::min(threads, workers)),
+          fixed_bytes + (workers * worker_bytes)};
+}
+
+}  // namespace regraft

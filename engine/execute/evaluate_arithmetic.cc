@@ -1,0 +1,191 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "engine/execute/checked_job.h"
+#include "engine/execute/evaluator.h"
+#include "engine/execute/kernels/arithmetic.h"
+
+namespace regraft {
+namespace {
+
+using ElementwiseKind = op::Elementwise::Kind;
+
+// PyTorch takes these powers by other means, which round correctly.
+std::optional<ElementwiseKind> exact_power(const op::Elementwise& power, DType dtype) {
+  Expr exponent = power.inputs[1];
+  while (std::holds_alternative<op::View>(exponent->op) ||
+         std::holds_alternative<op::Reshape>(exponent->op)) {
+    exponent = inputs(exponent)[0];
+  }
+  const auto* fill = std::get_if<op::Fill>(&exponent->op);
+  const auto* constant = fill == nullptr ? nullptr : std::get_if<op::Fill::Constant>(&fill->method);
+  if (constant == nullptr || !is_floating(dtype)) return std::nullopt;
+  const double value = std::visit([](auto n) { return static_cast<double>(n); }, constant->value);
+  if (value == 2) return ElementwiseKind::multiply;
+  if (value == 0.5) return ElementwiseKind::sqrt;
+  if (value == -0.5) return ElementwiseKind::rsqrt;
+  return std::nullopt;
+}
+
+ElementwiseKind joining_kind(op::Reduce::Kind kind) {
+  if (kind == op::Reduce::Kind::sum) return ElementwiseKind::add;
+  return kind == op::Reduce::Kind::min ? ElementwiseKind::minimum : ElementwiseKind::maximum;
+}
+
+// The last `axes` sizes, after the product of the others.
+Shape batched(const Shape& size, int axes) {
+  Shape shape{element_count(Shape(size.begin(), size.end() - axes))};
+  shape.insert(shape.end(), size.end() - axes, size.end());
+  return shape;
+}
+
+// Pieces of a box with `last` as their last sizes, and as many of its leading indices as fit.
+Shape batch_piece(const Shape& size, const Shape& last, int64_t most_batches) {
+  Shape piece = band_size(Shape(size.begin(), size.end() - std::ssize(last)), most_batches);
+  piece.insert(piece.end(), last.begin(), last.end());
+  return piece;
+}
+
+}  // namespace
+
+void Evaluator::note_overflow(Expr expr) {
+  findings_.add(
+      {.overflow = is_floating(expr->dtype)
+                       ? fmt::format("arithmetic in {} turns a finite value into infinity or NaN",
+                                     dtype_name(expr->dtype))
+                       : "a result does not fit int64"});
+}
+
+void Evaluator::apply(ElementwiseKind kind, Expr expr, std::byte* values, const std::byte* others,
+                      int64_t count) {
+  if (apply_exact(kind, expr->dtype, values, others, count)) note_overflow(expr);
+}
+
+void Evaluator::run_job(Expr expr, std::vector<HostArray> inputs, HostArray output) {
+  if (run_checked(devices_, *expr,
+                  {&expr->op, expr->dtype, std::move(inputs), std::move(output)})) {
+    note_overflow(expr);
+  }
+}
+
+void Evaluator::make(const op::Elementwise& op, Expr expr, const Box& box, std::byte* out) {
+  const int64_t count = element_count(box.size);
+  const std::optional<ElementwiseKind> unary =
+      op.kind == ElementwiseKind::power            ? exact_power(op, expr->dtype)
+      : is_exact(op.kind) && op.inputs.size() == 1 ? std::optional(op.kind)
+                                                   : std::nullopt;
+  if (unary) {
+    pull_dense(op.inputs[0], box, out);
+    apply(*unary, expr, out, nullptr, count);
+    return;
+  }
+  const Scratch::Buffer operand = buffer_for(expr, box.size);
+  if (is_exact(op.kind)) {
+    pull_dense(op.inputs[0], box, out);
+    for (const Expr input : std::span(op.inputs).subspan(1)) {
+      pull_dense(input, box, operand.data());
+      apply(op.kind, expr, out, operand.data(), count);
+    }
+    return;
+  }
+  pull_dense(op.inputs[0], box, operand.data());
+  if (op.kind != ElementwiseKind::power) {
+    run_job(expr, {{operand.data(), {count}}}, {out, {count}});
+    return;
+  }
+  const Scratch::Buffer exponent = buffer_for(expr, box.size);
+  pull_dense(op.inputs[1], box, exponent.data());
+  run_job(expr, {{operand.data(), {count}}, {exponent.data(), {count}}}, {out, {count}});
+}
+
+void Evaluator::make(const op::Reduce& op, Expr expr, const Box& box, std::byte* out) {
+  Box input = box;
+  for (const int axis : op.axes) input.size[axis] = op.input->shape[axis];
+  const Shape strides = dense_strides(box.size, size_bytes(expr->dtype));
+  for_each_piece(input, band_size(input.size, tiling_->most_elements), [&](const Box& piece) {
+    Box part = piece;
+    bool first = true;
+    for (const int axis : op.axes) {
+      first = first && piece.start[axis] == 0;
+      part.start[axis] = 0;
+      part.size[axis] = 1;
+    }
+    // The piece is a band of the input, so its results are neighbours in `out`.
+    std::byte* const results = out + offset_within(part, box, strides);
+    const Scratch::Buffer values = buffer_for(expr, piece.size);
+    pull_dense(op.input, piece, values.data());
+    const Scratch::Buffer partial = buffer_for(expr, part.size);
+    run_job(expr, {{values.data(), piece.size}}, {first ? results : partial.data(), part.size});
+    if (!first)
+      apply(joining_kind(op.kind), expr, results, partial.data(), element_count(part.size));
+  });
+}
+
+void Evaluator::make(const op::Matmul& op, Expr expr, const Box& box, std::byte* out) {
+  constexpr int64_t kLeastDepthStep = 512;
+  const int64_t most = tiling_->most_elements;
+  const size_t row_axis = box.size.size() - 2;
+  const size_t column_axis = row_axis + 1;
+  const int64_t depth = op.left->shape.back();
+  const int64_t side = std::max(box.size[row_axis], box.size[column_axis]);
+  const int64_t step = std::min(depth, std::max(kLeastDepthStep, most / side));
+  const Shape block{std::min(box.size[row_axis], most / step),
+                    std::min(box.size[column_axis], most / step)};
+  const Shape piece_size =
+      batch_piece(box.size, block, most / (std::max(block[0], block[1]) * step));
+  const Window window = dense_window(out, box.size, expr->dtype);
+
+  for_each_piece(box, piece_size, [&](const Box& piece) {
+    const bool whole = piece == box;
+    const Scratch::Buffer own_sum = buffer_for(expr, piece.size);
+    std::byte* const sum = whole ? out : own_sum.data();
+    for (int64_t done = 0; done < depth; done += step) {
+      Box left = piece;
+      Box right = piece;
+      left.start[column_axis] = right.start[row_axis] = done;
+      left.size[column_axis] = right.size[row_axis] = std::min(step, depth - done);
+      const Scratch::Buffer a = buffer_for(expr, left.size);
+      const Scratch::Buffer b = buffer_for(expr, right.size);
+      pull_dense(op.left, left, a.data());
+      pull_dense(op.right, right, b.data());
+      const Scratch::Buffer term = buffer_for(expr, piece.size);
+      run_job(expr, {{a.data(), batched(left.size, 2)}, {b.data(), batched(right.size, 2)}},
+              {done == 0 ? sum : term.data(), batched(piece.size, 2)});
+      if (done > 0) apply(ElementwiseKind::add, expr, sum, term.data(), element_count(piece.size));
+    }
+    if (whole) return;
+    copy_window(piece.size, expr->dtype, dense_window(sum, piece.size, expr->dtype),
+                window_within(window, piece, box));
+  });
+}
+
+void Evaluator::make(const op::Interpolate& op, Expr expr, const Box& box, std::byte* out) {
+  // LibTorch resamples whole planes only.
+  const size_t leading = box.size.size() - op.axes;
+  const auto with_planes_of = [&](Box part, const Shape& shape) {
+    for (size_t axis = leading; axis < shape.size(); ++axis) {
+      part.start[axis] = 0;
+      part.size[axis] = shape[axis];
+    }
+    return part;
+  };
+  const auto [from, to] = plane_elements(op, *expr);
+  const Shape piece_size = batch_piece(box.size, Shape(box.size.end() - op.axes, box.size.end()),
+                                       tiling_->most_elements / std::max(from, to));
+  const Window window = dense_window(out, box.size, expr->dtype);
+  for_each_piece(box, piece_size, [&](const Box& piece) {
+    const Box input = with_planes_of(piece, op.input->shape);
+    const Box output = with_planes_of(piece, expr->shape);
+    const Scratch::Buffer values = buffer_for(expr, input.size);
+    pull_dense(op.input, input, values.data());
+    const Scratch::Buffer results = buffer_for(expr, output.size);
+    run_job(expr, {{values.data(), batched(input.size, op.axes)}},
+            {results.data(), batched(output.size, op.axes)});
+    const Window planes = dense_window(results.data(), output.size, expr->dtype);
+    copy_window(piece.size, expr->dtype, window_within(planes, piece, output),
+                window_within(window, piece, box));
+  });
+}
+
+}  // namespace regraft

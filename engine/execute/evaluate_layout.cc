@@ -1,0 +1,122 @@
+#include <algorithm>
+#include <cstring>
+
+#include "engine/execute/evaluator.h"
+
+namespace regraft {
+
+void Evaluator::place(const op::View& op, Expr expr, const Box& box, const Window& out) {
+  const size_t rank = box.size.size();
+  Box input{Shape(rank), Shape(rank)};
+  Shape steps(rank);
+  Window there{out.data, Shape(rank)};
+  for (size_t i = 0; i < rank; ++i) {
+    const auto [axis, start, step] = op.axes[i];
+    input.start[axis] = start + (box.start[i] * step);
+    input.size[axis] = step == 0 ? 1 : box.size[i];
+    steps[axis] = input.size[axis] == 1 ? 1 : std::abs(step);
+    there.strides[axis] = out.strides[i];
+    if (step < 0) {  // The input is read forwards, and the window filled backwards.
+      input.start[axis] += (box.size[i] - 1) * step;
+      there.data += (box.size[i] - 1) * out.strides[i];
+      there.strides[axis] = -out.strides[i];
+    }
+  }
+  place_stepped(op.input, input, steps, there);
+
+  // Each broadcast axis has its first index, which is copied along it.
+  Shape filled(rank);
+  for (size_t i = 0; i < rank; ++i) filled[i] = input.size[op.axes[i].axis];
+  for (size_t i = rank; i-- > 0;) {
+    if (filled[i] == box.size[i]) continue;
+    Window first = out;
+    first.strides[i] = 0;
+    filled[i] = box.size[i] - 1;
+    copy_window(filled, expr->dtype, first, {out.data + out.strides[i], out.strides});
+    ++filled[i];
+  }
+}
+
+// `box.size` counts the indices that are taken, `steps` apart.
+void Evaluator::place_stepped(Expr input, const Box& box, const Shape& steps, const Window& out) {
+  if (std::ranges::all_of(steps, [](int64_t step) { return step == 1; })) {
+    pull(input, box, out);
+    return;
+  }
+  // Short steps are fetched with what lies between them, and long ones index by index.
+  Shape piece_size(steps.size());
+  int64_t covered = 1;
+  for (size_t axis = steps.size(); axis-- > 0;) {
+    const bool apart = (steps[axis] - 1) * covered * size_bytes(input->dtype) > kShortRunBytes;
+    const int64_t room = apart ? 1 : divide_up(tiling_->most_elements / covered, steps[axis]);
+    piece_size[axis] = std::min(box.size[axis], room);
+    covered *= ((piece_size[axis] - 1) * steps[axis]) + 1;
+  }
+  const Box taken = whole_box(box.size);
+  for_each_piece(taken, piece_size, [&](const Box& piece) {
+    Box cover = piece;
+    for (size_t axis = 0; axis < steps.size(); ++axis) {
+      cover.start[axis] = box.start[axis] + (piece.start[axis] * steps[axis]);
+      cover.size[axis] = ((piece.size[axis] - 1) * steps[axis]) + 1;
+    }
+    const Scratch::Buffer values = buffer_for(input, cover.size);
+    Window from = dense_window(values.data(), cover.size, input->dtype);
+    pull(input, cover, from);
+    for (size_t axis = 0; axis < steps.size(); ++axis) from.strides[axis] *= steps[axis];
+    copy_window(piece.size, input->dtype, from, window_within(out, piece, taken));
+  });
+}
+
+void Evaluator::place(const op::Gather& op, Expr expr, const Box& box, const Window& out) {
+  const int axis = op.axis;
+  const int64_t element_bytes = size_bytes(expr->dtype);
+  std::vector<std::pair<int64_t, int64_t>> picks;  // An index of the input, and one of the window.
+  picks.reserve(box.size[axis]);
+  for (int64_t i = 0; i < box.size[axis]; ++i)
+    picks.emplace_back(op.indices[box.start[axis] + i], i);
+  std::ranges::sort(picks);
+
+  // Indices that lie close together are fetched as one range.
+  const int64_t inner = row_major_strides(box.size)[axis];
+  const int64_t longest_step = 1 + (kShortRunBytes / (inner * element_bytes));
+  for (size_t first = 0, end = 1; first < picks.size(); first = end++) {
+    while (end < picks.size() && picks[end].first - picks[end - 1].first <= longest_step &&
+           (picks[end].first - picks[first].first + 1) * inner <= tiling_->most_elements) {
+      ++end;
+    }
+    Box range = box;
+    range.start[axis] = picks[first].first;
+    range.size[axis] = picks[end - 1].first - picks[first].first + 1;
+    // By the above, a piece holds the whole range.
+    for_each_piece(range, band_size(range.size, tiling_->most_elements), [&](const Box& piece) {
+      const Scratch::Buffer values = buffer_for(expr, piece.size);
+      const Window from = dense_window(values.data(), piece.size, expr->dtype);
+      pull(op.input, piece, from);
+      const Window to = window_within(out, piece, range);
+      Shape size = piece.size;
+      size[axis] = 1;
+      for (const auto& [index, position] : std::span(picks).subspan(first, end - first)) {
+        strided_copy(size, element_bytes,
+                     from.data + ((index - range.start[axis]) * from.strides[axis]), from.strides,
+                     to.data + (position * to.strides[axis]), to.strides);
+      }
+    });
+  }
+}
+
+void Evaluator::place(const op::Concat& op, Expr /*expr*/, const Box& box, const Window& out) {
+  const int axis = op.axis;
+  const int64_t end = box.start[axis] + box.size[axis];
+  int64_t offset = 0;
+  for (auto input = op.inputs.begin(); offset < end; offset += (*input++)->shape[axis]) {
+    const int64_t first = std::max(offset, box.start[axis]);
+    const int64_t last = std::min(offset + (*input)->shape[axis], end);
+    if (first >= last) continue;
+    Box part = box;
+    part.start[axis] = first - offset;
+    part.size[axis] = last - first;
+    pull(*input, part, {out.data + ((first - box.start[axis]) * out.strides[axis]), out.strides});
+  }
+}
+
+}  // namespace regraft

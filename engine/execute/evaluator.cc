@@ -1,0 +1,109 @@
+#include "engine/execute/evaluator.h"
+
+#include <fmt/format.h>
+
+#include <cstring>
+
+#include "engine/execute/kernels/cast.h"
+#include "engine/execute/kernels/fill.h"
+
+namespace regraft {
+
+Findings Evaluator::compute_tile(std::shared_ptr<const Tiling> tiling, const Box& tile,
+                                 std::byte* out) {
+  if (tiling != tiling_) cache_.clear();
+  tiling_ = std::move(tiling);
+  const Window window = dense_window(out, tile.size, tiling_->root->dtype);
+  for_each_piece(tile, tiling_->piece_size, [&](const Box& piece) {
+    pull(tiling_->root, piece, window_within(window, piece, tile));
+  });
+  return std::exchange(findings_, {});
+}
+
+void Evaluator::pull(Expr expr, const Box& box, const Window& out) {
+  poll_();
+  if (tiling_->memoized.contains(expr)) {
+    pull_memoized(expr, box, out);
+  } else {
+    dispatch(expr, box, out);
+  }
+}
+
+void Evaluator::pull_dense(Expr expr, const Box& box, std::byte* out) {
+  pull(expr, box, dense_window(out, box.size, expr->dtype));
+}
+
+void Evaluator::pull_memoized(Expr expr, const Box& box, const Window& out) {
+  const ResultCache::Entry* entry = cache_.find(expr, box);
+  const Shape strides = dense_strides(box.size, size_bytes(expr->dtype));
+  if (entry == nullptr) {
+    Findings before = std::exchange(findings_, {});
+    const Scratch::Buffer values = buffer_for(expr, box.size);
+    dispatch(expr, box, {values.data(), strides});
+    std::byte* const end = values.data() + (element_count(box.size) * size_bytes(expr->dtype));
+    cache_.add({expr, box, {values.data(), end}, std::exchange(findings_, std::move(before))},
+               tiling_->cache_bytes);
+    entry = cache_.find(expr, box);
+  }
+  findings_.add(entry->findings);
+  strided_copy(box.size, size_bytes(expr->dtype), entry->values.data(), strides, out.data,
+               out.strides);
+}
+
+void Evaluator::dispatch(Expr expr, const Box& box, const Window& out) {
+  std::visit(
+      [&](const auto& op) {
+        if constexpr (requires { this->place(op, expr, box, out); }) {
+          place(op, expr, box, out);
+        } else if (is_dense(out, box.size, expr->dtype)) {
+          make(op, expr, box, out.data);
+        } else {
+          const Scratch::Buffer values = buffer_for(expr, box.size);
+          make(op, expr, box, values.data());
+          copy_window(box.size, expr->dtype, dense_window(values.data(), box.size, expr->dtype),
+                      out);
+        }
+      },
+      expr->op);
+}
+
+Scratch::Buffer Evaluator::buffer_for(Expr expr, const Shape& size) {
+  return scratch_.take(element_count(size) * size_bytes(expr->dtype));
+}
+
+void Evaluator::make(const op::Read& op, Expr /*expr*/, const Box& box, std::byte* out) {
+  sources_[op.source]->read(op.tensor, box, out);
+}
+
+void Evaluator::make(const op::Fill& op, Expr expr, const Box& box, std::byte* out) {
+  fill_values(op, *expr, box, out);
+}
+
+void Evaluator::make(const op::Cast& op, Expr expr, const Box& box, std::byte* out) {
+  const Scratch::Buffer values = buffer_for(op.input, box.size);
+  pull_dense(op.input, box, values.data());
+  const CastLosses losses = cast_values(op.input->dtype, values.data(), expr->dtype, out,
+                                        element_count(box.size), op.saturate);
+  Findings found{.nonzero_count = static_cast<double>(losses.nonzero_count),
+                 .zeroed_count = static_cast<double>(losses.zeroed_count)};
+  if (losses.out_of_range) {
+    found.overflow_in_cast = true;
+    found.overflow = fmt::format(
+        "the value {:.9g} does not fit {}, whose range is {:.9g} to {:.9g}", *losses.out_of_range,
+        dtype_name(expr->dtype), lowest_value(expr->dtype), highest_value(expr->dtype));
+  }
+  findings_.add(found);
+}
+
+void Evaluator::make(const op::AssertEqual& op, Expr expr, const Box& box, std::byte* out) {
+  pull_dense(op.inputs[0], box, out);
+  const Scratch::Buffer other = buffer_for(expr, box.size);
+  for (const Expr input : std::span(op.inputs).subspan(1)) {
+    pull_dense(input, box, other.data());
+    if (std::memcmp(out, other.data(), element_count(box.size) * size_bytes(expr->dtype)) != 0) {
+      findings_.not_equal = true;
+    }
+  }
+}
+
+}  // namespace regraft

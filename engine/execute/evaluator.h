@@ -1,0 +1,68 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "engine/execute/device.h"
+#include "engine/execute/result_cache.h"
+#include "engine/execute/scratch.h"
+#include "engine/execute/tiling.h"
+#include "engine/execute/window.h"
+
+namespace regraft {
+
+// One worker's means to compute tiles. Each primitive turns a box of its own into boxes of its
+// inputs, none larger than the tiling allows.
+class Evaluator {
+ public:
+  // `poll` is called often, and may throw to stop.
+  Evaluator(std::span<const Source* const> sources, const Devices& devices, Scratch& scratch,
+            std::function<void()> poll)
+      : sources_(sources), devices_(devices), scratch_(scratch), poll_(std::move(poll)) {}
+
+  // `out` is dense, and aligned for the dtype.
+  Findings compute_tile(std::shared_ptr<const Tiling> tiling, const Box& tile, std::byte* out);
+
+ private:
+  // Boxes have elements.
+  void pull(Expr expr, const Box& box, const Window& out);
+  void pull_dense(Expr expr, const Box& box, std::byte* out);
+  void pull_memoized(Expr expr, const Box& box, const Window& out);
+  void dispatch(Expr expr, const Box& box, const Window& out);
+  Scratch::Buffer buffer_for(Expr expr, const Shape& size);
+
+  // Layout passes the window on, so that a chain of such steps copies once.
+  void place(const op::View& op, Expr expr, const Box& box, const Window& out);
+  void place(const op::Reshape& op, Expr expr, const Box& box, const Window& out);
+  void place(const op::Gather& op, Expr expr, const Box& box, const Window& out);
+  void place(const op::Concat& op, Expr expr, const Box& box, const Window& out);
+  void place_stepped(Expr input, const Box& box, const Shape& steps, const Window& out);
+
+  // The others make dense values.
+  void make(const op::Read& op, Expr expr, const Box& box, std::byte* out);
+  static void make(const op::Fill& op, Expr expr, const Box& box, std::byte* out);
+  void make(const op::Cast& op, Expr expr, const Box& box, std::byte* out);
+  void make(const op::AssertEqual& op, Expr expr, const Box& box, std::byte* out);
+  void make(const op::Elementwise& op, Expr expr, const Box& box, std::byte* out);
+  void make(const op::Reduce& op, Expr expr, const Box& box, std::byte* out);
+  void make(const op::Matmul& op, Expr expr, const Box& box, std::byte* out);
+  void make(const op::Interpolate& op, Expr expr, const Box& box, std::byte* out);
+  void apply(op::Elementwise::Kind kind, Expr expr, std::byte* values, const std::byte* others,
+             int64_t count);
+  void run_job(Expr expr, std::vector<HostArray> inputs, HostArray output);
+  void note_overflow(Expr expr);
+
+  std::span<const Source* const> sources_;
+  const Devices& devices_;
+  Scratch& scratch_;
+  std::function<void()> poll_;
+  ResultCache cache_;
+  std::shared_ptr<const Tiling> tiling_;
+  Findings findings_;
+};
+
+// A step between boxes that is shorter than this is cheaper to fetch along with them.
+inline constexpr int64_t kShortRunBytes = 2048;
+
+}  // namespace regraft

@@ -1,0 +1,50 @@
+#include "engine/execute/execute.h"
+
+#include "engine/execute/file_sink.h"
+#include "engine/execute/run.h"
+
+namespace regraft {
+
+Estimate estimate(const Plan& plan, Sources sources, const ExecuteOptions& options) {
+  std::vector<TensorId> tensors;
+  for (TensorId tensor = 0; tensor < std::ssize(plan.tensors); ++tensor) {
+    if (plan.tensors[tensor].value != nullptr) tensors.push_back(tensor);
+  }
+  const Demand demand = demand_of(plan, sources, tensors);
+  const Devices devices(options.device, demand.gains_from_gpu, options.backend);
+  Estimate result{make_budget(demand, options, devices.uses_gpu()).memory_bytes};
+  if (demand.computes) result.device = demand.needs_backend ? devices.name() : "cpu";
+  return result;
+}
+
+Destination destination_of(const Layout& layout, bool force) {
+  Destination destination{layout.folder, layout.is_folder, {}, layout.obsolete, force};
+  for (const FileLayout& file : layout.files) {
+    destination.files.push_back({file.name, file.entry_point, file.replaceable});
+  }
+  return destination;
+}
+
+void check_destination(const Layout& layout, bool force) {
+  check_destination(destination_of(layout, force));
+}
+
+void write_output(const Plan& plan, Sources sources, const Layout& layout,
+                  const ExecuteOptions& options, const std::function<bool(Diagnostics)>& accept) {
+  const Run run(plan, sources, FileSink::tensors_of(layout.files), options);
+  Staging staging(destination_of(layout, options.force), *options.disk);
+  int64_t total_bytes = 0;
+  for (const FileLayout& file : layout.files) total_bytes += file.size_bytes;
+  staging.check_free_space(total_bytes);
+
+  FileSink sink(plan.output, layout.checksum_kind, layout.files, staging, *options.disk);
+  if (!accept(run.execute(sink))) return;
+  const Poll tick = [&] {
+    if (options.progress) options.progress(run.output_bytes(), run.output_bytes());
+  };
+  run_workers(1, [&](const Poll& poll) { sink.finish(poll); }, tick);
+  tick();
+  staging.publish();
+}
+
+}  // namespace regraft

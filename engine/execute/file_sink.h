@@ -1,0 +1,55 @@
+#pragma once
+
+#include <deque>
+#include <mutex>
+
+#include "engine/checkpoint/layout.h"
+#include "engine/execute/sink.h"
+#include "engine/execute/workers.h"
+#include "engine/io/output_file.h"
+#include "engine/io/staging.h"
+
+namespace regraft {
+
+// Writes some or all of a layout's files into a staging folder. It borrows them all.
+class FileSink : public Sink {
+ public:
+  FileSink(const Checkpoint& output, ChecksumKind checksum_kind, std::span<const FileLayout> files,
+           const Staging& staging, Disk& disk);
+
+  // Those that the files hold, each once, in the order of their first places.
+  static std::vector<TensorId> tensors_of(std::span<const FileLayout> files);
+
+  void write(TensorId tensor, int64_t offset_bytes, std::span<const std::byte> bytes) override;
+  int64_t place_bytes(TensorId tensor) const override;
+
+  // Once every tensor is written: adds the framing and the side files, and syncs everything.
+  void finish(const Poll& poll);
+
+ private:
+  struct File {
+    const FileLayout* layout = nullptr;
+    int64_t left_bytes = 0;  // Of its tensors.
+    std::shared_ptr<OutputFile> open{};
+  };
+  struct Place {
+    TensorId tensor = 0;
+    File* file = nullptr;
+    int64_t offset_bytes = 0;
+  };
+
+  std::span<const Place> places_of(TensorId tensor) const;
+  std::shared_ptr<OutputFile> open(File& file);
+  void note_written(File& file, int64_t count_bytes);
+  void copy_side_file(const FileLayout& layout, const Poll& poll) const;
+
+  ChecksumKind checksum_kind_;
+  const Staging& staging_;
+  Disk& disk_;
+  std::vector<Place> places_;  // By tensor.
+  std::mutex mutex_;
+  std::deque<File> files_;
+  std::vector<PartialChecksum> checksums_;  // By TensorId.
+};
+
+}  // namespace regraft

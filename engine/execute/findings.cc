@@ -1,0 +1,43 @@
+#include "engine/execute/findings.h"
+
+#include <fmt/format.h>
+
+namespace regraft {
+
+void Findings::add(const Findings& later) {
+  if (overflow.empty()) {
+    overflow = later.overflow;
+    overflow_in_cast = later.overflow_in_cast;
+  }
+  not_equal = not_equal || later.not_equal;
+  nonzero_count += later.nonzero_count;
+  zeroed_count += later.zeroed_count;
+}
+
+std::optional<Diagnostic> diagnose(const Findings& findings, const PlannedTensor& tensor) {
+  Diagnostic diagnostic{.span = tensor.span, .tensor = tensor.name};
+  if (findings.not_equal) {
+    diagnostic.code = Code::not_equal;
+    diagnostic.message =
+        fmt::format("{} stands for values that must be equal, and they differ", tensor.name);
+    diagnostic.help = "compare them with `migrate diff`; to take just one, drop the others first";
+  } else if (!findings.overflow.empty()) {
+    diagnostic.code = Code::overflow;
+    diagnostic.message = fmt::format("{}: {}", tensor.name, findings.overflow);
+    diagnostic.help = findings.overflow_in_cast
+                          ? "use a wider dtype, or clamp with `cast: {to: DTYPE, saturate: true}`"
+                          : "look for a division by zero, or a root or log of a negative value";
+  } else if (findings.zeroed_count * 100 > findings.nonzero_count) {
+    diagnostic.severity = Severity::warning;
+    diagnostic.code = Code::underflow;
+    diagnostic.message =
+        fmt::format("rounding turns {:.3g}% of the non-zero values of {} into zero",
+                    100 * findings.zeroed_count / findings.nonzero_count, tensor.name);
+    diagnostic.help = "use a dtype with a wider range, or add `allow: [underflow]`";
+  } else {
+    return std::nullopt;
+  }
+  return diagnostic;
+}
+
+}  // namespace regraft

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+
+#include "engine/plan/expr.h"
+
+// The arithmetic that has one right answer, and so needs no backend. Every dtype here is float32,
+// float64 or int64.
+namespace regraft {
+
+bool is_exact(op::Elementwise::Kind kind);
+
+// Applies an exact operation to `values` in place, with `others` as its second operands if it has
+// any. True if finite operands gave infinity, NaN or a wrapped integer.
+bool apply_exact(op::Elementwise::Kind kind, DType dtype, std::byte* values,
+                 const std::byte* others, int64_t count);
+
+bool all_finite(DType dtype, const std::byte* values, int64_t count);
+// Puts 1 in the place of each value whose counterpart in `judged` is infinite or NaN.
+void mask_non_finite(DType dtype, const std::byte* judged, std::byte* values, int64_t count);
+
+}  // namespace regraft

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+// Random values that depend on a key and a position alone. They use no function of the C library
+// but sqrt, which is exact, so they have the same bits on every machine.
+namespace regraft {
+
+// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), with the counter's upper half zero.
+std::array<uint32_t, 4> philox(uint64_t key, uint64_t counter);
+
+// The values at positions `first` onwards, strictly between 0 and 1.
+void draw_uniform(uint64_t key, int64_t first, std::span<double> out);
+
+// The value that a standard normal stays under with this probability, which is not 0 or 1.
+double normal_quantile(double probability);
+// Its inverse, within the probabilities that are normal doubles.
+double normal_probability(double value);
+
+}  // namespace regraft

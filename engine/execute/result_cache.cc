@@ -1,0 +1,30 @@
+#include "engine/execute/result_cache.h"
+
+#include <algorithm>
+
+namespace regraft {
+
+const ResultCache::Entry* ResultCache::find(Expr expr, const Box& box) {
+  const auto found = std::ranges::find_if(
+      entries_, [&](const Entry& entry) { return entry.expr == expr && entry.box == box; });
+  if (found == entries_.end()) return nullptr;
+  entries_.splice(entries_.begin(), entries_, found);
+  return &entries_.front();
+}
+
+void ResultCache::add(Entry entry, int64_t capacity_bytes) {
+  constexpr size_t kMostEntries = 256;  // They are searched in turn.
+  size_bytes_ += std::ssize(entry.values);
+  entries_.push_front(std::move(entry));
+  while (size_bytes_ > capacity_bytes || entries_.size() > kMostEntries) {
+    size_bytes_ -= std::ssize(entries_.back().values);
+    entries_.pop_back();
+  }
+}
+
+void ResultCache::clear() {
+  entries_.clear();
+  size_bytes_ = 0;
+}
+
+}  // namespace regraft

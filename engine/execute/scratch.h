@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace regraft {
+
+// A worker's memory, handed out as a stack. It starts on a page, and only what is used of it
+// becomes resident.
+class Scratch {
+ public:
+  // What one buffer may take beyond its size.
+  static constexpr int64_t kPaddingBytes = 64;
+
+  class Buffer {
+   public:
+    Buffer(Scratch& scratch, int64_t size_bytes);
+    Buffer(const Buffer&) = delete;
+    Buffer& operator=(const Buffer&) = delete;
+    ~Buffer() { scratch_.used_bytes_ = start_bytes_; }
+    std::byte* data() const { return scratch_.memory_ + start_bytes_; }
+
+   private:
+    Scratch& scratch_;
+    int64_t start_bytes_;
+  };
+
+  explicit Scratch(int64_t size_bytes);
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch();
+
+  Buffer take(int64_t size_bytes) { return {*this, size_bytes}; }
+
+ private:
+  std::byte* memory_;
+  int64_t size_bytes_;
+  int64_t used_bytes_ = 0;
+};
+
+}  // namespace regraft
