@@ -30,5 +30,5 @@ target_link_libraries(regraft_backend PRIVATE regraft_options ${REGRAFT_TORCH_LI
                       ${CMAKE_DL_LIBS})
 set_target_properties(regraft_backend PROPERTIES CXX_VISIBILITY_PRESET hidden
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
-                      INSTALL_RPATH_USE_LINK_PATH ON)
+                      BUILD_RPATH ${torch_library_folder} INSTALL_RPATH ${torch_library_folder})
 add_dependencies(regraft_execute regraft_backend)

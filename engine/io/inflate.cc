@@ -15,9 +15,6 @@
 #include "engine/io/open_file.h"
 
 namespace regraft {
-namespace {
-
-constexpr int64_t kInflateStepBytes = int64_t{256} << 10;
 
 class Inflater {
  public:
@@ -64,6 +61,10 @@ class Inflater {
   std::vector<std::byte> input_;
   std::unique_ptr<inflate_state> state_ = std::make_unique<inflate_state>();
 };
+
+namespace {
+
+constexpr int64_t kInflateStepBytes = int64_t{256} << 10;
 
 OpenFile open_nameless_file() {
   // /tmp comes last, since it is often held in memory.
