@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "engine/core/text.h"
+
 namespace regraft {
 namespace {
 
@@ -54,12 +56,9 @@ uint32_t zeros_factor(ChecksumKind kind, int64_t count_bytes) {
   return factor;
 }
 
-// SplitMix64's finalizer, which takes 0 to 0.
+// Cheaper mixers will not do: under SplitMix64's, twice an offset often has twice its hash.
 uint64_t hash_offset(int64_t offset_bytes) {
-  auto x = static_cast<uint64_t>(offset_bytes);
-  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
-  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
-  return x ^ (x >> 31);
+  return hash_number({reinterpret_cast<const char*>(&offset_bytes), sizeof(offset_bytes)}, 0);
 }
 
 }  // namespace
@@ -108,7 +107,9 @@ void PartialChecksum::merge(const PartialChecksum& other) {
   cover_ += other.cover_;
 }
 
-bool PartialChecksum::covers(int64_t size_bytes) const { return cover_ == hash_offset(size_bytes); }
+bool PartialChecksum::covers(int64_t size_bytes) const {
+  return cover_ == hash_offset(size_bytes) - hash_offset(0);
+}
 
 uint32_t PartialChecksum::value() const {
   if (kind_ == ChecksumKind::none) return 0;
