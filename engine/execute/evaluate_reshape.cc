@@ -94,12 +94,13 @@ void Evaluator::place(const op::Reshape& op, Expr expr, const Box& box, const Wi
     return;
   }
   for_each_piece(wider, band_size(wider.size, tiling_->most_elements), [&](const Box& piece) {
+    const std::optional<Box> part = intersect(piece, box);
+    if (!part) return;
     const Scratch::Buffer values = buffer_for(expr, piece.size);
     const Window from = dense_window(values.data(), piece.size, expr->dtype);
     place_runs(piece, from);
-    const Box part = *intersect(piece, box);
-    copy_window(part.size, expr->dtype, window_within(from, part, piece),
-                window_within(out, part, box));
+    copy_window(part->size, expr->dtype, window_within(from, *part, piece),
+                window_within(out, *part, box));
   });
 }
 
