@@ -31,6 +31,13 @@ regraft_component(compare engine/compare PUBLIC regraft_checkpoint regraft_repor
 regraft_component(rules rules PUBLIC regraft_plan regraft_report PRIVATE PkgConfig::re2)
 regraft_component(api api PUBLIC regraft_rules regraft_formats regraft_execute regraft_compare)
 
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc cli/*.h)
+add_executable(migrate EXCLUDE_FROM_ALL ${cli_sources})
+target_link_libraries(migrate PRIVATE regraft_api Boost::program_options)
+target_compile_definitions(migrate PRIVATE REGRAFT_VERSION="${PROJECT_VERSION}")
+add_custom_command(TARGET migrate POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -E create_symlink migrate $<TARGET_FILE_DIR:migrate>/regraft)
+
 # The loops over elements are optimized in every build, and round the same way on every processor.
 file(GLOB kernels CONFIGURE_DEPENDS engine/execute/kernels/*.cc)
 set_source_files_properties(${kernels} engine/checkpoint/strided_copy.cc engine/io/checksum.cc

@@ -29,27 +29,7 @@ std::string heading_text(const Report& report, const TextStyle& style) {
   for (const std::string& line : split(report.description, '\n')) {
     if (!line.empty()) text += inked(printable(line), Ink::bold, style.color) + '\n';
   }
-  std::vector<TableRow> rows;
-  const std::vector<CheckpointRow>& all = report.checkpoints;
-  for (size_t start = 0, end = 0; start < all.size(); start = end) {
-    while (end < all.size() && all[end].role == all[start].role) ++end;
-    for (size_t i = start; i < end; ++i) {
-      const CheckpointRow& row = all[i];
-      if (!style.verbose && i - start == kMostRowsOfARole && i + 1 < end) {
-        rows.push_back({{}, {fmt::format("and {} more", end - i)}});
-        break;
-      }
-      const std::string entry = row.entry.empty() || row.entry == "/" ? "" : ", " + row.entry;
-      const std::string kind = row.format.empty() ? "" : fmt::format("({}{})", row.format, entry);
-      const char* gap = row.path.empty() || kind.empty() ? "" : " ";
-      rows.push_back({{printable(row.role), Ink::faint},
-                      {printable(row.path + gap + kind)},
-                      {counted(row.tensors, "tensor")},
-                      {element_text(row.elements)},
-                      {size_text(row.size_bytes)}});
-    }
-  }
-  text += render_table(rows, style.color);
+  text += render_checkpoints(report.checkpoints, style);
   for (const std::string& note : report.notes) text += "note: " + printable(note) + '\n';
   return text;
 }
@@ -180,6 +160,29 @@ Summary summarize(const Report& report) {
 std::string summary_text(const Summary& summary) {
   return fmt::format("{} kept, {} renamed, {} changed, {} initialized, {} dropped", summary.kept,
                      summary.renamed, summary.changed, summary.initialized, summary.dropped);
+}
+
+std::string render_checkpoints(std::span<const CheckpointRow> checkpoints, const TextStyle& style) {
+  std::vector<TableRow> rows;
+  for (size_t start = 0, end = 0; start < checkpoints.size(); start = end) {
+    while (end < checkpoints.size() && checkpoints[end].role == checkpoints[start].role) ++end;
+    for (size_t i = start; i < end; ++i) {
+      const CheckpointRow& row = checkpoints[i];
+      if (!style.verbose && i - start == kMostRowsOfARole && i + 1 < end) {
+        rows.push_back({{}, {fmt::format("and {} more", end - i)}});
+        break;
+      }
+      const std::string entry = row.entry.empty() || row.entry == "/" ? "" : ", " + row.entry;
+      const std::string kind = row.format.empty() ? "" : fmt::format("({}{})", row.format, entry);
+      const char* gap = row.path.empty() || kind.empty() ? "" : " ";
+      rows.push_back({{printable(row.role), Ink::faint},
+                      {printable(row.path + gap + kind)},
+                      {counted(row.tensors, "tensor")},
+                      {element_text(row.elements)},
+                      {size_text(row.size_bytes)}});
+    }
+  }
+  return render_table(rows, style.color);
 }
 
 std::string render_diff(const Report& report, const TextStyle& style) {

@@ -27,6 +27,7 @@ Summary summarize(const Report& report);
 // "4 kept, 84 renamed, 108 changed, 2 initialized, 4 dropped"
 std::string summary_text(const Summary& summary);
 
+std::string render_checkpoints(std::span<const CheckpointRow> checkpoints, const TextStyle& style);
 // The diff, without the diagnostics. Empty if nothing was planned.
 std::string render_diff(const Report& report, const TextStyle& style = {});
 // Each with its line of the recipe and a caret.

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/compare/compare.h"
+#include "engine/report/render.h"
+
+namespace regraft::cli {
+
+class Arguments;
+
+// Prints reports in the form that was asked for.
+class Console {
+ public:
+  // Looks only for --report, so that even a command line that does not parse gets its JSON.
+  explicit Console(const std::vector<std::string>& words);
+  void configure(const Arguments& arguments);
+
+  bool shows_progress() const;
+  // Whether standard output failed, for a reason other than its reader having left.
+  bool lost_output() const { return lost_output_; }
+
+  void print(std::string_view text);
+  // A line for a person: in text reports only, and not under --quiet.
+  void remark(std::string_view line);
+
+  // In a text report, prints the diff now, ahead of the work.
+  void show_plan(const Report& report);
+  // Prints what show_plan has not.
+  void show(const Report& report);
+  void show(std::span<const Report> reports);
+  void show(const Comparison& comparison);
+
+ private:
+  enum class Form : uint8_t { text, json, markdown, github };
+
+  TextStyle style_for(int descriptor) const;
+  void show_diagnostics(std::span<const Diagnostic> diagnostics);
+  void flush();
+
+  Form form_ = Form::text;
+  std::string color_ = "auto";
+  bool verbose_ = false;
+  bool quiet_ = false;
+  bool plan_is_shown_ = false;
+  size_t diagnostics_shown_ = 0;
+  bool lost_output_ = false;
+};
+
+}  // namespace regraft::cli
