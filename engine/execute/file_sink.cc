@@ -81,7 +81,7 @@ void FileSink::note_written(File& file, int64_t count_bytes) {
   if (file.left_bytes > 0) return;
   const std::shared_ptr<OutputFile> full = std::move(file.open);
   lock.unlock();
-  full->sync();
+  full->sync(file.layout->size_bytes, [] {});
 }
 
 void FileSink::finish(const Poll& poll) {
@@ -100,7 +100,7 @@ void FileSink::finish(const Poll& poll) {
         output->write(patch.offset_bytes, std::as_bytes(std::span(patch.bytes)));
       }
     }
-    output->sync();
+    output->sync(file.layout->size_bytes, poll);
     file.open.reset();
   }
 }

@@ -14,19 +14,22 @@ namespace regraft {
 Scratch::Buffer::Buffer(Scratch& scratch, int64_t size_bytes)
     : scratch_(scratch), start_bytes_(scratch.used_bytes_) {
   const int64_t end_bytes = start_bytes_ + (divide_up(size_bytes, kPaddingBytes) * kPaddingBytes);
-  if (end_bytes > scratch.size_bytes_) throw std::logic_error("a tile outgrew its memory");
+  if (end_bytes > scratch.limit_bytes_) throw std::logic_error("a tile outgrew its memory");
   scratch.used_bytes_ = end_bytes;
 }
 
-Scratch::Scratch(int64_t size_bytes) : size_bytes_(size_bytes) {
+// The kernel aligns a mapping to huge pages if its size is a multiple of them.
+Scratch::Scratch(int64_t size_bytes)
+    : limit_bytes_(size_bytes),
+      size_bytes_(divide_up(size_bytes, kHugePageBytes) * kHugePageBytes) {
   void* memory =
-      ::mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      ::mmap(nullptr, size_bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) {
     throw OutsideFailure(fmt::format("cannot get {} of memory", size_text(size_bytes)),
                          "lower --threads or --max-memory");
   }
   // A direct write from huge pages reaches the disk as a few large requests.
-  ::madvise(memory, size_bytes, MADV_HUGEPAGE);
+  ::madvise(memory, size_bytes_, MADV_HUGEPAGE);
   memory_ = static_cast<std::byte*>(memory);
 }
 

@@ -33,7 +33,10 @@ class Scratch {
   Buffer take(int64_t size_bytes) { return {*this, size_bytes}; }
 
  private:
+  static constexpr int64_t kHugePageBytes = int64_t{2} << 20;
+
   std::byte* memory_;
+  int64_t limit_bytes_;
   int64_t size_bytes_;
   int64_t used_bytes_ = 0;
 };

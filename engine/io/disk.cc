@@ -35,6 +35,11 @@ int Disk::allocate(int descriptor, int64_t size_bytes) {
   return ::ftruncate(descriptor, size_bytes);
 }
 
+int Disk::flush(int descriptor, int64_t offset_bytes, int64_t count_bytes) {
+  return ::sync_file_range(descriptor, offset_bytes, count_bytes,
+                           SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
+}
+
 int Disk::sync(int descriptor) { return ::fsync(descriptor); }
 
 int Disk::rename(const Path& from, const Path& to, Rename mode) {

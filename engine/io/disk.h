@@ -23,6 +23,8 @@ class Disk {
   // The same range of another file, without the bytes passing through this process.
   virtual int64_t copy(int from, int to, int64_t offset_bytes, int64_t count_bytes);
   virtual int allocate(int descriptor, int64_t size_bytes);
+  // Writes a range's dirty pages out, and waits for them. Only `sync` makes them durable.
+  virtual int flush(int descriptor, int64_t offset_bytes, int64_t count_bytes);
   virtual int sync(int descriptor);
   virtual int rename(const Path& from, const Path& to, Rename mode);
   virtual int link(const Path& from, const Path& to);

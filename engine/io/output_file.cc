@@ -36,6 +36,19 @@ void OutputFile::write(int64_t offset_bytes, std::span<const std::byte> bytes) {
   cached_.write(offset_bytes, bytes);
 }
 
+void OutputFile::sync(int64_t size_bytes, const std::function<void()>& poll) const {
+  // One fsync of gigabytes could not be interrupted. An error that a step reports is not reported
+  // again, so none may be passed over.
+  constexpr int64_t kFlushStepBytes = int64_t{128} << 20;
+  for (int64_t done = 0; done + kFlushStepBytes < size_bytes; done += kFlushStepBytes) {
+    poll();
+    if (disk_.flush(cached_.descriptor(), done, kFlushStepBytes) == 0) continue;
+    if (errno == ENOSYS || errno == EINVAL || errno == ENOTSUP || errno == EINTR) break;
+    throw_system_failure("sync", cached_.path());
+  }
+  cached_.sync();
+}
+
 int64_t OutputFile::write_direct(int64_t offset_bytes, std::span<const std::byte> bytes) {
   const int64_t count = disk_.write(direct_->descriptor(), offset_bytes, bytes);
   if (count >= 0) return count;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <optional>
 
 #include "engine/io/open_file.h"
@@ -16,7 +17,8 @@ class OutputFile {
 
   // A run can go direct only if its address and its offset agree modulo the page size.
   void write(int64_t offset_bytes, std::span<const std::byte> bytes);
-  void sync() const { cached_.sync(); }
+  // `poll` is called between steps, and may throw to stop.
+  void sync(int64_t size_bytes, const std::function<void()>& poll) const;
 
  private:
   // Returns how much was written, which may be nothing.
