@@ -53,6 +53,7 @@ std::vector<Weights> nearest_candidates(const Checkpoint& checkpoint) {
     }
   }
   std::vector<Weights> found;
+  size_t tried = 0;
   std::vector<bool> seen(tree.size());
   seen[checkpoint.root] = true;
   std::vector<std::pair<std::string, ValueId>> level{{"", checkpoint.root}};
@@ -60,14 +61,18 @@ std::vector<Weights> nearest_candidates(const Checkpoint& checkpoint) {
   while (!level.empty() && found.empty()) {
     std::vector<std::pair<std::string, ValueId>> next;
     for (const auto& [path, node] : level) {
-      if (found.size() == kEnoughToList) break;
+      if (tried == kEnoughToList) break;
       if (auto weights = state_dict_of(checkpoint, node); weights && !weights->empty()) {
-        found.push_back({path.empty() ? "/" : path, node, std::move(*weights)});
+        // Odd keys can spell a path that leads elsewhere.
+        const std::string entry = node == checkpoint.root ? "/" : path;
+        if (find_entry(checkpoint, entry) == node)
+          found.push_back({entry, node, std::move(*weights)});
+        ++tried;
         continue;
       }
       // The state of each of an optimizer's parameters is a map of tensors, and never the weights.
       if (tree.find(node, "param_groups")) continue;
-      const std::string prefix = path.empty() ? "" : path + "/";
+      const std::string prefix = node == checkpoint.root ? "" : path + "/";
       for_each_entry(tree, node, [&](const std::string& key, ValueId item) {
         const bool holds_more = tree.get<value::Object>(item) || tree.get<value::Dict>(item) ||
                                 tree.get<value::Sequence>(item);
@@ -96,7 +101,9 @@ Weights checked_weights(const Checkpoint& checkpoint, Weights weights) {
     if (!names.insert(weight.name).second) {
       throw BadInput(fmt::format("{} has two tensors named {}", path, weight.name));
     }
-    if (const auto kind = unreadable_kind(checkpoint.tree, weight)) {
+    std::optional<std::string_view> kind = unreadable_kind(checkpoint.tree, weight);
+    if (!kind && !weight.tensor && is_module(checkpoint.tree, weights.node)) kind = "custom";
+    if (kind) {
       throw BadInput(
           fmt::format("{}: {} is a {} tensor, which cannot be read", path, weight.name, *kind),
           "save it from PyTorch as an ordinary tensor with values: see to_dense(), dequantize() "
@@ -173,7 +180,7 @@ std::optional<ValueId> find_entry(const Checkpoint& checkpoint, std::string_view
     const std::string_view rest = entry.substr(place.second);
     for_each_entry(checkpoint.tree, place.first, [&](const std::string& key, ValueId item) {
       if (rest == key) {
-        found = item;
+        found = found.value_or(item);
       } else if (rest.starts_with(key) && rest[key.size()] == '/') {
         const Place deeper{item, place.second + key.size() + 1};
         if (seen.insert(deeper).second) pending.push_back(deeper);

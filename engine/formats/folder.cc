@@ -20,7 +20,7 @@ namespace {
 bool is_copy_of_weights(const std::string& file_name) {
   static constexpr std::array kStems = {"model",         "pytorch_model", "diffusion_pytorch_model",
                                         "adapter_model", "consolidated",  "openvino_model",
-                                        "open_clip_"};
+                                        "open_clip"};
   static constexpr std::array kStemmedEndings = {".bin", ".pt", ".pth", ".safetensors", ".xml"};
   static constexpr std::array kEndings = {".h5",   ".msgpack", ".onnx",    ".onnx_data", ".ot",
                                           ".gguf", ".tflite",  ".mlmodel", ".keras",     ".distcp"};
@@ -28,7 +28,7 @@ bool is_copy_of_weights(const std::string& file_name) {
   const auto ends = [&](const char* ending) { return name.ends_with(ending); };
   const auto starts = [&](std::string_view stem) {
     if (!name.starts_with(stem)) return false;
-    return stem.ends_with('_') || name[stem.size()] == '.' || name[stem.size()] == '-';
+    return stem != "model" || name[stem.size()] == '.' || name[stem.size()] == '-';
   };
   if (std::ranges::any_of(kEndings, ends)) return true;
   if (name.ends_with(".json")) {
@@ -43,7 +43,8 @@ bool is_copy_of_weights(const std::string& file_name) {
 
 bool may_hold_weights(const std::string& name) {
   const std::string lower = lower_case(name);
-  return is_copy_of_weights(name) || lower.ends_with(".safetensors") || lower.ends_with(".ckpt");
+  return is_copy_of_weights(name) || lower.ends_with(".safetensors") || lower.ends_with(".ckpt") ||
+         lower.ends_with("_model_states.pt");
 }
 
 struct SideFileSearch {

@@ -23,6 +23,8 @@ struct Refusal {
 };
 
 constexpr std::string_view kUnpackHelp = "unpack it, and name the checkpoint inside";
+constexpr std::string_view kTarHelp =
+    "unpack it; if the earliest PyTorch saved it, load it there and save it again";
 constexpr std::string_view kDownloadHelp =
     "the download gave an error or a login page; fetch the file by its raw link";
 constexpr std::string_view kConvertHelp =
@@ -47,8 +49,8 @@ constexpr Refusal kSignatures[] = {
     {0, "7z\xbc\xaf", "a 7z archive", kUnpackHelp},
     {0, "rar!", "a RAR archive", kUnpackHelp},
     {0, "\x28\xb5\x2f\xfd", "a Zstandard archive", kUnpackHelp},
-    {257, "ustar", "a tar archive",
-     "unpack it; if PyTorch saved it, before 0.1.12, load it there and save it again"},
+    {257, "ustar\0"sv, "a tar archive", kTarHelp},
+    {257, "ustar  \0"sv, "a tar archive", kTarHelp},
 };
 
 // For formats that have no signature.
@@ -125,6 +127,8 @@ void refuse(const Probe& probe) {
   if (head.find_first_not_of('\0') == std::string::npos) {
     fail_cut_off(probe.path, "it starts with nothing but zeros");
   }
+  if (extension == ".safetensors")
+    fail_damaged(probe.path, "it does not start with a header's length and JSON");
   // A ModelProto starts with its IR version, and then the producer's name or the graph.
   if (head[0] == '\x08' && "\x12\x1a\x22\x28\x3a"sv.find(head[2]) != std::string_view::npos) {
     refuse_as(probe, "an ONNX model or another protobuf, which cannot be read", kConvertHelp);

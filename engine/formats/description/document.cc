@@ -74,11 +74,16 @@ class DocumentPrinter {
   void print_block(const Json& value, size_t indent, bool are_tensors) {
     if (as_json_) {
       out += value.is_object() ? "{\n" : "[\n";
-    } else {
-      out.back() = '\n';
+      print_members(value, indent + 2, are_tensors);
+      out.append(indent, ' ').append(value.is_object() ? "}\n" : "]\n");
+      return;
     }
+    // The first member of a list's item goes on the line of its dash.
+    const bool after_dash = out.ends_with("- ");
+    if (!after_dash) out.back() = '\n';
+    const size_t start = out.size();
     print_members(value, indent + 2, are_tensors);
-    if (as_json_) out.append(indent, ' ').append(value.is_object() ? "}\n" : "]\n");
+    if (after_dash) out.erase(start, indent + 2);
   }
 
   // Lists of scalars stay on one line however long, and so does one parameter's optimizer state.

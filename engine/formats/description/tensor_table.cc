@@ -4,6 +4,7 @@
 
 #include <unordered_map>
 
+#include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/formats/description/braces.h"
 #include "engine/formats/description/document.h"
@@ -163,6 +164,10 @@ Json tensor_table(const Checkpoint& checkpoint, std::span<const Weight> weights)
   rows.reserve(weights.size());
   std::unordered_map<TensorId, std::string_view> first_names;
   for (const Weight& weight : weights) {
+    if (!is_utf8(weight.name)) {
+      throw BadInput(fmt::format("{}: the name {} is no UTF-8, so it cannot be described",
+                                 checkpoint.path.string(), weight.name));
+    }
     Json row = {{"tensor", false}};
     if (weight.tensor) {
       const auto [first, is_first] = first_names.emplace(*weight.tensor, weight.name);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_set>
 
 #include "engine/checkpoint/plain_data.h"
 #include "engine/checkpoint/state_dict.h"
@@ -57,9 +58,10 @@ class EntriesWriter {
     members.reserve(map ? map->size() + 1 : 1);
     if (!tree_.items(id)) members.emplace_back(description::kObject, type_name(id));
     if (map) {
+      std::unordered_set<std::string> names;
       // An optimizer's groups say which parameter is which, so they are needed whole.
       for (const auto& [key, item] : *map) {
-        if (const auto name = written_key(key)) {
+        if (const auto name = written_key(key); name && names.insert(*name).second) {
           members.emplace_back(*name, write(item, in_full || *name == "param_groups"));
         }
       }

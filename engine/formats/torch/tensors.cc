@@ -142,8 +142,10 @@ class TensorRebuilder {
     const TorchStorage& storage = storages_[bare->id];
     const DType dtype = own_dtype.value_or(storage.dtype);
     const auto* offset = tree_.get<int64_t>(arguments[1]);
-    const Shape shape = shape_at(arguments[2]);
+    Shape shape = shape_at(arguments[2]);
     std::optional<Shape> strides = integers_of(tree_, arguments[3]);
+    // Before PyTorch 0.4 there were no scalars, and no axes meant no elements.
+    if (shape.empty() && storage.size_bytes == 0) strides = shape = {0};
     const auto reach = strides ? reach_bytes(shape, *strides, dtype) : std::nullopt;
     if (!reach || !offset || *offset < 0 || *offset > kMaxElements ||
         (*reach > 0 && *offset * size_bytes(dtype) + *reach > storage.size_bytes)) {

@@ -101,7 +101,10 @@ void take_script_state_dict(const ZipReader& zip, const std::string& prefix,
   }
 
   const auto weights = state_dict_of(checkpoint, checkpoint.root);
-  if (!weights) throw BadInput(path + " is a TorchScript archive that holds no module");
+  if (!weights || weights->empty()) {
+    throw BadInput(path + " is a TorchScript archive with no parameters or buffers",
+                   "freezing turns them into constants; save the module before torch.jit.freeze");
+  }
   Items items;
   for (const Weight& weight : *weights) {
     if (weight.tensor) checkpoint.tensors[*weight.tensor].buffer = weight.buffer;
