@@ -42,3 +42,7 @@ add_custom_command(TARGET migrate POST_BUILD
 file(GLOB kernels CONFIGURE_DEPENDS engine/execute/kernels/*.cc)
 set_source_files_properties(${kernels} engine/checkpoint/strided_copy.cc engine/io/checksum.cc
   PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-math-errno;-fno-trapping-math")
+
+if(REGRAFT_SANITIZE MATCHES "fuzzer")
+  add_subdirectory(tests/fuzz)
+endif()

@@ -2,6 +2,7 @@
 # make demo   migrates a small model, and shows that it computes what it did before
 # make test   runs the unit and end-to-end tests
 # make lint   runs the formatters' checks, clang-tidy and mypy
+# make fuzz   runs each fuzzer for FUZZ_SECONDS; FUZZ=pickle picks one
 #
 # Each installs what it needs into .env, once. SETUP says how: a conda tool, `debian` for -dev
 # packages and a virtual environment, or `none` to use what is already on the path.
@@ -10,11 +11,13 @@ JOBS ?= $(shell nproc)
 BUILD ?= build
 # One source file a component halves a clean build. While editing, pass -DCMAKE_UNITY_BUILD=OFF.
 CMAKE_FLAGS ?=
+FUZZ ?= $(patsubst tests/fuzz/%_fuzzer.cc,%,$(wildcard tests/fuzz/*_fuzzer.cc))
+FUZZ_SECONDS ?= 600
 
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .NOTPARALLEL:
-.PHONY: all demo test test-unit test-e2e sanitize lint format clean
+.PHONY: all demo test test-unit test-e2e sanitize fuzz lint format clean
 
 ifneq ($(SETUP),none)
 TOOLS := $(CURDIR)/.env/$(if $(filter debian,$(SETUP)),venv,conda)
@@ -22,9 +25,12 @@ STAMP := .env/$(notdir $(TOOLS))
 BUILD_TOOLS := $(STAMP)-build.stamp
 TEST_TOOLS := $(STAMP)-test.stamp
 TENSORFLOW := .env/tensorflow.stamp
+CLANG := .env/fuzz.stamp
+FUZZ_CXX ?= $(if $(filter debian,$(SETUP)),clang++-19,$(CURDIR)/.env/fuzz/bin/clang++)
 FIND_TOOLS := -DCMAKE_PREFIX_PATH="$(TOOLS)"
 export PATH := $(TOOLS)/bin:$(PATH)
 endif
+FUZZ_CXX ?= clang++
 export MIGRATE := $(abspath $(BUILD))/migrate
 
 CONFIGURE = cmake -G Ninja --log-level=WARNING $(FIND_TOOLS) \
@@ -56,6 +62,17 @@ sanitize: $(BUILD_TOOLS)
 	cmake --build $(BUILD)-tsan -j $(JOBS) --target test_execute
 	ctest --test-dir $(BUILD)-tsan --output-on-failure --no-tests=error -R '^execute$$'
 
+# Under ASan and UBSan. The corpus stays for the next run, and a finding is saved beside it.
+fuzz: $(TEST_TOOLS) $(TENSORFLOW) $(CLANG)
+	$(CONFIGURE) -B $(BUILD)-fuzz -DCMAKE_CXX_COMPILER="$(FUZZ_CXX)" -DCMAKE_BUILD_TYPE=None \
+		-DCMAKE_CXX_FLAGS=-O1 -DREGRAFT_SANITIZE=address,undefined,fuzzer-no-link
+	cmake --build $(BUILD)-fuzz -j $(JOBS) --target $(FUZZ:%=fuzz_%)
+	python3 tests/fuzz/seeds.py $(BUILD)-fuzz/corpus
+	cd $(BUILD)-fuzz && for name in $(FUZZ); do \
+		tests/fuzz/fuzz_$$name corpus/$$name -max_total_time=$(FUZZ_SECONDS) -max_len=8192 \
+			-timeout=25 -artifact_prefix=$$name- -print_final_stats=1 -verbosity=0; \
+	done
+
 # mypy takes a folder at a time, since scripts in different folders share names.
 lint: all $(TEST_TOOLS)
 	$(SOURCES) '*.cc' '*.h' | xargs clang-format --dry-run --Werror
@@ -70,7 +87,7 @@ format: $(TEST_TOOLS)
 	ruff format
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz
 
 ifneq ($(SETUP),none)
 $(BUILD_TOOLS): environment.yml
@@ -83,5 +100,9 @@ $(TEST_TOOLS): $(BUILD_TOOLS) tests/environment.yml tests/requirements.txt
 
 $(TENSORFLOW): tests/environment-tensorflow.yml
 	@bash cmake/setup.sh tensorflow "$(SETUP)" "$(CURDIR)/.env/tensorflow"
+	@touch $@
+
+$(CLANG): tests/fuzz/environment.yml
+	@bash cmake/setup.sh fuzz "$(SETUP)" "$(CURDIR)/.env/fuzz"
 	@touch $@
 endif

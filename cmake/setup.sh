@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs one tier of tools for the Makefile: setup.sh build|test|tensorflow ROUTE FOLDER
+# Installs one tier of tools for the Makefile: setup.sh build|test|tensorflow|fuzz ROUTE FOLDER
 # ROUTE is a conda tool, or `debian` for Debian's or Ubuntu's packages and a virtual environment.
 set -euo pipefail
 tier=$1 route=$2 folder=$3
@@ -55,6 +55,7 @@ case $route,$tier in
     with_apt python3-venv
     with_pip 'tensorflow-cpu==2.19.*'
     ;;
+  debian,fuzz) with_apt clang-19 libclang-rt-19-dev ;;
   *,build)
     command -v "${CXX:-c++}" >/dev/null || with_apt g++
     with_conda environment.yml
@@ -64,4 +65,5 @@ case $route,$tier in
     with_pip -r tests/requirements.txt
     ;;
   *,tensorflow) with_conda tests/environment-tensorflow.yml ;;
+  *,fuzz) with_conda tests/fuzz/environment.yml ;;
 esac

@@ -1,0 +1,15 @@
+# fuzz_NAME from each NAME_fuzzer.cc. See `make fuzz`.
+add_library(regraft_fuzz_support STATIC exercise.cc)
+target_link_libraries(regraft_fuzz_support PUBLIC regraft_formats)
+
+file(GLOB fuzzers CONFIGURE_DEPENDS *_fuzzer.cc)
+foreach(source ${fuzzers})
+  string(REGEX REPLACE ".*/(.*)_fuzzer.cc" "\\1" name ${source})
+  add_executable(fuzz_${name} ${source})
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  if(name MATCHES "recipe|expression")
+    target_link_libraries(fuzz_${name} PRIVATE regraft_rules)
+  else()
+    target_link_libraries(fuzz_${name} PRIVATE regraft_fuzz_support)
+  endif()
+endforeach()
