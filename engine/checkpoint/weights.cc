@@ -140,7 +140,8 @@ std::optional<Weights> find_weights(const Checkpoint& checkpoint,
                            .help = choice_help(checkpoint, candidates)});
     return std::nullopt;
   };
-  if (checkpoint.weights_entry && (choices.empty() || checkpoint.weights_stand_alone)) {
+  if (checkpoint.weights_entry && (choices.empty() || checkpoint.weights_stand_alone ||
+                                   choices[0] == checkpoint.weights_entry)) {
     const auto node = find_entry(checkpoint, *checkpoint.weights_entry);
     if (auto items = node ? items_as_weights(checkpoint, *node) : std::nullopt) {
       return checked_weights(checkpoint, {*checkpoint.weights_entry, *node, std::move(*items)});

@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <charconv>
+
 #include "engine/core/errors.h"
+#include "engine/core/text.h"
 
 namespace regraft {
 
@@ -33,6 +36,33 @@ void append_little_endian(std::string& out, uint64_t number, int size_bytes) {
 void append_varint(std::string& out, uint64_t number) {
   for (; number >= 0x80; number >>= 7) out += static_cast<char>(number | 0x80);
   out += static_cast<char>(number);
+}
+
+std::optional<std::string> unquoted(std::string_view text) {
+  const size_t open = text.find_first_of("\"'");
+  if (open == std::string_view::npos) return std::nullopt;
+  std::string bytes;
+  for (std::string_view rest = text.substr(open + 1); !rest.empty();) {
+    if (rest[0] == text[open]) return bytes;
+    const bool escaped = rest[0] == '\\' && rest.size() > 1;
+    if (escaped) rest.remove_prefix(1);
+    char byte = rest[0];
+    size_t length = 1;
+    if (escaped && (is_digit(byte) || byte == 'x')) {
+      const std::string_view digits = byte == 'x' ? rest.substr(1, 2) : rest.substr(0, 3);
+      unsigned code = 0;
+      const auto [end, error] =
+          std::from_chars(digits.begin(), digits.end(), code, byte == 'x' ? 16 : 8);
+      if (error != std::errc()) return std::nullopt;
+      length = end - rest.begin();
+      byte = static_cast<char>(code);
+    } else if (const size_t at = std::string_view("nrt").find(byte); escaped && at < 3) {
+      byte = "\n\r\t"[at];
+    }
+    bytes += byte;
+    rest.remove_prefix(length);
+  }
+  return std::nullopt;
 }
 
 std::string_view ByteReader::take(uint64_t size_bytes) {

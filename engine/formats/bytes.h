@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -17,6 +18,9 @@ namespace regraft {
 uint64_t little_endian(std::string_view bytes);
 void append_little_endian(std::string& out, uint64_t number, int size_bytes);
 void append_varint(std::string& out, uint64_t number);
+
+// The first quoted string in `text`, with C's escapes undone. Empty if there is none.
+std::optional<std::string> unquoted(std::string_view text);
 
 // Takes fields off the front of a header. Running past its end is damage to the file.
 class ByteReader {

@@ -66,13 +66,15 @@ std::string framed(const Checkpoint& output, const FileLayout& file) {
 void write_everywhere(Checkpoint output, const Weights& weights) {
   if (!output.tree.items(weights.node)) return;
   output.weights_entry = weights.entry;
+  const bool has_tensor = std::ranges::any_of(
+      weights.items, [](const Weight& weight) { return weight.tensor.has_value(); });
   for (const std::string& format : writable_formats()) {
     output.format = format;
     unless_refused([&] {
       for (const FileLayout& file : lay_out(output, {}).files) {
         if (file.size_bytes > kSmallBytes) continue;
         std::string content = framed(output, file);
-        if (format == "torch" && output.has_data) {
+        if (format == "torch" && output.has_data && has_tensor) {
           require_same_weights(output, weights, reopen(std::move(content)).checkpoint);
         }
       }

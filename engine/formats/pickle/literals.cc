@@ -59,23 +59,9 @@ std::optional<char32_t> take_hex(std::string_view& text, size_t digits) {
 
 // Python 2's repr() of a string.
 std::optional<Value> quoted_value(std::string_view text) {
-  if (text.size() < 2 || text.front() != text.back()) return std::nullopt;
-  text = text.substr(1, text.size() - 2);
-  std::string bytes;
-  while (!text.empty()) {
-    const bool escaped = text[0] == '\\' && text.size() > 1;
-    char byte = text[escaped ? 1 : 0];
-    text.remove_prefix(escaped ? 2 : 1);
-    if (escaped && byte == 'x') {
-      const auto code = take_hex(text, 2);
-      if (!code) return std::nullopt;
-      byte = static_cast<char>(*code);
-    } else if (const size_t at = std::string_view("nrt").find(byte); escaped && at < 3) {
-      byte = "\n\r\t"[at];
-    }
-    bytes += byte;
-  }
-  return value::Bytes{std::move(bytes), value::Bytes::Kind::python2_string};
+  std::optional<std::string> bytes = unquoted(text);
+  if (!bytes) return std::nullopt;
+  return value::Bytes{std::move(*bytes), value::Bytes::Kind::python2_string};
 }
 
 // Python's raw-unicode-escape: Latin-1, with \u and \U.

@@ -76,13 +76,13 @@ Instruction& PickleScanner::scan(bool keep_bytes) {
   return instruction_;
 }
 
-int64_t PickleScanner::check_limits() {
+PickleExtent PickleScanner::measure() {
   constexpr int64_t kMaxInstructions = 3 * kMaxPickleValues;
   int64_t values = 0;
   int64_t storages = 0;
   for (int64_t instructions = 1; instructions <= kMaxInstructions; ++instructions) {
     const Opcode opcode = scan(false).opcode;
-    if (opcode == Opcode::stop) return instructions;
+    if (opcode == Opcode::stop) return {instructions, offset_bytes() - start_bytes_};
     if (opcode == Opcode::binpersid && ++storages > kMaxTensors) {
       fail_past_limit(file_.path(), kMaxTensors, "tensors");
     }

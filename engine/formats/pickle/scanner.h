@@ -14,6 +14,11 @@ struct Instruction {
   std::string bytes{};  // A counted argument, or the lines of text with "\n" between them.
 };
 
+struct PickleExtent {
+  int64_t instructions = 0;
+  int64_t size_bytes = 0;
+};
+
 // Cuts a pickle into instructions. Its length is known only once STOP is read.
 class PickleScanner {
  public:
@@ -25,8 +30,7 @@ class PickleScanner {
   int64_t offset_bytes() const { return buffer_offset_bytes_ + static_cast<int64_t>(used_); }
 
   // Runs to STOP, in no memory, and throws BadInput if the pickle is past a limit.
-  // Returns the count of its instructions.
-  int64_t check_limits();
+  PickleExtent measure();
 
  private:
   Instruction& scan(bool keep_bytes);

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
+#include <algorithm>
 
 #include "engine/core/limits.h"
 #include "engine/core/text.h"
@@ -13,33 +13,6 @@ namespace {
 
 constexpr std::string_view kLatestField = "model_checkpoint_path";
 constexpr std::string_view kAllField = "all_model_checkpoint_paths";
-
-// The quoted value of a line, with C's escapes undone.
-std::string quoted_path(std::string_view line) {
-  const size_t open = line.find_first_of("\"'");
-  if (open == std::string_view::npos) return {};
-  std::string_view rest = line.substr(open + 1);
-  std::string path;
-  while (!rest.empty() && rest[0] != line[open]) {
-    const bool escaped = rest[0] == '\\' && rest.size() > 1;
-    char byte = rest[escaped ? 1 : 0];
-    rest.remove_prefix(escaped ? 1 : 0);
-    size_t length = 1;
-    if (escaped && (is_digit(byte) || byte == 'x')) {
-      const std::string_view digits = byte == 'x' ? rest.substr(1, 2) : rest.substr(0, 3);
-      unsigned code = 0;
-      const char* end =
-          std::from_chars(digits.begin(), digits.end(), code, byte == 'x' ? 16 : 8).ptr;
-      length = std::max<size_t>(end - rest.begin(), 1);
-      byte = static_cast<char>(code);
-    } else if (const size_t at = std::string_view("nrt").find(byte); escaped && at < 3) {
-      byte = "\n\r\t"[at];
-    }
-    path += byte;
-    rest.remove_prefix(length);
-  }
-  return path;
-}
 
 std::string state_line(std::string_view field, std::string_view path) {
   std::string line = fmt::format("{}: \"", field);
@@ -69,8 +42,8 @@ StateFile read_state_file(const Probe& probe) {
        split(decode_text(probe.file->read_string(0, size_bytes), probe.path.string()), '\n')) {
     const std::string_view field =
         std::string_view(line).substr(std::min(line.size(), line.find_first_not_of(" \t")));
-    if (field.starts_with(kLatestField)) state.latest = quoted_path(field);
-    if (field.starts_with(kAllField)) state.all.push_back(quoted_path(field));
+    if (field.starts_with(kLatestField)) state.latest = unquoted(field).value_or("");
+    if (field.starts_with(kAllField)) state.all.push_back(unquoted(field).value_or(""));
   }
   if (state.latest.empty()) fail_damaged(probe.path, "it names no checkpoint");
   return state;

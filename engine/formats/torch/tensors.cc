@@ -7,6 +7,7 @@
 #include "engine/checkpoint/weights.h"
 #include "engine/core/checked.h"
 #include "engine/formats/bytes.h"
+#include "engine/formats/pickle/reachable.h"
 #include "engine/formats/reading.h"
 #include "engine/formats/torch/torch_types.h"
 

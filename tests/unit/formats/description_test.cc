@@ -85,6 +85,12 @@ TEST_CASE("a description that names no entry stands for any") {
         Contains("no entry network"));
 }
 
+TEST_CASE("the entry that a description names is found even if it has no tensor") {
+  const Checkpoint checkpoint =
+      open_bytes("version: 1\nweights: a\ntensors: {w: {tensor: false}}\n").checkpoint;
+  CHECK(weights_of(checkpoint, {"a"}).items.size() == 1);
+}
+
 TEST_CASE("ties pair up, and may point forward") {
   CHECK(described_again(R"(version: 1
 tensors:

@@ -1,0 +1,122 @@
+#include "engine/formats/pickle/stack.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "engine/core/limits.h"
+#include "engine/formats/bytes.h"
+
+namespace regraft {
+namespace {
+
+constexpr ValueId kNotRemembered = -1;
+
+}  // namespace
+
+PickleStack::PickleStack(const Path& path, int64_t instruction_count)
+    : path_(path), max_memo_index_(std::max<int64_t>(instruction_count, 0xffff)) {}
+
+bool PickleStack::perform(const Instruction& instruction) {
+  switch (instruction.opcode) {
+    case Opcode::proto:
+      if (instruction.number > 5)
+        fail(fmt::format("has the unknown protocol {}", instruction.number));
+      return true;
+    case Opcode::frame:
+      return true;
+    case Opcode::mark:
+      if (marks_.size() == kMaxPickleNesting) {
+        fail_past_limit(path_, kMaxPickleNesting, "levels of nesting in a pickle");
+      }
+      marks_.push_back(stack_.size());
+      return true;
+    case Opcode::pop:
+      // With nothing above the mark, it is the mark that goes.
+      if (!marks_.empty() && marks_.back() == stack_.size()) {
+        marks_.pop_back();
+      } else {
+        pop();
+      }
+      return true;
+    case Opcode::pop_mark:
+      pop_marked();
+      return true;
+    case Opcode::dup:
+      push(top());
+      return true;
+    case Opcode::memoize:
+      remember(memo_.size());
+      return true;
+    case Opcode::binput:
+    case Opcode::long_binput:
+    case Opcode::text_put:
+      remember(memo_index(instruction));
+      return true;
+    case Opcode::binget:
+    case Opcode::long_binget:
+    case Opcode::text_get:
+      recall(memo_index(instruction));
+      return true;
+    default:
+      return false;
+  }
+}
+
+ValueId PickleStack::top() const {
+  require(1);
+  return stack_.back();
+}
+
+ValueId PickleStack::pop() {
+  const ValueId id = top();
+  stack_.pop_back();
+  return id;
+}
+
+std::vector<ValueId> PickleStack::pop_last(size_t count) {
+  require(count);
+  std::vector<ValueId> items(stack_.end() - static_cast<ptrdiff_t>(count), stack_.end());
+  stack_.resize(stack_.size() - count);
+  return items;
+}
+
+std::vector<ValueId> PickleStack::pop_marked() {
+  if (marks_.empty()) fail("closes a group that it never opened");
+  std::vector<ValueId> items = pop_last(stack_.size() - marks_.back());
+  marks_.pop_back();
+  return items;
+}
+
+void PickleStack::fail(std::string_view what) const {
+  fail_damaged(path_, fmt::format("its pickle {}", what));
+}
+
+void PickleStack::require(size_t count) const {
+  if (stack_.size() < count + (marks_.empty() ? 0 : marks_.back()))
+    fail("takes more values than it has");
+}
+
+size_t PickleStack::memo_index(const Instruction& instruction) const {
+  uint64_t index = instruction.number;
+  if (instruction.opcode == Opcode::text_get || instruction.opcode == Opcode::text_put) {
+    const std::string_view text = instruction.bytes;
+    if (std::from_chars(text.begin(), text.end(), index).ec != std::errc()) index = UINT64_MAX;
+  }
+  if (index > max_memo_index_) fail("has an impossible memo index");
+  return index;
+}
+
+void PickleStack::remember(size_t index) {
+  if (index >= memo_.size()) memo_.resize(index + 1, kNotRemembered);
+  memo_[index] = top();
+}
+
+void PickleStack::recall(size_t index) {
+  if (index >= memo_.size() || memo_[index] == kNotRemembered)
+    fail("recalls a value that it never had");
+  push(memo_[index]);
+}
+
+}  // namespace regraft
