@@ -1,7 +1,7 @@
 # make        builds build/migrate
 # make demo   migrates a small model, and shows that it computes what it did before
 # make test   runs the unit and end-to-end tests
-# make lint   runs the formatters' checks, clang-tidy and mypy
+# make lint   runs the formatters' checks, clang-tidy, mypy and actionlint
 # make fuzz   runs each fuzzer for FUZZ_SECONDS; FUZZ=pickle picks one
 #
 # Each installs what it needs into .env, once. SETUP says how: a conda tool, `debian` for -dev
@@ -24,6 +24,7 @@ TOOLS := $(CURDIR)/.env/$(if $(filter debian,$(SETUP)),venv,conda)
 STAMP := .env/$(notdir $(TOOLS))
 BUILD_TOOLS := $(STAMP)-build.stamp
 TEST_TOOLS := $(STAMP)-test.stamp
+LINT_TOOLS := $(STAMP)-lint.stamp
 TENSORFLOW := .env/tensorflow.stamp
 CLANG := .env/fuzz.stamp
 FUZZ_CXX ?= $(if $(filter debian,$(SETUP)),clang++-19,$(CURDIR)/.env/fuzz/bin/clang++)
@@ -74,14 +75,15 @@ fuzz: $(TEST_TOOLS) $(TENSORFLOW) $(CLANG)
 	done
 
 # mypy takes a folder at a time, since scripts in different folders share names.
-lint: all $(TEST_TOOLS)
+lint: all $(LINT_TOOLS)
+	actionlint docs/review-workflow.yml
 	$(SOURCES) '*.cc' '*.h' | xargs clang-format --dry-run --Werror
 	ruff check
 	ruff format --check
 	$(SOURCES) '*.py' ':!tests' | xargs -r dirname | sort -u | xargs -r -n 1 mypy
 	run-clang-tidy -quiet -j $(JOBS) -p $(BUILD) '^(?!.*/(test_[a-z_]+\.dir|tests)/)'
 
-format: $(TEST_TOOLS)
+format: $(LINT_TOOLS)
 	$(SOURCES) '*.cc' '*.h' | xargs clang-format -i
 	ruff check --select I --fix
 	ruff format
@@ -96,6 +98,10 @@ $(BUILD_TOOLS): environment.yml
 
 $(TEST_TOOLS): $(BUILD_TOOLS) tests/environment.yml tests/requirements.txt
 	@bash cmake/setup.sh test "$(SETUP)" "$(TOOLS)"
+	@touch $@
+
+$(LINT_TOOLS): $(TEST_TOOLS) tests/environment-lint.yml
+	@bash cmake/setup.sh lint "$(SETUP)" "$(TOOLS)"
 	@touch $@
 
 $(TENSORFLOW): tests/environment-tensorflow.yml

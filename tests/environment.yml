@@ -1,7 +1,5 @@
-# What the tests and linters add to ../environment.yml, beside requirements.txt.
+# What the tests add to ../environment.yml, beside requirements.txt.
 channels: [conda-forge]
 dependencies:
   - pytorch=2.13.*=cpu*
   - torchvision
-  - clang-tools=22
-  - actionlint

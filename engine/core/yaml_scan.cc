@@ -167,7 +167,8 @@ class TrapScanner {
       fail(opening, 1, fmt::format("this {} is never closed", text_[opening]),
            std::string("close it or, ") + kQuoteIt);
     }
-    if (ends_value(++at_) || is_one_of(peek(at_), "]}")) return;
+    ++at_;
+    if (ends_value(at_) || is_one_of(peek(at_), "]}")) return;
     fail(opening, at_ - opening,
          fmt::format("YAML reads this as a {}, but text follows it", c == ']' ? "list" : "map"),
          kQuoteIt);

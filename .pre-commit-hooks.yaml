@@ -1,0 +1,8 @@
+- id: regraft-check
+  name: Check Regraft recipes
+  description: Validates every recipe and dry-runs it on its descriptions. Needs no weights.
+  language: system
+  # An edited description breaks a recipe that was not touched, so all of them are checked.
+  entry: regraft check --quiet
+  pass_filenames: false
+  files: '\.(ya?ml|json)$'
