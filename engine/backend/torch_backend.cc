@@ -30,6 +30,20 @@ void keep_to_this_thread() {
   }
 }
 
+// glibc is slow to reuse LibTorch's aligned blocks: left alone, each thread's heap grew by 40 MiB.
+void note_freed(int64_t bytes) {
+  thread_local int64_t untrimmed_bytes = 0;
+  untrimmed_bytes += bytes;
+  if (untrimmed_bytes < int64_t{4} << 20) return;
+  untrimmed_bytes = 0;
+  if (auto* trim = optional_function<int(size_t)>("malloc_trim")) trim(0);
+}
+
+// As LibTorch's own tensors are. The bits of a product may depend on it.
+bool is_aligned(const HostArray& array) {
+  return reinterpret_cast<uintptr_t>(array.data) % 64 == 0;
+}
+
 // With a stream for each thread, one's transfers overlap another's compute.
 void take_own_stream(int device) {
   thread_local int taken_on = kCpu;
@@ -99,8 +113,14 @@ class TorchBackend : public Backend {
       inputs.reserve(job.inputs.size());
       for (const HostArray& input : job.inputs) inputs.push_back(borrow(input, job.dtype));
       Tensor output = borrow(job.output, job.dtype);
-      torch::stable::copy_(output, device == kCpu ? compute_with_torch(job, inputs)
-                                                  : compute_on_cuda(job, inputs, device));
+      if (device != kCpu) {
+        torch::stable::copy_(output, compute_on_cuda(job, inputs, device));
+      } else if (std::holds_alternative<op::Matmul>(*job.op) && is_aligned(job.output)) {
+        multiply_into(inputs, output);
+      } else {
+        torch::stable::copy_(output, compute_with_torch(job, inputs));
+        note_freed(output.numel() * static_cast<int64_t>(output.element_size()));
+      }
       return {};
     } catch (const std::exception& error) {
       return describe_failure(error);

@@ -17,8 +17,8 @@ namespace regraft {
 namespace {
 
 constexpr int64_t kMiB = int64_t{1} << 20;
-// Resident once loaded and used: 125 to 190 MiB, by the build.
-constexpr int64_t kLibTorchBytes = 192 * kMiB;
+// Resident once loaded and used: about 120 MiB, in conda-forge's build and in the CUDA wheel.
+constexpr int64_t kLibTorchBytes = 144 * kMiB;
 constexpr int64_t kBackendThreadBytes = 8 * kMiB;  // BLAS's own buffers.
 // A worker's stack, its source's buffers, and the rest of its last huge page.
 constexpr int64_t kWorkerOverheadBytes = 4 * kMiB;

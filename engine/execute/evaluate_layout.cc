@@ -4,6 +4,34 @@
 #include "engine/execute/evaluator.h"
 
 namespace regraft {
+namespace {
+
+using Pick = std::pair<int64_t, int64_t>;  // An index of a gather's input, and one of its window.
+
+// Copies a slab of `size` for each pick. `from` starts at the first pick's index.
+void copy_picks(const Shape& size, int64_t element_bytes, int axis, std::span<const Pick> picks,
+                const Window& from, const Window& to) {
+  const auto each_pick = [&](int64_t from_bytes, int64_t to_bytes, const auto& copy) {
+    for (const auto& [index, position] : picks) {
+      copy(from.data + from_bytes + ((index - picks[0].first) * from.strides[axis]),
+           to.data + to_bytes + (position * to.strides[axis]));
+    }
+  };
+  // Setting up a strided copy costs as much as moving some dozens of elements singly.
+  if (element_count(size) >= 64) {
+    each_pick(0, 0, [&](const std::byte* slab, std::byte* place) {
+      strided_copy(size, element_bytes, slab, from.strides, place, to.strides);
+    });
+    return;
+  }
+  for_each_offset(size, from.strides, to.strides, [&](int64_t from_bytes, int64_t to_bytes) {
+    each_pick(from_bytes, to_bytes, [&](const std::byte* element, std::byte* place) {
+      std::memcpy(place, element, element_bytes);
+    });
+  });
+}
+
+}  // namespace
 
 void Evaluator::place(const op::View& op, Expr expr, const Box& box, const Window& out) {
   const size_t rank = box.size.size();
@@ -70,7 +98,7 @@ void Evaluator::place_stepped(Expr input, const Box& box, const Shape& steps, co
 void Evaluator::place(const op::Gather& op, Expr expr, const Box& box, const Window& out) {
   const int axis = op.axis;
   const int64_t element_bytes = size_bytes(expr->dtype);
-  std::vector<std::pair<int64_t, int64_t>> picks;  // An index of the input, and one of the window.
+  std::vector<Pick> picks;
   picks.reserve(box.size[axis]);
   for (int64_t i = 0; i < box.size[axis]; ++i)
     picks.emplace_back(op.indices[box.start[axis] + i], i);
@@ -92,14 +120,10 @@ void Evaluator::place(const op::Gather& op, Expr expr, const Box& box, const Win
       const Scratch::Buffer values = buffer_for(expr, piece.size);
       const Window from = dense_window(values.data(), piece.size, expr->dtype);
       pull(op.input, piece, from);
-      const Window to = window_within(out, piece, range);
       Shape size = piece.size;
       size[axis] = 1;
-      for (const auto& [index, position] : std::span(picks).subspan(first, end - first)) {
-        strided_copy(size, element_bytes,
-                     from.data + ((index - range.start[axis]) * from.strides[axis]), from.strides,
-                     to.data + (position * to.strides[axis]), to.strides);
-      }
+      copy_picks(size, element_bytes, axis, std::span(picks).subspan(first, end - first), from,
+                 window_within(out, piece, range));
     });
   }
 }

@@ -50,12 +50,12 @@ void fill_identity(int64_t groups, const Node& node, const Box& box, std::byte* 
 template <class Transform>
 void fill_random(uint64_t key, const Node& node, const Box& box, std::byte* out,
                  Transform transform) {
-  std::array<double, 1024> block{};
+  std::array<double, kRandomBlock> block{};
   for_each_run(node.shape, box, [&](int64_t first, int64_t count) {
     for (int64_t done = 0; done < count; done += std::ssize(block)) {
       const auto values = std::span(block).first(std::min(std::ssize(block), count - done));
       draw_uniform(key, first + done, values);
-      for (double& value : values) value = transform(value);
+      transform(values);
       store_numbers(values.data(), std::ssize(values), node.dtype, out);
       out += std::ssize(values) * size_bytes(node.dtype);
     }
@@ -69,10 +69,21 @@ void fill_normal(const op::Fill::Normal& normal, const Node& node, const Box& bo
   const double b = normal_probability((normal.high - normal.mean) / scale);
   const double least = std::min(a, b);
   const double most = std::max(a, b);
-  fill_random(normal.key, node, box, out, [&](double uniform) {
-    const double standard = normal_quantile(std::min(most, least + (uniform * (most - least))));
-    return std::clamp(normal.mean + (scale * standard), normal.low, normal.high);
+  fill_random(normal.key, node, box, out, [&](std::span<double> values) {
+    for (double& value : values) value = std::min(most, least + (value * (most - least)));
+    normal_quantiles(values);
+    for (double& value : values)
+      value = std::clamp(normal.mean + (scale * value), normal.low, normal.high);
   });
+}
+
+void fill_uniform(const op::Fill::Uniform& uniform, const Node& node, const Box& box,
+                  std::byte* out) {
+  fill_random(uniform.key, node, box, out,
+              [low = uniform.low, high = uniform.high](std::span<double> values) {
+                for (double& value : values)
+                  value = std::clamp((low * (1 - value)) + (high * value), low, high);
+              });
 }
 
 }  // namespace
@@ -87,12 +98,7 @@ void fill_values(const op::Fill& fill, const Node& node, const Box& box, std::by
                  [&](const op::Fill::Identity& identity) {
                    fill_identity(identity.groups, node, box, out);
                  },
-                 [&](const op::Fill::Uniform& uniform) {
-                   fill_random(uniform.key, node, box, out, [&](double share) {
-                     return std::clamp((uniform.low * (1 - share)) + (uniform.high * share),
-                                       uniform.low, uniform.high);
-                   });
-                 },
+                 [&](const op::Fill::Uniform& uniform) { fill_uniform(uniform, node, box, out); },
                  [&](const op::Fill::Normal& normal) { fill_normal(normal, node, box, out); },
              },
              fill.method);

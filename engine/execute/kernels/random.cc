@@ -1,9 +1,12 @@
 #include "engine/execute/kernels/random.h"
 
+#include <algorithm>
 #include <bit>
 #include <cfloat>
 #include <cmath>
 #include <numbers>
+
+#include "engine/execute/kernels/vectorized.h"
 
 namespace regraft {
 namespace {
@@ -59,9 +62,7 @@ constexpr Rational kFarTail{
      7.86869131145613259100e-4, 1.48753612908506148525e-2, 1.36929880922735805310e-1,
      5.99832206555887937690e-1, 1}};
 
-}  // namespace
-
-std::array<uint32_t, 4> philox(uint64_t key, uint64_t counter) {
+std::array<uint32_t, 4> philox_rounds(uint64_t key, uint64_t counter) {
   const auto low = [](uint64_t number) { return static_cast<uint32_t>(number); };
   const auto high = [](uint64_t number) { return static_cast<uint32_t>(number >> 32); };
   std::array<uint32_t, 4> words{low(counter), high(counter), 0, 0};
@@ -74,21 +75,55 @@ std::array<uint32_t, 4> philox(uint64_t key, uint64_t counter) {
   return words;
 }
 
+REGRAFT_VECTORIZED void draw_pairs(uint64_t key, int64_t first_pair, double* out, int64_t count) {
+  // 52 bits become a double between 1 and 2, and then the middle of one of 2^52 steps from 0 to 1.
+  const auto uniform = [](uint64_t high, uint64_t low) {
+    return std::bit_cast<double>((uint64_t{1023} << 52) | (high << 20) | (low >> 12)) -
+           (1 - 0x1p-53);
+  };
+  for (int64_t i = 0; i < count; ++i) {
+    const std::array<uint32_t, 4> words = philox_rounds(key, first_pair + i);
+    out[2 * i] = uniform(words[0], words[1]);
+    out[(2 * i) + 1] = uniform(words[2], words[3]);
+  }
+}
+
+REGRAFT_VECTORIZED void middle_quantiles(const double* probabilities, double* out, size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    const double offset = probabilities[i] - 0.5;
+    out[i] = offset * kMiddle(0.180625 - (offset * offset));
+  }
+}
+
+}  // namespace
+
+std::array<uint32_t, 4> philox(uint64_t key, uint64_t counter) {
+  return philox_rounds(key, counter);
+}
+
 void draw_uniform(uint64_t key, int64_t first, std::span<double> out) {
-  std::array<uint32_t, 4> words{};
-  for (int64_t i = 0; i < std::ssize(out); ++i) {
-    const int64_t half = (first + i) % 2;
-    if (i == 0 || half == 0) words = philox(key, (first + i) / 2);
-    const int64_t bits = (int64_t{words[2 * half]} << 20) | (words[(2 * half) + 1] >> 12);
-    out[i] = (static_cast<double>(bits) + 0.5) * 0x1p-52;
+  std::array<double, kRandomBlock + 2> pairs;
+  draw_pairs(key, first / 2, pairs.data(), (std::ssize(out) / 2) + 1);
+  std::copy_n(pairs.begin() + (first % 2), out.size(), out.begin());
+}
+
+void normal_quantiles(std::span<double> values) {
+  std::array<double, kRandomBlock> middles;
+  middle_quantiles(values.data(), middles.data(), values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    const double offset = values[i] - 0.5;
+    if (std::abs(offset) <= 0.425) {
+      values[i] = middles[i];
+      continue;
+    }
+    const double depth = std::sqrt(-portable_log(offset < 0 ? values[i] : 1 - values[i]));
+    values[i] = std::copysign(depth <= 5 ? kTail(depth - 1.6) : kFarTail(depth - 5), offset);
   }
 }
 
 double normal_quantile(double probability) {
-  const double offset = probability - 0.5;
-  if (std::abs(offset) <= 0.425) return offset * kMiddle(0.180625 - (offset * offset));
-  const double depth = std::sqrt(-portable_log(offset < 0 ? probability : 1 - probability));
-  return std::copysign(depth <= 5 ? kTail(depth - 1.6) : kFarTail(depth - 5), offset);
+  normal_quantiles({&probability, 1});
+  return probability;
 }
 
 double normal_probability(double value) {

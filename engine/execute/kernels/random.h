@@ -8,6 +8,8 @@
 // but sqrt, which is exact, so they have the same bits on every machine.
 namespace regraft {
 
+inline constexpr int64_t kRandomBlock = 1024;  // The most values that one call takes.
+
 // Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), with the counter's upper half zero.
 std::array<uint32_t, 4> philox(uint64_t key, uint64_t counter);
 
@@ -16,6 +18,7 @@ void draw_uniform(uint64_t key, int64_t first, std::span<double> out);
 
 // The value that a standard normal stays under with this probability, which is not 0 or 1.
 double normal_quantile(double probability);
+void normal_quantiles(std::span<double> values);  // In place.
 // Its inverse, within the probabilities that are normal doubles.
 double normal_probability(double value);
 
