@@ -168,6 +168,11 @@ struct Node {
 
 inline constexpr int kMaxDepth = 500;
 
+template <class Operation>
+bool is(Expr expr) {
+  return std::holds_alternative<Operation>(expr->op);
+}
+
 std::vector<Expr> inputs(Expr expr);
 // `roots` and all that they depend on, each once, inputs first.
 std::vector<Expr> reachable(const std::vector<Expr>& roots);

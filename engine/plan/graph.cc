@@ -37,19 +37,19 @@ size_t hash_node(const Node& node) {
   return hash;
 }
 
-struct HashNode {
-  size_t operator()(Expr node) const { return hash_node(*node); }
-};
-
-struct SameNode {
-  bool operator()(Expr a, Expr b) const {
-    return a->dtype == b->dtype && a->shape == b->shape && a->op == b->op;
-  }
-};
-
 }  // namespace
 
 struct Graph::Nodes {
+  struct HashNode {
+    size_t operator()(Expr node) const { return hash_node(*node); }
+  };
+
+  struct SameNode {
+    bool operator()(Expr a, Expr b) const {
+      return a->dtype == b->dtype && a->shape == b->shape && a->op == b->op;
+    }
+  };
+
   std::deque<Node> all;
   std::unordered_set<Expr, HashNode, SameNode> index;
 };

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "engine/plan/graph.h"
+
+namespace regraft {
+
+// Rebuilds expressions with other values in the place of their reads. Views fold across the seam,
+// which is how a chain of recipes becomes one pass.
+class Substitution {
+ public:
+  // `replace` is given each Read node, and returns a value of the same shape and dtype.
+  Substitution(Graph& graph, std::function<Expr(Expr)> replace)
+      : graph_(graph), replace_(std::move(replace)) {}
+
+  Expr operator()(Expr expr);
+
+ private:
+  Graph& graph_;
+  std::function<Expr(Expr)> replace_;
+  std::unordered_map<Expr, Expr> done_;
+};
+
+// The Read nodes that an expression depends on, each once, from left to right.
+std::vector<Expr> reads_of(Expr expr);
+
+}  // namespace regraft

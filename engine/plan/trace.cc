@@ -1,0 +1,97 @@
+#include "engine/plan/trace.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "engine/core/overloaded.h"
+
+namespace regraft {
+namespace {
+
+Shape reshaped_index(const Shape& index, const Shape& from, const Shape& to) {
+  int64_t flat = 0;
+  for (size_t axis = 0; axis < from.size(); ++axis) flat = (flat * from[axis]) + index[axis];
+  Shape result(to.size());
+  for (size_t axis = to.size(); axis-- > 0; flat /= to[axis]) result[axis] = flat % to[axis];
+  return result;
+}
+
+// Moves `index` to the input that holds the element, and returns that input.
+Expr step_back(Expr expr, Shape& index) {
+  return std::visit(Overloaded{
+                        [&](const op::View& op) {
+                          const Shape outer = index;
+                          for (size_t i = 0; i < outer.size(); ++i) {
+                            index[op.axes[i].axis] =
+                                op.axes[i].start + (outer[i] * op.axes[i].step);
+                          }
+                          return op.input;
+                        },
+                        [&](const op::Reshape& op) {
+                          index = reshaped_index(index, expr->shape, op.input->shape);
+                          return op.input;
+                        },
+                        [&](const op::Gather& op) {
+                          index[op.axis] = op.indices[index[op.axis]];
+                          return op.input;
+                        },
+                        [&](const op::Concat& op) {
+                          auto member = op.inputs.begin();
+                          for (; index[op.axis] >= (*member)->shape[op.axis]; ++member) {
+                            index[op.axis] -= (*member)->shape[op.axis];
+                          }
+                          return *member;
+                        },
+                        [](const op::Cast& op) { return op.input; },
+                        [](const op::AssertEqual& op) { return op.inputs.front(); },
+                        [](const op::Read&) { return Expr{}; },
+                        [](const op::Fill&) { return Expr{}; },
+                        [](const op::Elementwise&) { return Expr{}; },
+                        [](const op::Reduce&) { return Expr{}; },
+                        [](const op::Matmul&) { return Expr{}; },
+                        [](const op::Interpolate&) { return Expr{}; },
+                    },
+                    expr->op);
+}
+
+}  // namespace
+
+std::optional<Element> trace(Expr expr, Shape index) {
+  while (expr && !is<op::Read>(expr)) expr = step_back(expr, index);
+  if (!expr) return std::nullopt;
+  return Element{expr, std::move(index)};
+}
+
+bool stays_in_place(Expr expr, Expr read) {
+  if (expr == read) return true;
+  std::unordered_set<Expr> in_place = {read};
+  for (const Expr node : reachable({expr})) {
+    const bool keeps_places =
+        is<op::Cast>(node) || is<op::Elementwise>(node) || is<op::AssertEqual>(node);
+    if (keeps_places &&
+        std::ranges::any_of(inputs(node), [&](Expr e) { return in_place.contains(e); })) {
+      in_place.insert(node);
+    }
+  }
+  return in_place.contains(expr);
+}
+
+double share_from(Expr expr, const std::function<bool(const op::Read&)>& counts) {
+  while (expr->depth > 0 && inputs(expr).size() == 1) expr = inputs(expr).front();
+  if (const auto* read = std::get_if<op::Read>(&expr->op)) return counts(*read) ? 1 : 0;
+  std::unordered_map<Expr, double> shares;
+  for (const Expr node : reachable({expr})) {
+    const auto* read = std::get_if<op::Read>(&node->op);
+    const auto* concat = std::get_if<op::Concat>(&node->op);
+    double share = read && counts(*read) ? 1 : 0;
+    for (const Expr input : inputs(node)) {
+      share = concat ? share + (shares[input] * static_cast<double>(input->shape[concat->axis]))
+                     : std::max(share, shares[input]);
+    }
+    shares[node] = concat ? share / static_cast<double>(node->shape[concat->axis]) : share;
+  }
+  return shares[expr];
+}
+
+}  // namespace regraft
