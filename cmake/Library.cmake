@@ -1,0 +1,11 @@
+# Builds each YAML file of rules/library into the binary, as a row of a table.
+file(GLOB library_sets CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/rules/library/*.yaml)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${library_sets})
+set(library_rows "")
+foreach(path IN LISTS library_sets)
+  cmake_path(GET path STEM name)
+  file(READ ${path} text)
+  string(APPEND library_rows "LibrarySet{\"${name}\", R\"yaml(${text})yaml\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/library_sets.inc CONTENT "@library_rows@" @ONLY)
+target_include_directories(regraft_rules PRIVATE ${PROJECT_BINARY_DIR}/generated)

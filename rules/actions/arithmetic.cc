@@ -1,0 +1,75 @@
+#include "rules/actions/arithmetic.h"
+
+#include <fmt/format.h>
+
+#include "rules/syntax/reject.h"
+
+namespace regraft {
+
+using Arithmetic = op::Elementwise::Kind;
+
+DType working_dtype(std::span<const Expr> operands, bool needs_real) {
+  DType working = needs_real ? DType::float32 : DType::int64;
+  for (const Expr operand : operands) {
+    const DTypeKind kind = kind_of(operand->dtype);
+    if (kind == DTypeKind::complex || kind == DTypeKind::packed) {
+      reject(fmt::format("there is no arithmetic on {}", dtype_name(operand->dtype)),
+             "leave such tensors out with `where` or `except`");
+    }
+    if (kind == DTypeKind::floating && working != DType::float64) {
+      working = operand->dtype == DType::float64 ? DType::float64 : DType::float32;
+    }
+  }
+  return working;
+}
+
+Expr widened(Graph& graph, Expr input, bool needs_real) {
+  return graph.cast(input, working_dtype({&input, 1}, needs_real));
+}
+
+Expr rounded(Graph& graph, Expr result, DType dtype) {
+  if (is_floating(result->dtype) && is_integer(dtype)) {
+    // A cast would cut the fraction off. Doubles near 1.5 * 2^52 are one apart, so adding that
+    // rounds to a whole number.
+    const Expr shift = graph.constant(0x1.8p52, result->shape, DType::float64);
+    result = graph.elementwise(Arithmetic::add, {graph.cast(result, DType::float64), shift});
+    result = graph.elementwise(Arithmetic::subtract, {result, shift});
+  }
+  return converted(graph, result, dtype);
+}
+
+Expr converted(Graph& graph, Expr input, DType dtype, bool saturate) {
+  const DTypeKind from = kind_of(input->dtype);
+  const DTypeKind to = kind_of(dtype);
+  if (input->dtype != dtype && (from == DTypeKind::packed || to == DTypeKind::packed ||
+                                (from == DTypeKind::complex && to != DTypeKind::complex))) {
+    reject(fmt::format("{} cannot be cast to {}", dtype_name(input->dtype), dtype_name(dtype)));
+  }
+  return graph.cast(input, dtype, saturate);
+}
+
+Expr mean_over(Graph& graph, Expr input, const std::vector<int>& axes) {
+  int64_t count = 1;
+  for (const int axis : axes) count *= input->shape[axis];
+  if (count == 0) reject("an empty axis has no mean");
+  const Expr sum = graph.reduce(op::Reduce::Kind::sum, widened(graph, input, true), axes);
+  if (count == 1) return sum;
+  return graph.elementwise(Arithmetic::divide,
+                           {sum, graph.constant(count, sum->shape, sum->dtype)});
+}
+
+Expr average_of(Graph& graph, const std::vector<Expr>& members) {
+  const Expr first = members.front();
+  if (members.size() == 1) return first;
+  const DTypeKind kind = kind_of(first->dtype);
+  if (kind == DTypeKind::integer || kind == DTypeKind::boolean) return first;
+  std::vector<Expr> terms;
+  terms.reserve(members.size());
+  for (const Expr member : members) terms.push_back(widened(graph, member));
+  const Expr sum = graph.elementwise(Arithmetic::add, std::move(terms));
+  const Expr share =
+      graph.constant(1.0 / static_cast<double>(members.size()), sum->shape, sum->dtype);
+  return graph.cast(graph.elementwise(Arithmetic::multiply, {sum, share}), first->dtype);
+}
+
+}  // namespace regraft

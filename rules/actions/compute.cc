@@ -1,0 +1,95 @@
+#include <fmt/format.h>
+
+#include "engine/core/text.h"
+#include "rules/actions/arithmetic.h"
+#include "rules/actions/step.h"
+#include "rules/actions/tensor_algebra.h"
+#include "rules/syntax/known_names.h"
+
+namespace regraft {
+namespace {
+
+// Defines the variables of `with`, and returns their tensors.
+std::vector<WorkingSet::Place> bind_operands(Step& step, const Item& item) {
+  const Argument* with = step.arguments().find("with");
+  WorkingSet& tensors = step.workspace().tensors;
+  std::vector<WorkingSet::Place> places;
+  for (size_t i = 0; with && i < with->variables.size(); ++i) {
+    const std::string name = step.name(item, "with", i);
+    const auto place = tensors.find(name);
+    if (place == tensors.end() || !place->value) {
+      reject(fmt::format("there is no tensor {} for {}", name, with->variables[i]),
+             step.workspace().nearest_help(name), with->span);
+    }
+    step.scope().define(with->variables[i], Operand::of_tensor(place->value));
+    places.push_back(place);
+  }
+  return places;
+}
+
+void lower_compute(Step& step, const Item& item, const Args& args) {
+  step.scope().define("x", Operand::of_tensor(item.tensor.value));
+  Item result = item;
+  std::vector<const Lineage*> lineages = {&item.tensor.lineage};
+  const std::vector<WorkingSet::Place> operands = bind_operands(step, item);
+  if (step.arguments().has("into")) result.tensor.name = step.name(item, "into");
+  DType dtype = item.tensor.value->dtype;
+  for (const WorkingSet::Place& operand : operands) {
+    lineages.push_back(&operand->lineage);
+    result.tensor.identity = derive_identity(result.tensor.identity, operand->identity);
+    result.tensor.failed |= operand->failed;
+    if (operand->name != result.tensor.name) continue;
+    dtype = operand->value->dtype;
+    result.tensor.buffer = operand->buffer;
+    result.place = operand;
+    result.replaces = true;
+  }
+  if (result.tensor.failed) {
+    step.pass(std::move(result));
+    return;
+  }
+  if (args.has("dtype")) {
+    dtype = args.dtype("dtype");
+  } else if (is_float8(dtype)) {
+    reject(fmt::format("the result would be rounded to {}", dtype_name(dtype)),
+           "say which dtype you want, as in `dtype: bfloat16`");
+  }
+  Graph& graph = step.graph();
+  const TensorAlgebra algebra(step.scope(), graph);
+  const Operand value = Args(step.arguments(), algebra).formula("value");
+  if (!value.tensor()) {
+    reject_recipe("this expression gives no tensor", "use x in it, or `initialize` for a constant",
+                  args.span("value"));
+  }
+  result.tensor.value = rounded(graph, value.tensor(), dtype);
+  result.tensor.lineage = join_lineages(lineages);
+  step.emit(std::move(result));
+}
+
+void check_compute(const Arguments& arguments) {
+  const Argument* with = arguments.find("with");
+  if (!with) return;
+  for (const std::string& variable : with->variables) {
+    if (variable == "x") reject("x is the selected tensor", "choose another name", with->span);
+    at(with->span, [&] { check_free_name(variable, "variable"); });
+  }
+}
+
+}  // namespace
+
+std::vector<Action> compute_actions() {
+  return {
+      {.name = "compute",
+       .help = "A formula over the selected tensor, x, and others.",
+       .keys = {{"value", Kind::formula, kRequired, "The formula."},
+                {"with", Kind::name_table, kUnset, "More variables, each with a name template."},
+                {"into", Kind::name, kUnset, "The result's name. It may replace a `with` tensor."},
+                {"dtype", Kind::dtype, kUnset, "Default: that of the tensor replaced, else of x."}},
+       .shorthand = "value",
+       .each = lower_compute,
+       .check = check_compute,
+       .variables = {"x"}},
+  };
+}
+
+}  // namespace regraft

@@ -1,0 +1,98 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "engine/core/text.h"
+#include "rules/actions/step.h"
+
+namespace regraft {
+namespace {
+
+Diagnostic unmet(const Args& args, std::string_view key, const std::string& finding) {
+  return {.code = Code::expectation,
+          .message = args.has("message") ? args.text("message") + ": " + finding : finding,
+          .span = args.span(key)};
+}
+
+void expect_of_tensor(Step& step, const Item& item, const Args& args) {
+  const Expr value = item.tensor.value;
+  const auto fits = [](int64_t wanted, int64_t size) { return wanted == -1 || wanted == size; };
+  if (args.has("shape") && !std::ranges::equal(args.integers("shape"), value->shape, fits)) {
+    step.report(item,
+                unmet(args, "shape",
+                      fmt::format("{} is {}, not {}", item.tensor.name, shape_text(value->shape),
+                                  shape_text(args.integers("shape")))));
+  }
+  if (args.has("dtype") && !dtypes_agree(args.dtype("dtype"), value->dtype)) {
+    step.report(item, unmet(args, "dtype",
+                            fmt::format("{} is {}, not {}", item.tensor.name,
+                                        dtype_name(value->dtype), args.text("dtype"))));
+  }
+}
+
+// Returns whether the answer depended on the tensor, and so must be asked of the next one too.
+bool expect_that(Step& step, const Item& item, const Args& args) {
+  const bool holds = args.holds("that");
+  const bool is_of_tensor = step.scope().saw_tensor();
+  if (!holds && is_of_tensor) {
+    step.report(item, unmet(args, "that", "this is false of " + item.tensor.name));
+  } else if (!holds) {
+    Diagnostic failure = unmet(args, "that", "this is false");
+    if (args.has("message")) failure.message = args.text("message");
+    step.workspace().diagnostics.push_back(std::move(failure));
+  }
+  return is_of_tensor;
+}
+
+void expect_count(Step& step, const Args& args) {
+  if (!args.has("count") || args.integer("count") == std::ssize(step.items())) return;
+  Diagnostic failure =
+      unmet(args, "count",
+            fmt::format("the rule selects {}, not {}", counted(std::ssize(step.items()), "tensor"),
+                        args.integer("count")));
+  std::vector<std::string> names;
+  for (const Item& item : step.items()) names.push_back(item.tensor.name);
+  if (!names.empty()) failure.help = "it selects " + list_text(names, 4);
+  step.workspace().diagnostics.push_back(std::move(failure));
+}
+
+void lower_expect(Step& step) {
+  if (!step.items().empty()) {
+    step.try_item(step.items().front(), [&](const Args& args) { expect_count(step, args); });
+  } else if (!step.is_optional()) {
+    expect_count(step, step.rule_args());
+  }
+  bool asks_each = true;
+  for (const Item& item : step.items()) {
+    step.pass(item);
+    if (!item.tensor.value || item.tensor.failed) continue;
+    step.try_item(item, [&](const Args& args) { expect_of_tensor(step, item, args); });
+    if (!std::exchange(asks_each, false)) continue;
+    step.try_item(item, [&](const Args& args) { asks_each = expect_that(step, item, args); });
+  }
+}
+
+void check_expect(const Arguments& arguments) {
+  const auto is_given = [&](const char* key) { return arguments.has(key); };
+  if (std::ranges::none_of(std::array{"count", "shape", "dtype", "that"}, is_given)) {
+    reject("this expects nothing", "give count, shape, dtype or that");
+  }
+}
+
+}  // namespace
+
+std::vector<Action> expect_actions() {
+  return {
+      {.name = "expect",
+       .help = "Changes nothing, and fails if the selection is not as expected.",
+       .keys = {{"count", Kind::integer, kUnset, "How many tensors are selected."},
+                {"shape", Kind::shape, kUnset, "The shape of each; -1 is any size."},
+                {"dtype", Kind::dtype, kUnset, "The dtype of each.", {"float"}},
+                {"that", Kind::formula, kUnset, "An expression that must be true."},
+                {"message", Kind::text, kUnset, "What to say if it is not so."}},
+       .all = lower_expect,
+       .check = check_expect},
+  };
+}
+
+}  // namespace regraft

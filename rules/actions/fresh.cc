@@ -1,0 +1,183 @@
+#include <fmt/format.h>
+
+#include "rules/actions/arithmetic.h"
+#include "rules/actions/initial_values.h"
+#include "rules/actions/step.h"
+#include "rules/syntax/initializers.h"
+
+namespace regraft {
+namespace {
+
+// `initialize` and `add` take an initializer's keys among their own.
+Keys with_initializer_keys(Keys keys, std::string_view method_fallback) {
+  for (Key key : initializer_keys()) {
+    if (key.name == "method") key.fallback = method_fallback;
+    keys.push_back(std::move(key));
+  }
+  return keys;
+}
+
+Json initializer_of(const Args& args) {
+  if (args.arguments().has("initialize")) return args.value("initialize");
+  Json table = Json::object();
+  for (const Key& key : initializer_keys()) {
+    if (args.has(key.name)) table[key.name] = args.value(key.name);
+  }
+  return normalize_initializer(table);
+}
+
+void check_initializer(const Arguments& arguments) {
+  if (arguments.has("initialize")) return;
+  if (!arguments.has("method")) reject("this initializer has no method", "add `method: zeros`");
+  std::vector<std::string> given;
+  for (const Key& key : initializer_keys()) {
+    if (arguments.has(key.name)) given.emplace_back(key.name);
+  }
+  if (const Json* method = arguments.constant("method")) {
+    check_initializer_arguments(text_of(*method), given);
+  }
+}
+
+void emit_fresh(Step& step, Item result, const Json& initializer, const Shape& shape, DType dtype,
+                const std::string& reason = {}) {
+  Workspace& workspace = step.workspace();
+  Tensor& tensor = result.tensor;
+  tensor.value =
+      initial_value(workspace, initializer, tensor.name, shape, workspace.concrete(dtype));
+  tensor.identity = workspace.arena.fresh_identity();
+  tensor.failed = false;
+  tensor.lineage.changes.clear();
+  step.emit(std::move(result), initializer_text(initializer) + reason);
+}
+
+void initialize_item(Step& step, const Item& item, const Args& args) {
+  const bool has_target = step.workspace().target != nullptr;
+  const std::string existing =
+      args.has("existing") || has_target ? text_of(args.value("existing")) : "replace";
+  const bool is_held = !item.tensor.is_vacant();
+  if (is_held && (existing == "keep" || !item.tensor.value)) {
+    step.pass(item);
+    return;
+  }
+  if (is_held && existing != "replace") {
+    reject("it has a value already",
+           "add `existing: keep` or `existing: replace` to the initializer", {}, Code::already_set);
+  }
+  const Expr like = has_target ? step.target_of(item) : item.tensor.value;
+  if (is_held) step.drop(item, "it is initialized afresh");
+  Item result = item;
+  result.tensor.stopgap = existing == "keep";
+  emit_fresh(step, std::move(result), initializer_of(args), like->shape, like->dtype);
+}
+
+void lower_initialize(Step& step) {
+  for (const Item& item : step.items()) {
+    step.with_item(item, [&](const Args& args) { initialize_item(step, item, args); });
+  }
+}
+
+void copy_or_replace(Step& step, const Item& item, const Args& args) {
+  const Tensor& tensor = item.tensor;
+  const TargetTensor* wanted = step.workspace().target->find(tensor.name);
+  if (!wanted) {
+    step.drop(item, "the target lacks it");
+    return;
+  }
+  if (tensor.failed || tensor.extra || !wanted->value) {
+    step.pass(item);
+    return;
+  }
+  const Expr like = wanted->value;
+  if (tensor.value && tensor.value->shape == like->shape) {
+    const bool agrees = like->dtype == DType::any_float && is_floating(tensor.value->dtype);
+    const DType dtype = agrees ? tensor.value->dtype : step.workspace().concrete(like->dtype);
+    step.emit(item, converted(step.graph(), tensor.value, dtype));
+    return;
+  }
+  if (tensor.value) step.drop(item, "the target has " + shape_text(like->shape));
+  const Json otherwise = args.value("else");
+  if (otherwise == "none") return;
+  Item result = item;
+  result.tensor.stopgap = true;
+  emit_fresh(step, std::move(result), otherwise, like->shape, like->dtype,
+             tensor.value ? ", since the source has " + shape_text(tensor.value->shape)
+                          : ", since the source lacks it");
+}
+
+void lower_copy_if_shape_equal(Step& step) {
+  if (!step.workspace().target) {
+    reject("copy-if-shape-equal needs a target", "name one in the recipe, or give --target");
+  }
+  for (const Item& item : step.items()) {
+    step.with_item(item, [&](const Args& args) { copy_or_replace(step, item, args); });
+  }
+}
+
+void add_beside(Step& step, const Item& item, const Args& args) {
+  const Expr beside = item.tensor.value;
+  Item result{
+      .tensor = {.name = step.name(item, "name")}, .found = item.found, .place = item.place};
+  const Json shape = args.value("shape");
+  if (shape.is_null() && !beside) reject_recipe("with no `match`, add needs a shape");
+  DType dtype = beside ? beside->dtype : DType::any_float;
+  if (shape == "target") dtype = step.target_of(result)->dtype;
+  if (args.has("dtype")) dtype = args.dtype("dtype");
+  Shape sizes = shape.is_array() ? shape.get<Shape>() : Shape();
+  if (!shape.is_array()) sizes = (shape.is_null() ? beside : step.target_of(result))->shape;
+  emit_fresh(step, std::move(result), initializer_of(args), checked_shape(sizes), dtype);
+}
+
+void lower_add(Step& step) {
+  for (const Item& item : step.items()) {
+    if (item.tensor.extra) {
+      step.pass(item);
+    } else {
+      step.with_item(item, [&](const Args& args) { add_beside(step, item, args); });
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Action> fresh_actions() {
+  return {
+      {.name = "initialize",
+       .help = "Gives the target's names fresh values. With no target, replaces selected tensors.",
+       .keys = with_initializer_keys(
+           {{"initialize", Kind::initializer, kUnset, "A method with no arguments."},
+            {"existing",
+             Kind::choice,
+             kUnset,
+             "What to do where there is a value already. Default: an error.",
+             {"keep", "replace", "error"}}},
+           kUnset),
+       .shorthand = "initialize",
+       .all = lower_initialize,
+       .selects = Action::Selects::target,
+       .check = check_initializer},
+      {.name = "copy-if-shape-equal",
+       .help = "Keeps the tensors whose shape is the target's, and drops or replaces the others.",
+       .keys = {{"copy-if-shape-equal", Kind::yes, kUnset, "The others get the target's values."},
+                {"else",
+                 Kind::initializer,
+                 R"("target")",
+                 "For target names left without a value. `none` leaves them to later rules.",
+                 {"none"}}},
+       .shorthand = "copy-if-shape-equal",
+       .all = lower_copy_if_shape_equal,
+       .selects = Action::Selects::both},
+      {.name = "add",
+       .help = "A new tensor beside each selected one. With no `match` it runs once.",
+       .keys = with_initializer_keys(
+           {{"name", Kind::name, kRequired, "The new tensor's name."},
+            {"shape", Kind::shape, kUnset, "Default: the selected tensor's.", {"target"}},
+            {"dtype", Kind::dtype, kUnset, "Default: the selected tensor's."}},
+           kRequired),
+       .all = lower_add,
+       .selects = Action::Selects::tensors_or_one,
+       .keeps_original = true,
+       .check = check_initializer},
+  };
+}
+
+}  // namespace regraft

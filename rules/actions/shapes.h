@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "engine/plan/graph.h"
+
+namespace regraft {
+
+// Checked operations that several actions share. Each rejects what does not fit.
+
+// One size may be -1.
+Expr reshaped(Graph& graph, Expr input, Shape shape);
+// Ascending. None may come twice.
+std::vector<int> distinct_axes(const std::vector<int64_t>& axes, size_t rank);
+Shape broadcast_shape(const Shape& a, const Shape& b);
+Shape without_axis(Shape shape, int axis);
+
+}  // namespace regraft

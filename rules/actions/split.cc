@@ -1,0 +1,94 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "engine/core/checked.h"
+#include "rules/actions/shapes.h"
+#include "rules/actions/step.h"
+
+namespace regraft {
+namespace {
+
+void emit_part(Step& step, const Item& item, int64_t index, std::string name, Expr value) {
+  Item part = item;
+  part.tensor.name = std::move(name);
+  part.tensor.value = value;
+  part.tensor.identity = derive_identity(item.tensor.identity, index);
+  step.emit(std::move(part));
+}
+
+std::vector<int64_t> part_sizes(const Args& args, int64_t parts, int64_t length) {
+  if (!args.has("sizes")) {
+    if (length % parts != 0) {
+      reject(fmt::format("{} does not split into {} equal parts", length, parts), "give `sizes`");
+    }
+    std::vector<int64_t> equal(parts, length / parts);
+    return equal;
+  }
+  std::vector<int64_t> sizes = args.integers("sizes");
+  const std::string asked = shape_text(sizes);
+  if (std::ssize(sizes) != parts) {
+    reject(fmt::format("there are {} names for the sizes {}", parts, asked), "",
+           args.span("sizes"));
+  }
+  const auto free = std::ranges::find(sizes, -1);
+  if (free != sizes.end()) *free = 0;
+  int64_t total = 0;
+  for (const int64_t size : sizes) {
+    total = size < 0 ? INT64_MAX : checked_add(total, size).value_or(INT64_MAX);
+  }
+  if (free == sizes.end() ? total != length : total > length) {
+    reject(fmt::format("the sizes {} do not add up to {}", asked, length),
+           "one size may be -1, for the rest", args.span("sizes"));
+  }
+  if (free != sizes.end()) *free = length - total;
+  return sizes;
+}
+
+void lower_split(Step& step, const Item& item, const Args& args) {
+  const Expr value = item.tensor.value;
+  const int axis = axis_of(args, "dim", value->shape.size());
+  const int64_t parts = std::ssize(step.arguments().find("into")->templates);
+  int64_t start = 0;
+  int64_t index = 0;
+  for (const int64_t size : part_sizes(args, parts, value->shape[axis])) {
+    emit_part(step, item, index, step.name(item, "into", index),
+              step.graph().slice(value, axis, start, size));
+    start += size;
+    ++index;
+  }
+}
+
+void lower_unstack(Step& step, const Item& item, const Args& args) {
+  const Expr value = item.tensor.value;
+  const int axis = axis_of(args, "dim", value->shape.size());
+  step.check_room(value->shape[axis]);
+  if (value->shape[axis] == 0) step.drop(item, "it has no parts");
+  for (int64_t index = 0; index < value->shape[axis]; ++index) {
+    step.scope().define("index", Operand(index));
+    const Expr part = step.graph().slice(value, axis, index, 1);
+    emit_part(step, item, index, step.name(item, "into"),
+              step.graph().reshape(part, without_axis(value->shape, axis)));
+  }
+}
+
+}  // namespace
+
+std::vector<Action> split_actions() {
+  const Key dim{"dim", Kind::integer, "0", "The axis to cut along."};
+  return {
+      {.name = "split",
+       .help = "Cuts a tensor into parts.",
+       .keys = {dim,
+                {"into", Kind::names, kRequired, "A name template for each part."},
+                {"sizes", Kind::integers, kUnset, "One may be -1. Default: equal parts."}},
+       .each = lower_split},
+      {.name = "unstack",
+       .help = "Gives one tensor for each index of an axis.",
+       .keys = {dim, {"into", Kind::name, kRequired, "A name template that holds ${index}."}},
+       .each = lower_unstack,
+       .variables = {"index"}},
+  };
+}
+
+}  // namespace regraft

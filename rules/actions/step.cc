@@ -1,0 +1,221 @@
+#include "rules/actions/step.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "engine/core/limits.h"
+#include "engine/core/text.h"
+
+namespace regraft {
+
+Step::Step(RuleRun& rule, const ActionCall& call, const Span& span)
+    : rule_(rule), call_(call), span_(span), items_(std::exchange(rule.items, {})) {
+  rule_.items.reserve(items_.size());
+}
+
+void Step::run() {
+  ++workspace().arena.moment;
+  const Action& action = *call_.action;
+  if (action.all) {
+    action.all(*this);
+    return;
+  }
+  const size_t known_diagnostics = workspace().diagnostics.size();
+  bool tried_any = false;
+  for (const Item& item : items_) {
+    const bool is_taken =
+        item.tensor.value || (item.tensor.extra && action.selects == Action::Selects::names);
+    if (item.tensor.failed) {
+      pass_as_failed(item);
+    } else if (!is_taken) {
+      pass(item);
+    } else {
+      tried_any = true;
+      with_item(item, [&](const Args& args) { action.each(*this, item, args); });
+    }
+  }
+  if (action.must_have_effect && tried_any && !had_effect_ &&
+      workspace().diagnostics.size() == known_diagnostics) {
+    workspace().diagnostics.push_back(
+        {.severity = Severity::warning,
+         .code = Code::no_effect,
+         .message = fmt::format("this {} changes none of the tensors that it selects", action.name),
+         .span = span_,
+         .help = "check its sizes and axes against the tensors' shapes"});
+  }
+}
+
+bool Step::try_item(const Item& item, const std::function<void(const Args&)>& body) {
+  TensorScope scope(rule_.scope, rule_.selection, item);
+  scope_ = &scope;
+  Diagnostics mistakes;
+  attempt(mistakes, [&] { body(Args(call_.arguments, scope)); });
+  scope_ = nullptr;
+  for (Diagnostic& mistake : mistakes) {
+    if (mistake.code != Code::invalid_recipe) {
+      const Expr value = item.tensor.value;
+      const std::string shape = value ? " " + shape_text(value->shape) : "";
+      if (!item.tensor.name.empty()) {
+        mistake.message = fmt::format("{}{}: {}", item.tensor.name, shape, mistake.message);
+      }
+      report(item, std::move(mistake));
+    } else if (recipe_mistakes_.insert(mistake.message).second) {
+      if (!mistake.span.file) mistake.span = span_;
+      workspace().diagnostics.push_back(std::move(mistake));
+    }
+  }
+  return mistakes.empty();
+}
+
+void Step::with_item(const Item& item, const std::function<void(const Args&)>& body) {
+  const auto results = std::ssize(rule_.items);
+  if (try_item(item, body)) {
+    if (call_.action->keeps_original) finish(item);
+    return;
+  }
+  rule_.items.erase(rule_.items.begin() + results, rule_.items.end());
+  pass_as_failed(item);
+}
+
+// The names that it would have had are taken too, so that they are not reported as missing.
+void Step::pass_as_failed(const Item& item) {
+  Item failed = item;
+  failed.tensor.failed = true;
+  std::vector<std::string> names;
+  TensorScope scope(rule_.scope, rule_.selection, item);
+  scope_ = &scope;
+  Diagnostics ignored;
+  for (const Argument& argument : call_.arguments.all()) {
+    if (argument.key->kind != Kind::name && argument.key->kind != Kind::names) continue;
+    for (size_t i = 0; i < argument.templates.size(); ++i) {
+      attempt(ignored, [&] { names.push_back(name(item, argument.key->name, i)); });
+    }
+  }
+  scope_ = nullptr;
+  if (call_.action->keeps_original) {
+    finish(item);
+  } else if (names.empty()) {
+    pass(failed);
+  }
+  for (std::string& result : names) {
+    failed.tensor.name = std::move(result);
+    pass(failed);
+  }
+}
+
+void Step::check_matches(const Item& item) {
+  const std::string_view whole = item.found->name();
+  const std::vector<Captures>& matches = item.found->matches();
+  const auto is_empty = [](const Captures& match) { return match[0].empty(); };
+  if (matches.size() > 1 && std::ranges::any_of(matches, is_empty)) {
+    reject("the pattern matches several times, and one match is empty",
+           "anchor it with ^ or $, or write + for *", item.found->pattern()->span());
+  }
+  if (std::exchange(last_checked_, item.found) == item.found) return;
+  for (const Captures& match : matches) {
+    const size_t end = match[0].data() + match[0].size() - whole.data();
+    if (match[0].empty() || end == whole.size() || !is_digit(whole[end - 1]) ||
+        !is_digit(whole[end])) {
+      continue;
+    }
+    report(item,
+           {.severity = Severity::warning,
+            .code = Code::split_number,
+            .message = fmt::format("the match {} ends inside a number of {}", match[0], whole),
+            .span = item.found->pattern()->span(),
+            .help = R"(end the pattern with \. or \b, or match the whole number with \d+)"});
+    return;
+  }
+}
+
+std::string Step::name(const Item& item, std::string_view key, size_t which) {
+  check_matches(item);
+  const Argument& argument = *call_.arguments.find(key);
+  const std::string_view whole = item.found->name();
+  const std::vector<Captures>& matches = item.found->matches();
+  std::string result;
+  size_t copied = 0;
+  for (size_t i = 0; i < matches.size(); ++i) {
+    const size_t start = matches[i][0].data() - whole.data();
+    scope_->choose_match(i);
+    result += whole.substr(copied, start - copied);
+    result += at(argument.span, [&] { return argument.templates[which].text(*scope_); });
+    copied = start + matches[i][0].size();
+    if (result.size() > kMaxNameBytes) {
+      reject_recipe(fmt::format("a name would be longer than {} bytes", kMaxNameBytes));
+    }
+  }
+  scope_->choose_match(0);
+  result += whole.substr(copied);
+  if (result.empty()) reject("the new name is empty", "", argument.span);
+  return result;
+}
+
+Expr Step::target_of(const Item& item) const {
+  const Target* target = workspace().target;
+  if (!target) reject("this needs a target", "name one in the recipe, or give --target");
+  const TargetTensor* wanted = target->find(item.tensor.name);
+  if (!wanted || !wanted->value) {
+    reject("the target has no tensor of this name", "rename it first, or add `where: in_target`");
+  }
+  return wanted->value;
+}
+
+void Step::check_room(int64_t count) const {
+  if (std::ssize(rule_.items) + count > kMaxTensors) {
+    reject_recipe(fmt::format("this would make more than {} tensors", kMaxTensors));
+  }
+}
+
+void Step::emit(const Item& item, Expr value, std::string note) {
+  if (value == item.tensor.value) {
+    pass(item);
+    return;
+  }
+  Item result = item;
+  result.tensor.value = value;
+  emit(std::move(result), std::move(note));
+}
+
+void Step::emit(Item result, std::string note) {
+  if (result.tensor.value && result.tensor.value->depth > kMaxDepth) {
+    reject_recipe(fmt::format("a tensor would go through more than {} operations", kMaxDepth));
+  }
+  check_room(1);
+  had_effect_ = true;
+  workspace().record(result.tensor, span_, call_.action->name, std::move(note));
+  pass(std::move(result));
+}
+
+void Step::drop(const Item& item, std::string note) {
+  workspace().record_drop(item.tensor, span_, call_.action->name, std::move(note));
+}
+
+void Step::report(const Item& item, Diagnostic diagnostic) {
+  if (!diagnostic.span.file) diagnostic.span = span_;
+  if (!item.found->name().empty()) diagnostic.tensor = std::string(item.found->name());
+  workspace().diagnostics.push_back(std::move(diagnostic));
+}
+
+int checked_axis(int64_t axis, size_t rank) {
+  const std::optional<int> found = normalize_axis(axis, rank);
+  if (!found) {
+    reject(fmt::format("there is no axis {}", axis),
+           "leave such tensors out with `where`, as in `where: ndim == 2`");
+  }
+  return *found;
+}
+
+int axis_of(const Args& args, std::string_view key, size_t rank) {
+  return at(args.span(key), [&] { return checked_axis(args.integer(key), rank); });
+}
+
+const Shape& checked_shape(const Shape& shape) {
+  if (!is_valid(shape)) {
+    reject(fmt::format("{} is not a shape that a tensor can have", shape_text(shape)));
+  }
+  return shape;
+}
+
+}  // namespace regraft

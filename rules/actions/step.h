@@ -1,0 +1,83 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <unordered_set>
+#include <vector>
+
+#include "rules/actions/action.h"
+#include "rules/actions/selection.h"
+#include "rules/syntax/reject.h"
+
+namespace regraft {
+
+// One rule at work. The working set stays as it was until all of the rule's actions have run.
+struct RuleRun {
+  Selection selection;
+  const Scope& scope;
+  bool optional = false;
+  std::vector<Item> items{};     // What the next action gets.
+  std::vector<Item> finished{};  // What later actions pass by, such as the original of a copy.
+  const Span* drops_unselected = nullptr;
+};
+
+// One action of a rule at work: it takes the rule's items and gives their results.
+class Step {
+ public:
+  Step(RuleRun& rule, const ActionCall& call, const Span& span);
+  void run();
+
+  Workspace& workspace() const { return rule_.selection.workspace(); }
+  Graph& graph() const { return workspace().arena.graph; }
+  const Arguments& arguments() const { return call_.arguments; }
+  const Span& span() const { return span_; }
+  const std::vector<Item>& items() const { return items_; }
+  // The arguments, for when no tensor is selected.
+  Args rule_args() const { return {call_.arguments, rule_.scope}; }
+  bool is_optional() const { return rule_.optional; }
+
+  // Runs `body` with the arguments as this item sees them. If it rejects the item, that is
+  // reported and this returns false.
+  bool try_item(const Item& item, const std::function<void(const Args&)>& body);
+  // The same, and a rejected item goes on as failed.
+  void with_item(const Item& item, const std::function<void(const Args&)>& body);
+  // Within `body`:
+  TensorScope& scope() const { return *scope_; }
+  // The item's name with each match replaced by a template of the argument `key`.
+  std::string name(const Item& item, std::string_view key, size_t which = 0);
+  // The target's tensor of the item's name. Rejects the item if there is none.
+  Expr target_of(const Item& item) const;
+
+  // Rejects the recipe if this many more results would pass the limit.
+  void check_room(int64_t count) const;
+  void emit(const Item& item, Expr value, std::string note = {});
+  void emit(Item result, std::string note = {});
+  void pass(Item item) { rule_.items.push_back(std::move(item)); }
+  void drop(const Item& item, std::string note = {});
+  void drop_unselected() { rule_.drops_unselected = &span_; }
+  // About the tensor as the rule found it.
+  void report(const Item& item, Diagnostic diagnostic);
+
+ private:
+  void finish(Item item) { rule_.finished.push_back(std::move(item)); }
+  void pass_as_failed(const Item& item);
+  void check_matches(const Item& item);
+
+  RuleRun& rule_;
+  const ActionCall& call_;
+  const Span& span_;
+  std::vector<Item> items_;
+  TensorScope* scope_ = nullptr;
+  const Found* last_checked_ = nullptr;
+  std::unordered_set<std::string> recipe_mistakes_;
+  bool had_effect_ = false;
+};
+
+// Rejects an axis that the shape lacks.
+int axis_of(const Args& args, std::string_view key, size_t rank);
+int checked_axis(int64_t axis, size_t rank);
+// Rejects a shape past the limits.
+const Shape& checked_shape(const Shape& shape);
+
+}  // namespace regraft

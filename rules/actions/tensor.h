@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/core/diagnostic.h"
+#include "engine/plan/expr.h"
+
+namespace regraft {
+
+// One thing that a rule did to a tensor, and the tensor as it then stood.
+struct Change {
+  Span span;
+  std::string_view action;
+  std::string note;
+  std::string name;
+  Expr value{};
+  int64_t moment = 0;  // Counts the actions that have run.
+};
+
+// Where a tensor has been. This belongs to the name, not to the expression.
+struct Lineage {
+  std::vector<const Change*> changes;
+  std::shared_ptr<const std::vector<int>> origins;  // Ascending indices of source tensors, or null.
+
+  const std::vector<int>& origin_list() const;
+  bool has_origin(int origin) const;
+};
+
+Lineage lineage_of(int origin);
+// Keeps one change for each action of the recipe.
+Lineage join_lineages(const std::vector<const Lineage*>& lineages);
+
+// A member of the working set.
+struct Tensor {
+  std::string name;
+  Expr value{};                    // Null for `_extra_state`, and for a name that has no value yet.
+  std::optional<ValueId> extra{};  // `_extra_state` and the like, in the source's tree.
+  uint64_t identity = 0;           // Tensors that agree in this and in value are tied.
+  bool buffer = false;
+  bool failed = false;   // An error names it, so later checks stay quiet about it.
+  bool stopgap = false;  // Initialized only for want of a value, so it yields to a tied twin.
+  int visibility = 0;    // How many enclosing `use` rules with a `match` have let it through.
+  Lineage lineage{};
+
+  // Equal for tied tensors. It needs a value.
+  uint64_t tie() const;
+  bool is_vacant() const { return !value && !extra && !failed; }
+  Span last_span() const { return lineage.changes.empty() ? Span() : lineage.changes.back()->span; }
+};
+
+// Equal for equal arguments, so that tensors which are treated alike stay tied.
+uint64_t derive_identity(uint64_t identity, uint64_t detail);
+
+struct Drop {
+  Lineage lineage;
+  Span span;
+  std::string_view action;
+  std::string note;
+  int64_t moment = 0;
+};
+
+}  // namespace regraft

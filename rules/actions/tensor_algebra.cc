@@ -1,0 +1,224 @@
+#include "rules/actions/tensor_algebra.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "rules/actions/arithmetic.h"
+#include "rules/actions/shapes.h"
+#include "rules/actions/step.h"
+#include "rules/syntax/operators.h"
+
+namespace regraft {
+namespace {
+
+using Pointwise = op::Elementwise::Kind;
+
+struct PointwiseRow {
+  std::string_view name;
+  size_t operands;
+  Pointwise kind;
+  bool needs_real;
+};
+
+constexpr std::array kPointwise = {
+    PointwiseRow{"+", 2, Pointwise::add, false},
+    PointwiseRow{"-", 2, Pointwise::subtract, false},
+    PointwiseRow{"*", 2, Pointwise::multiply, false},
+    PointwiseRow{"/", 2, Pointwise::divide, true},
+    PointwiseRow{"min", 2, Pointwise::minimum, false},
+    PointwiseRow{"max", 2, Pointwise::maximum, false},
+    PointwiseRow{"-", 1, Pointwise::negate, false},
+    PointwiseRow{"abs", 1, Pointwise::abs, false},
+    PointwiseRow{"sqrt", 1, Pointwise::sqrt, true},
+    PointwiseRow{"rsqrt", 1, Pointwise::rsqrt, true},
+    PointwiseRow{"exp", 1, Pointwise::exp, true},
+    PointwiseRow{"log", 1, Pointwise::log, true},
+};
+
+std::vector<int64_t> integers_of(const Operand& operand) {
+  if (!operand.data().is_array()) return {operand.integer()};
+  std::vector<int64_t> integers;
+  for (const Json& item : operand.data()) {
+    integers.push_back(
+        (item.is_string() ? Operand::of_capture(text_of(item)) : Operand(item)).integer());
+  }
+  return integers;
+}
+
+// Given a tensor, the axes that must shrink to reach its shape.
+std::vector<int> axes_to_reduce(const Shape& shape, std::span<const Operand> dims) {
+  if (!dims.empty() && !dims[0].tensor()) return distinct_axes(integers_of(dims[0]), shape.size());
+  const Shape like = dims.empty() ? Shape() : dims[0].tensor()->shape;
+  if (broadcast_shape(shape, like) != shape) {
+    reject(fmt::format("{} does not reduce to {}", shape_text(shape), shape_text(like)));
+  }
+  const auto extra = static_cast<int>(shape.size() - like.size());
+  std::vector<int> axes;
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    if (axis < extra || like[axis - extra] == 1) axes.push_back(axis);
+  }
+  return axes;
+}
+
+}  // namespace
+
+Operand TensorAlgebra::apply_to_tensors(std::string_view operation, Operands operands) const {
+  const Expr first = operands[0].tensor();
+  if (operation == ".shape") return Operand(first->shape);
+  if (operation == ".ndim") return Operand(std::ssize(first->shape));
+  if (operation == ".dtype") return Operand(dtype_name(first->dtype));
+  return Operand::of_tensor(apply(operation, operands));
+}
+
+Expr TensorAlgebra::apply(std::string_view operation, Operands operands) const {
+  for (const PointwiseRow& row : kPointwise) {
+    if (row.name == operation && row.operands == operands.size()) {
+      return elementwise(row.kind, operands, row.needs_real);
+    }
+  }
+  if (operation == "**") return power(operands);
+  if (operation == "@") return matmul(operands);
+  const Expr first = operands[0].tensor();
+  if (!first) reject_recipe(fmt::format("{} cannot take a tensor in this place", operation));
+  if (operation == "+") return first;
+  if (operation == "clamp") return clamp(operands);
+  if (operation == "[]") return subscript(first, operands[1].data());
+  if (operation == "reshape") return reshaped(graph_, first, integers_of(operands[1]));
+  if (operation == "sum" || operation == "mean" || operation == "norm")
+    return reduce(operation, operands);
+  if (operation != "transpose") {
+    reject_recipe(fmt::format("tensors have no {}", operation),
+                  operation == ".T" ? "write transpose(x)" : "");
+  }
+  if (first->shape.size() < 2) reject("transpose() needs two axes to swap");
+  std::vector<int> order(first->shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order.back(), order[order.size() - 2]);
+  return graph_.permute(first, order);
+}
+
+Expr TensorAlgebra::elementwise(Pointwise kind, Operands operands, bool needs_real) const {
+  std::vector<Expr> tensors;
+  Shape shape;
+  for (const Operand& operand : operands) {
+    if (operand.tensor()) {
+      tensors.push_back(operand.tensor());
+      shape = broadcast_shape(shape, operand.tensor()->shape);
+    } else if (operand.number().is_number_float()) {
+      needs_real = true;
+    }
+  }
+  const DType dtype = working_dtype(tensors, needs_real);
+  std::vector<Expr> inputs;
+  for (const Operand& operand : operands) {
+    if (operand.tensor()) {
+      inputs.push_back(graph_.broadcast(graph_.cast(operand.tensor(), dtype), shape));
+    } else if (dtype == DType::int64) {
+      inputs.push_back(graph_.constant(operand.integer(), shape, dtype));
+    } else {
+      const auto number = operand.number().get<double>();
+      if (std::isfinite(number) && std::abs(number) > highest_value(dtype)) {
+        reject(fmt::format("{} cannot hold {}", dtype_name(dtype), number));
+      }
+      inputs.push_back(graph_.constant(number, shape, dtype));
+    }
+  }
+  return graph_.elementwise(kind, std::move(inputs));
+}
+
+// PyTorch takes these short cuts too, and they round otherwise than pow does.
+Expr TensorAlgebra::power(Operands operands) const {
+  const Operand& base = operands[0];
+  const Json exponent = operands[1].tensor() ? Json() : operands[1].number();
+  const bool needs_real = exponent.is_number_float() || (exponent.is_number() && exponent < 0);
+  if (exponent == 2) return elementwise(Pointwise::multiply, std::array{base, base}, needs_real);
+  if (exponent == 0.5) return elementwise(Pointwise::sqrt, operands.first(1), true);
+  if (exponent == -0.5) return elementwise(Pointwise::rsqrt, operands.first(1), true);
+  if (exponent == -1) return elementwise(Pointwise::divide, std::array{Operand(1), base}, true);
+  if (exponent == 3) {
+    const Expr square = elementwise(Pointwise::multiply, std::array{base, base}, needs_real);
+    return elementwise(Pointwise::multiply, std::array{Operand::of_tensor(square), base},
+                       needs_real);
+  }
+  return elementwise(Pointwise::power, operands, needs_real);
+}
+
+Expr TensorAlgebra::clamp(Operands operands) const {
+  Expr value = operands[0].tensor();
+  for (const auto& [kind, bound] :
+       {std::pair(Pointwise::maximum, operands[1]), std::pair(Pointwise::minimum, operands[2])}) {
+    if (!bound.tensor() && bound.data().is_null()) continue;
+    value = elementwise(kind, std::array{Operand::of_tensor(value), bound}, false);
+  }
+  return value;
+}
+
+Expr TensorAlgebra::matmul(Operands operands) const {
+  const std::array factors = {operands[0].tensor(), operands[1].tensor()};
+  if (!factors[0] || !factors[1]) reject_recipe("@ needs a tensor on each side", "use *");
+  Shape left = factors[0]->shape;
+  Shape right = factors[1]->shape;
+  if (left.size() == 1) left.insert(left.begin(), 1);
+  if (right.size() == 1) right.push_back(1);
+  if (left.empty() || right.empty() || left.back() != right[right.size() - 2]) {
+    reject(fmt::format("{} @ {} is no matrix product", shape_text(factors[0]->shape),
+                       shape_text(factors[1]->shape)),
+           "swap them, or write transpose(x)");
+  }
+  Shape result = broadcast_shape({left.begin(), left.end() - 2}, {right.begin(), right.end() - 2});
+  const auto batched = [&](Expr factor, const Shape& shape) {
+    Shape whole = result;
+    whole.insert(whole.end(), shape.end() - 2, shape.end());
+    const Expr wide = graph_.cast(factor, working_dtype(factors));
+    return graph_.broadcast(graph_.reshape(wide, shape), checked_shape(whole));
+  };
+  const Expr a = batched(factors[0], left);
+  const Expr b = batched(factors[1], right);
+  if (factors[0]->shape.size() > 1) result.push_back(left[left.size() - 2]);
+  if (factors[1]->shape.size() > 1) result.push_back(right.back());
+  checked_shape(result);
+  return graph_.reshape(graph_.matmul(a, b), result);
+}
+
+Expr TensorAlgebra::reduce(std::string_view operation, Operands operands) const {
+  const Expr value = operands[0].tensor();
+  const std::vector<int> axes = axes_to_reduce(value->shape, operands.subspan(1));
+  if (operation == "mean") return mean_over(graph_, value, axes);
+  if (operation == "sum") return graph_.reduce(op::Reduce::Kind::sum, widened(graph_, value), axes);
+  const Expr squares = elementwise(Pointwise::multiply, std::array{operands[0], operands[0]}, true);
+  return graph_.elementwise(Pointwise::sqrt, {graph_.reduce(op::Reduce::Kind::sum, squares, axes)});
+}
+
+Expr TensorAlgebra::subscript(Expr value, const Json& indices) const {
+  const auto rank = std::ssize(value->shape);
+  int64_t unnamed = rank - std::count_if(indices.begin(), indices.end(), [](const Json& index) {
+                      return index.is_array() || index.is_number();
+                    });
+  if (unnamed < 0)
+    reject(fmt::format("there are too many indices for {}", shape_text(value->shape)));
+  Shape shape;
+  int axis = 0;
+  for (const Json& index : indices) {
+    if (index.is_null()) {
+      shape.push_back(1);
+    } else if (index.is_string()) {
+      for (; unnamed > 0; --unnamed) shape.push_back(value->shape[axis++]);
+    } else if (index.is_array()) {
+      const Stride stride = resolve_slice(index, value->shape[axis]);
+      value = graph_.slice(value, axis++, stride.start, stride.count, stride.step);
+      shape.push_back(stride.count);
+    } else {
+      const auto at = index.get<int64_t>();
+      const int64_t length = value->shape[axis];
+      if (at < -length || at >= length) reject(fmt::format("axis {} has no index {}", axis, at));
+      value = graph_.slice(value, axis++, at < 0 ? at + length : at, 1);
+    }
+  }
+  shape.insert(shape.end(), value->shape.begin() + axis, value->shape.end());
+  return graph_.reshape(value, checked_shape(shape));
+}
+
+}  // namespace regraft

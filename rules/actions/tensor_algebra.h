@@ -1,0 +1,30 @@
+#pragma once
+
+#include "engine/plan/graph.h"
+#include "rules/syntax/scope.h"
+
+namespace regraft {
+
+// Gives an expression's operators and functions their meaning on tensors.
+class TensorAlgebra : public Scope {
+ public:
+  TensorAlgebra(const Scope& outer, Graph& graph) : Scope(&outer), graph_(graph) {}
+
+  Operand apply_to_tensors(std::string_view operation,
+                           std::span<const Operand> operands) const override;
+
+ private:
+  using Operands = std::span<const Operand>;
+
+  Expr apply(std::string_view operation, Operands operands) const;
+  Expr elementwise(op::Elementwise::Kind kind, Operands operands, bool needs_real) const;
+  Expr power(Operands operands) const;
+  Expr clamp(Operands operands) const;
+  Expr matmul(Operands operands) const;
+  Expr reduce(std::string_view operation, Operands operands) const;
+  Expr subscript(Expr value, const Json& indices) const;
+
+  Graph& graph_;
+};
+
+}  // namespace regraft

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/core/yaml.h"
+
+namespace regraft {
+
+enum class Kind : uint8_t {
+  // Plain data, which may hold `${expression}`.
+  any,
+  yes,  // `true` alone.
+  boolean,
+  integer,
+  number,
+  text,
+  texts,     // A list, or one.
+  integers,  // A list, or one.
+  shape,     // A list of integers.
+  axis_order,
+  dtype,
+  byte_size,
+  choice,
+  table,
+  text_table,
+  integer_table,
+  initializer,
+  // Parsed as what they are.
+  name,
+  names,
+  name_table,
+  formula,
+  patterns,
+  paths,
+  // Left to the parser of the enclosing part.
+  structure,
+};
+
+// One key of the recipe language. Parsing, "did you mean" and the JSON Schema all come from these.
+struct Key {
+  std::string_view name;
+  Kind kind = Kind::any;
+  std::string_view fallback;  // As JSON, or kRequired, or kUnset.
+  std::string_view help;
+  std::vector<std::string> choices{};  // Words that are accepted, beside values of the kind.
+};
+using Keys = std::vector<Key>;
+
+inline constexpr std::string_view kUnset;
+inline constexpr std::string_view kRequired = "required";
+
+// `_` is accepted for `-`.
+std::string with_dashes(std::string_view key);
+const Key* find_key(const Keys& keys, std::string_view name);
+
+// The value in its normal form, such as a list for one text. Rejects one of another kind.
+Json normalize(const Key& key, Json value);
+
+}  // namespace regraft

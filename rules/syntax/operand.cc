@@ -1,0 +1,120 @@
+#include "rules/syntax/operand.h"
+
+#include <fmt/format.h>
+
+#include <charconv>
+
+#include "engine/core/checked.h"
+#include "engine/core/limits.h"
+#include "rules/syntax/reject.h"
+
+namespace regraft {
+namespace {
+
+int64_t count_items(const Json& data, int depth) {
+  if (depth > kMaxNesting) {
+    reject_recipe(fmt::format("this value is nested more than {} deep", kMaxNesting));
+  }
+  if (data.is_string()) return static_cast<int64_t>(data.get_ref<const std::string&>().size());
+  if (!data.is_structured()) return 1;
+  int64_t count = 0;
+  for (const Json& item : data) count += std::max<int64_t>(1, count_items(item, depth + 1));
+  return count;
+}
+
+}  // namespace
+
+Operand Operand::of_tensor(Expr tensor) {
+  Operand operand{Json()};
+  operand.tensor_ = tensor;
+  return operand;
+}
+
+Operand Operand::of_capture(std::string_view text) {
+  Operand operand{Json(text)};
+  operand.is_capture_ = true;
+  return operand;
+}
+
+Operand Operand::part(const Json& inner) const {
+  Operand operand = *this;
+  operand.data_ = std::shared_ptr<const Json>(data_, &inner);
+  operand.readings_ = nullptr;
+  return operand;
+}
+
+void Operand::watch(Readings& readings, const std::string& path) {
+  readings_ = &readings;
+  path_ = path;
+  readings.try_emplace(path, *data_);
+}
+
+std::optional<Operand> Operand::member(const std::string& key) const {
+  const auto found = data_->find(key);
+  const bool is_there = found != data_->end();
+  Operand inner = is_there ? part(*found) : Operand(nullptr);
+  if (readings_) inner.watch(*readings_, path_ + "/" + key);
+  return is_there ? std::optional(inner) : std::nullopt;
+}
+
+std::optional<Json> Operand::as_number() const {
+  if (data_->is_number_float()) return std::optional<Json>(std::in_place, *data_);
+  std::optional<int64_t> whole;
+  if (data_->is_number_unsigned() && data_->get<uint64_t>() > INT64_MAX) {
+    return std::optional<Json>(std::in_place, data_->get<double>());
+  }
+  if (data_->is_number()) whole = data_->get<int64_t>();
+  if (data_->is_boolean()) whole = data_->get<bool>() ? 1 : 0;
+  if (is_capture_) whole = parse_digits(data_->get_ref<const std::string&>());
+  if (!whole) return std::nullopt;
+  return std::optional<Json>(std::in_place, *whole);
+}
+
+Json Operand::number() const {
+  if (std::optional<Json> number = as_number()) return *number;
+  reject(fmt::format("expected a number, not {}", tensor_ ? "a tensor" : quote(*data_)));
+}
+
+int64_t Operand::integer() const {
+  const Json value = number();
+  if (value.is_number_float()) {
+    reject(fmt::format("expected a whole number, not {}", quote(value)),
+           "divide with //, or use int(...)");
+  }
+  return value.get<int64_t>();
+}
+
+bool Operand::truth() const {
+  if (tensor_) reject("a tensor is neither true nor false", "ask about its .shape");
+  if (data_->is_string()) return !data_->get_ref<const std::string&>().empty();
+  if (data_->is_structured() || data_->is_null()) return !data_->empty();
+  return number() != 0;
+}
+
+std::optional<int64_t> parse_digits(std::string_view text) {
+  int64_t number = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, number);
+  return error == std::errc() && stop == end ? std::optional(number) : std::nullopt;
+}
+
+std::string text_of(const Json& data) {
+  if (data.is_string()) return data.get<std::string>();
+  if (data.type() == Json::value_t::number_integer) return std::to_string(data.get<int64_t>());
+  return dump_json(data);
+}
+
+std::string quote(const Json& data) {
+  constexpr size_t kLongest = 80;
+  const std::string text = dump_json(data);
+  return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
+}
+
+void check_size(const Json& data, int64_t times) {
+  if (checked_mul(count_items(data, 0), times).value_or(INT64_MAX) > kMaxListItems) {
+    reject_recipe(
+        fmt::format("this value would hold more than {} items or characters", kMaxListItems));
+  }
+}
+
+}  // namespace regraft

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "engine/core/json.h"
+#include "engine/plan/expr.h"
+
+namespace regraft {
+
+// The values that expressions have read out of a table such as the config, by path. Null if absent.
+using Readings = std::map<std::string, Json>;
+
+// The value of an expression: plain data or, under `compute`, a tensor.
+class Operand {
+ public:
+  explicit Operand(Json data) : data_(std::make_shared<const Json>(std::move(data))) {}
+  static Operand of_tensor(Expr tensor);
+  // Text that a group captured. Where a number is wanted, its digits count as one.
+  static Operand of_capture(std::string_view text);
+
+  Expr tensor() const { return tensor_; }
+  bool is_capture() const { return is_capture_; }
+  const Json& data() const { return *data_; }
+  // A value inside this one, with no copy.
+  Operand part(const Json& inner) const;
+
+  // From now on, what is read out of this table is noted under `path`.
+  void watch(Readings& readings, const std::string& path);
+  // The value under a key of this table.
+  std::optional<Operand> member(const std::string& key) const;
+
+  std::optional<Json> as_number() const;
+  Json number() const;
+  int64_t integer() const;
+  bool truth() const;
+
+ private:
+  std::shared_ptr<const Json> data_;
+  Expr tensor_ = nullptr;
+  bool is_capture_ = false;
+  Readings* readings_ = nullptr;
+  std::string path_;
+};
+
+std::optional<int64_t> parse_digits(std::string_view text);
+// As it reads inside a name: a string bare, anything else as JSON.
+std::string text_of(const Json& data);
+// For messages: cut short if it is long.
+std::string quote(const Json& data);
+// Rejects a value that would hold more than the limit, were it repeated `times`.
+void check_size(const Json& data, int64_t times = 1);
+
+}  // namespace regraft
