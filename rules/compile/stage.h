@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "rules/compile/assemble.h"
+#include "rules/compile/params.h"
+
+namespace regraft {
+
+// One recipe of a compilation, with its params set.
+class Stage {
+ public:
+  Stage(Compilation& compilation, const Recipe& recipe);
+
+  const Recipe& recipe() const { return recipe_; }
+  std::string description() const;
+  std::vector<Code> allowed() const;
+  Args source_keys() const { return {recipe_.source, params_}; }
+  // Where the recipe looks for the weights, in order.
+  std::vector<std::string> weight_entries() const;
+  // The same, in what it has written.
+  std::vector<std::string> written_entries() const;
+  // With no paths, its `like`.
+  std::vector<Loaded> open(const std::vector<Path>& paths) const;
+
+  struct Place {
+    bool is_first = true;
+    bool is_last = true;
+  };
+  // The files are those of `open`, or the result of the stage before.
+  Outcome run(std::vector<Loaded> files, Place place);
+
+  // These hold after run().
+  std::vector<Followed> followed() const;
+  std::vector<std::string> carried() const;
+  const Loaded& source() const { return parts_.front().loaded; }
+
+ private:
+  void open_everything(std::vector<Loaded> files, Place place);
+  void define_facts();
+  Result transform(std::vector<Origin> origins, Diagnostics& diagnostics);
+  Result take_all_from_target();
+  void review(const Result& result, size_t first_diagnostic);
+  Outcome assemble_output(Result result, Place place);
+
+  Compilation& compilation_;
+  const Recipe& recipe_;
+  LazyScope facts_;
+  Params params_;
+  std::vector<Part> parts_;
+  std::optional<Loaded> target_file_;
+  std::optional<Target> target_;
+  bool is_absent_ = false;
+};
+
+}  // namespace regraft
