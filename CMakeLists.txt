@@ -29,10 +29,11 @@ include(cmake/Backend.cmake)
 regraft_component(report engine/report PUBLIC regraft_core)
 regraft_component(compare engine/compare PUBLIC regraft_checkpoint regraft_report)
 regraft_component(rules rules PUBLIC regraft_plan regraft_report PRIVATE PkgConfig::re2)
+include(cmake/Library.cmake)
 regraft_component(api api PUBLIC regraft_rules regraft_formats regraft_execute regraft_compare)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc cli/*.h)
-add_executable(migrate EXCLUDE_FROM_ALL ${cli_sources})
+add_executable(migrate ${cli_sources})
 target_link_libraries(migrate PRIVATE regraft_api Boost::program_options)
 target_compile_definitions(migrate PRIVATE REGRAFT_VERSION="${PROJECT_VERSION}")
 add_custom_command(TARGET migrate POST_BUILD

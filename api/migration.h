@@ -8,31 +8,16 @@
 
 #include "engine/execute/execute.h"
 #include "engine/report/report.h"
+#include "rules/compile/job.h"
 
 namespace regraft {
 
-using Assignments = std::vector<std::pair<std::string, std::string>>;
-
 // A run of `migrate`, as its options give it.
-struct Request {
+struct Request : Job {
   // A file, a folder or a library set. Unset: migrate.yaml, else migrations/.
   std::optional<std::string> recipe;
   std::optional<std::string> recipe_text;  // YAML or JSON, in the place of a file.
-  std::vector<Path> sources;
-  std::optional<Path> target;
-  std::optional<Path> output;
-  Assignments params;       // --set, as typed.
-  Assignments json_params;  // Values in JSON, which keep their type.
-  Assignments inputs;
-  std::optional<std::string> weights;
-  std::optional<uint64_t> seed;
-  std::optional<std::string> format;
-  bool dry_run = false;
   bool strict = false;
-  bool again = false;
-  bool reverse = false;
-  std::optional<std::string> from;
-  std::optional<std::string> to;
   std::optional<Path> save_plan;
   std::optional<Path> plan;
   ExecuteOptions execution;

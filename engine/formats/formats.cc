@@ -26,6 +26,8 @@ struct Format {
   StoredCheckpoint (*read)(const Probe&);
   Layout (*lay_out)(const Checkpoint&, const WriteOptions&) = nullptr;
   std::array<std::string_view, 4> extensions{};  // Of an output.
+  bool holds_entries = false;
+  bool is_folder = false;
 };
 
 // The first that recognizes an input reads it.
@@ -33,10 +35,10 @@ constexpr Format kFormats[] = {
     {"safetensors", is_safetensors, read_safetensors, lay_out_safetensors, {".safetensors"}},
     {"npz", is_npz, read_npz, lay_out_npz, {".npz"}},
     {"npy", is_npy, read_npy},
-    {"torch", is_torch_zip, read_torch_zip, lay_out_torch, {".pt", ".pth", ".bin", ".ckpt"}},
+    {"torch", is_torch_zip, read_torch_zip, lay_out_torch, {".pt", ".pth", ".bin", ".ckpt"}, true},
     {"legacy torch", is_legacy_torch, read_legacy_torch},
-    {"huggingface", is_huggingface, read_huggingface, lay_out_huggingface},
-    {"dcp", is_dcp, read_dcp, lay_out_dcp},
+    {"huggingface", is_huggingface, read_huggingface, lay_out_huggingface, {}, false, true},
+    {"dcp", is_dcp, read_dcp, lay_out_dcp, {}, true, true},
     {"tensorflow", is_tensorflow, read_tensorflow, lay_out_tensorflow},
     {"description", is_description, read_description},
 };
@@ -68,6 +70,16 @@ std::vector<std::string> writable_formats() {
     if (format.lay_out) names.emplace_back(format.name);
   }
   return names;
+}
+
+bool format_holds_entries(std::string_view name) {
+  const Format* format = writable_format(name);
+  return format && format->holds_entries;
+}
+
+bool format_is_folder(std::string_view name) {
+  const Format* format = writable_format(name);
+  return format && format->is_folder;
 }
 
 std::string default_format(const std::optional<Path>& output, const Checkpoint& source) {

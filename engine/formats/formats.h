@@ -27,6 +27,8 @@ struct WriteOptions {
 };
 
 std::vector<std::string> writable_formats();
+bool format_holds_entries(std::string_view name);
+bool format_is_folder(std::string_view name);
 // By the extension, else the source's format if that can be written, else torch.
 std::string default_format(const std::optional<Path>& output, const Checkpoint& source);
 

@@ -1,0 +1,143 @@
+#include "api/migration.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "api/packing.h"
+#include "api/program.h"
+#include "api/saved_plan.h"
+#include "engine/core/text.h"
+#include "engine/io/staging.h"
+#include "rules/compile/run_rules.h"
+#include "rules/syntax/reject.h"
+
+namespace regraft {
+
+struct Migration::State {
+  Request request;
+  FileShelf shelf{};
+  Report report{};
+  std::optional<Compiled> compiled{};
+  Packing packing{};
+
+  void plan();
+  ProgramFiles find_recipes();
+  void check_values_at_hand(const Plan& plan) const;
+  void prepare_output(const Compiled& planned);
+  bool is_in_place() const;
+  // Applies `allow` and --strict to the diagnostics from `first` on.
+  void judge_warnings(size_t first);
+};
+
+ProgramFiles Migration::State::find_recipes() {
+  if (!request.recipe_text) return find_program(request.recipe);
+  const std::string name = request.recipe.value_or("recipe");
+  shelf.put_text(name, *request.recipe_text);
+  return {name, {name}};
+}
+
+void Migration::State::plan() {
+  if (!request.dry_run && request.sources.empty()) {
+    reject("there is no SOURCE to migrate",
+           "give a checkpoint after the recipe; only --dry-run needs none", {}, Code::usage);
+  }
+  if (!request.dry_run && request.output)
+    finish_interrupted_runs(*request.output, *request.execution.disk);
+  std::optional<SavedPlan> saved;
+  if (request.plan) saved.emplace(*request.plan).prepare(request, shelf);
+  const ProgramFiles files = saved ? saved->program() : find_recipes();
+  report.recipe = files.name;
+  const std::optional<Program> program = parse_program(files, shelf, report.diagnostics);
+  if (!program) return;
+
+  compiled = compile(*program, request, shelf, report);
+  if (saved) saved->verify(compiled, report);
+  if (!compiled || !report.ok()) return;
+  if (!request.dry_run) check_values_at_hand(compiled->plan);
+  prepare_output(*compiled);
+  judge_warnings(0);
+  if (request.save_plan && report.ok())
+    save_plan(*request.save_plan, files, request, *compiled, shelf, report);
+}
+
+void Migration::State::check_values_at_hand(const Plan& plan) const {
+  std::vector<Expr> values;
+  for (const PlannedTensor& tensor : plan.tensors) {
+    if (tensor.value) values.push_back(tensor.value);
+  }
+  for (const Expr node : reachable(values)) {
+    const auto* read = std::get_if<op::Read>(&node->op);
+    if (!read || shelf.sources()[read->source]->checkpoint().has_data) continue;
+    throw BadInput(
+        shelf.sources()[read->source]->checkpoint().path.string() + " holds no values, only shapes",
+        "give the checkpoint itself, or add --dry-run");
+  }
+}
+
+bool Migration::State::is_in_place() const {
+  const Layout& layout = packing.layout;
+  return std::ranges::any_of(report.checkpoints, [&](const CheckpointRow& row) {
+    const auto is_its = [&](const FileLayout& file) {
+      std::error_code absent;
+      return std::filesystem::equivalent(layout.folder / file.name, row.path, absent);
+    };
+    return row.role == "source" && std::ranges::any_of(layout.files, is_its);
+  });
+}
+
+void Migration::State::prepare_output(const Compiled& planned) {
+  pack(planned, request.output, packing);
+  const Layout& layout = packing.layout;
+  for (const FileLayout& file : layout.files) report.output_bytes += file.size_bytes;
+  if (!layout.not_stored.empty()) {
+    const bool loses_the_only_copy = request.output && is_in_place();
+    report.diagnostics.push_back(
+        {.severity = loses_the_only_copy ? Severity::error : Severity::warning,
+         .code = Code::not_stored,
+         .message = fmt::format("the {} output cannot hold: {}", planned.plan.output.format,
+                                list_text(layout.not_stored)),
+         .help = loses_the_only_copy ? "write to another path, or name them in `output.drop`"
+                                     : "if that is intended, name them in `output.drop`, or add "
+                                       "`allow: [not-stored]`"});
+  }
+  const Estimate needs = estimate(planned.plan, shelf.sources(), request.execution);
+  report.memory_bytes = needs.memory_bytes;
+  report.device = needs.device;
+  if (!request.dry_run && request.output) check_destination(layout, request.execution.force);
+}
+
+void Migration::State::judge_warnings(size_t first) {
+  if (compiled) remove_warnings(report.diagnostics, compiled->allowed, first);
+  for (size_t i = first; request.strict && i < report.diagnostics.size(); ++i) {
+    report.diagnostics[i].severity = Severity::error;
+  }
+}
+
+Migration::Migration(Request request) : state_(std::make_unique<State>(State{std::move(request)})) {
+  attempt(state_->report.diagnostics, [&] { state_->plan(); });
+  state_->judge_warnings(0);
+}
+
+Migration::~Migration() = default;
+
+const Report& Migration::report() const { return state_->report; }
+
+void Migration::apply() {
+  State& state = *state_;
+  Report& report = state.report;
+  if (!state.compiled || !report.ok() || state.request.dry_run || !state.request.output) return;
+  const auto accept = [&](Diagnostics findings) {
+    const size_t first = report.diagnostics.size();
+    std::ranges::move(findings, std::back_inserter(report.diagnostics));
+    state.judge_warnings(first);
+    return report.ok();
+  };
+  attempt(report.diagnostics, [&] {
+    write_output(state.compiled->plan, state.shelf.sources(), state.packing.layout,
+                 state.request.execution, accept);
+  });
+  report.written = report.ok();
+}
+
+}  // namespace regraft

@@ -1,0 +1,80 @@
+#include "api/program.h"
+
+#include <algorithm>
+
+#include "api/migration.h"
+#include "engine/core/errors.h"
+#include "engine/core/text.h"
+#include "engine/formats/probe.h"
+#include "engine/io/folders.h"
+#include "rules/library/library.h"
+
+namespace regraft {
+namespace {
+
+// A file that does not parse may be a broken step, so it is not passed over.
+bool is_step(const Path& path) {
+  const std::string extension = lower_case(path.extension().string());
+  if ((extension != ".yaml" && extension != ".yml") || !is_file(path)) return false;
+  const std::shared_ptr<const TextFile> file = read_text_file(path);
+  return file->text.find("rules") != std::string::npos &&
+         parse_yaml(file, Code::invalid_recipe).find("rules") != nullptr;
+}
+
+ProgramFiles chain_in(const std::string& folder) {
+  ProgramFiles chain{.name = folder, .is_chain = true};
+  for (const Path& path : list_folder(folder)) {
+    if (is_step(path)) chain.steps.push_back(path);
+  }
+  if (chain.steps.empty()) {
+    throw BadInput(folder + " holds no recipe",
+                   "a recipe is a YAML file with `rules`; it comes before the source");
+  }
+  std::ranges::sort(chain.steps, natural_less);
+  return chain;
+}
+
+}  // namespace
+
+ProgramFiles find_program(const std::optional<std::string>& recipe) {
+  if (!recipe) {
+    for (const char* usual : {"migrate.yaml", "migrate.yml", "migrations"}) {
+      if (name_exists(usual)) return find_program(usual);
+    }
+    throw BadInput("there is no migrate.yaml or migrations/ here",
+                   "give a recipe as the first argument");
+  }
+  if (find_library_set(*recipe) && !is_file(*recipe)) return {*recipe};
+  if (is_folder(*recipe)) return chain_in(*recipe);
+  if (!name_exists(*recipe) && recipe->find_first_of("./") == std::string::npos) {
+    throw BadInput("there is no recipe or library set " + *recipe,
+                   spelling_help(*recipe, library_set_names()));
+  }
+  return {*recipe, {*recipe}};
+}
+
+std::optional<Program> parse_program(const ProgramFiles& files, FileShelf& shelf,
+                                     Diagnostics& diagnostics) {
+  Program program{.is_chain = files.is_chain};
+  const ReadText read_text = [&](const Path& path) { return shelf.text(path); };
+  if (files.steps.empty()) program.recipes.push_back(parse_library_set(files.name, diagnostics));
+  for (const std::string& step : files.steps) {
+    program.recipes.push_back(parse_recipe(shelf.text(step), read_text, diagnostics));
+  }
+  if (std::ranges::count(program.recipes, nullptr) > 0) return std::nullopt;
+  return program;
+}
+
+Assignments library_sets() {
+  Assignments sets;
+  for (const LibrarySet& set : all_library_sets()) {
+    const auto file =
+        std::make_shared<TextFile>(TextFile{std::string(set.name), std::string(set.text)});
+    const Yaml document = parse_yaml(file, Code::invalid_recipe);
+    const Yaml* description = document.find("description");
+    sets.emplace_back(set.name, description ? description->text : "");
+  }
+  return sets;
+}
+
+}  // namespace regraft

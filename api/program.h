@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "api/file_shelf.h"
+#include "rules/compile/compile.h"
+
+namespace regraft {
+
+// What RECIPE stands for: the files of a chain, one file, or a library set.
+struct ProgramFiles {
+  std::string name;
+  std::vector<std::string> steps{};  // Empty for a library set.
+  bool is_chain = false;
+};
+
+// Throws BadInput if there is no such recipe.
+ProgramFiles find_program(const std::optional<std::string>& recipe);
+
+// Empty if a recipe is invalid.
+std::optional<Program> parse_program(const ProgramFiles& files, FileShelf& shelf,
+                                     Diagnostics& diagnostics);
+
+}  // namespace regraft
