@@ -1,7 +1,6 @@
 #include "engine/plan/inverse.h"
 
 #include <algorithm>
-#include <numeric>
 #include <queue>
 
 #include "engine/core/overloaded.h"
@@ -10,12 +9,21 @@
 namespace regraft {
 namespace {
 
-// Walks from results to reads. A node hands pieces to its inputs once its own make it whole.
+// Walks from results to reads. A node joins the pieces that it is given, and hands them on.
 class BackwardWalk {
  public:
   // With no graph, it only finds out which reads are covered.
   BackwardWalk(Graph* graph, bool through_arithmetic)
       : graph_(graph), through_arithmetic_(through_arithmetic) {}
+
+  void give_whole(Expr node, Expr value) {
+    // Most tensors are only renamed, and with no values to compare there is nothing to work out.
+    if (!graph_ && is<op::Read>(node)) {
+      reads_[node] = nullptr;
+    } else {
+      give(node, whole_piece(node->shape, value));
+    }
+  }
 
   void give(Expr node, Piece piece) {
     std::vector<Piece>& pieces = pieces_[node];
@@ -29,89 +37,115 @@ class BackwardWalk {
       pending_.pop();
       auto known = pieces_.extract(node);
       if (element_count(node->shape) == 0) continue;
-      if (const auto whole = assemble(graph_, std::move(known.mapped()), node->shape)) {
-        undo(node, whole->value);
+      for (Piece& piece : merge_pieces(graph_, std::move(known.mapped()), node->shape)) {
+        undo(node, std::move(piece));
       }
     }
     return std::move(reads_);
   }
 
  private:
-  void undo(Expr node, Expr value) {
+  void undo(Expr node, Piece piece) {
+    const bool is_all = is_whole(piece, node->shape);
     const auto give_to_all = [&] {
-      for (const Expr input : inputs(node)) give(input, {.value = value});
+      for (const Expr input : inputs(node)) give(input, piece);
     };
-    const auto arithmetic = [&] {
-      if (through_arithmetic_) give_to_all();
+    const auto mixing = [&] {
+      if (!through_arithmetic_ || !is_all) return;
+      for (const Expr input : inputs(node)) give(input, whole_piece(input->shape, nullptr));
     };
-    std::visit(Overloaded{
-                   [&](const op::Read&) { reads_[node] = value; },
-                   [&](const op::Fill&) {},
-                   [&](const op::View& op) { undo_view(node, op, value); },
-                   [&](const op::Reshape& op) {
-                     give(op.input,
-                          {.value = graph_ ? graph_->reshape(value, op.input->shape) : nullptr});
-                   },
-                   [&](const op::Gather& op) {
-                     Piece piece{.value = value};
-                     for (const int64_t size : node->shape) piece.axes.push_back({{0, size}});
-                     give(op.input, piece_at(graph_, std::move(piece), op.axis, op.indices));
-                   },
-                   [&](const op::Concat& op) { undo_concat(op, value); },
-                   [&](const op::Cast& op) { undo_cast(node, op, value); },
-                   [&](const op::AssertEqual&) { give_to_all(); },
-                   [&](const op::Elementwise&) { arithmetic(); },
-                   [&](const op::Reduce&) { arithmetic(); },
-                   [&](const op::Matmul&) { arithmetic(); },
-                   [&](const op::Interpolate&) { arithmetic(); },
-               },
-               node->op);
+    std::visit(
+        Overloaded{
+            [&](const op::Read&) {
+              if (is_all) reads_[node] = piece.value;
+            },
+            [&](const op::Fill&) {},
+            [&](const op::View& op) { undo_view(op, std::move(piece)); },
+            [&](const op::Reshape& op) {
+              const Shape& shape = op.input->shape;
+              if (is_all)
+                give(op.input,
+                     whole_piece(shape, graph_ ? graph_->reshape(piece.value, shape) : nullptr));
+            },
+            [&](const op::Gather& op) { undo_gather(op, std::move(piece)); },
+            [&](const op::Concat& op) { undo_concat(op, piece); },
+            [&](const op::Cast& op) { undo_cast(node, op, std::move(piece)); },
+            [&](const op::AssertEqual&) { give_to_all(); },
+            [&](const op::Elementwise&) {
+              if (through_arithmetic_) give_to_all();
+            },
+            [&](const op::Reduce&) { mixing(); },
+            [&](const op::Matmul&) { mixing(); },
+            [&](const op::Interpolate&) { mixing(); },
+        },
+        node->op);
   }
 
-  void undo_view(Expr node, const op::View& view, Expr value) {
+  // An assertion checks only what is taken from it, so fold the repeats in half until one is left.
+  Expr one_of_repeats(Expr value, int axis) const {
+    for (int64_t count = value->shape[axis]; count > 1; count = value->shape[axis]) {
+      const int64_t half = (count + 1) / 2;
+      value = graph_->assert_equal(
+          {graph_->slice(value, axis, 0, half), graph_->slice(value, axis, count - half, half)});
+    }
+    return value;
+  }
+
+  void undo_view(const op::View& view, Piece piece) {
     const int rank = static_cast<int>(view.axes.size());
-    Piece piece{.axes = std::vector<Runs>(rank)};
+    Piece below{std::vector<Runs>(rank), piece.value};
     std::vector<int> order(rank);
     for (int i = 0; i < rank; ++i) {
-      const op::ViewAxis& axis = view.axes[i];
-      const int64_t count = axis.step == 0 ? 1 : node->shape[i];
-      if (graph_ && axis.step == 0) {
-        const Expr repeated = graph_->slice(value, i, 0, node->shape[i], 0);
-        value = graph_->slice(graph_->assert_equal({value, repeated}), i, 0, 1);
+      const auto [axis, start, step] = view.axes[i];
+      Runs& runs = below.axes[axis];
+      for (const auto& [first, end] : piece.axes[i]) {
+        const int64_t low = start + ((step < 0 ? end - 1 : first) * step);
+        if (std::abs(step) <= 1) runs.emplace_back(low, low + (step == 0 ? 1 : end - first));
+        if (std::abs(step) > 1 && end - first > kMostRuns) return;
+        for (int64_t n = first; std::abs(step) > 1 && n < end; ++n) {
+          runs.emplace_back(start + (n * step), start + (n * step) + 1);
+        }
       }
-      if (graph_ && axis.step < 0) value = graph_->slice(value, i, count - 1, count, -1);
-      const int64_t low = std::min(axis.start, axis.start + ((count - 1) * axis.step));
-      const int64_t stride = std::abs(axis.step);
-      Runs& runs = piece.axes[axis.axis];
-      if (stride <= 1) runs.emplace_back(low, low + count);
-      if (stride > 1 && count > kMostRuns) return;
-      for (int64_t n = 0; stride > 1 && n < count; ++n) {
-        runs.emplace_back(low + (n * stride), low + (n * stride) + 1);
-      }
-      order[axis.axis] = i;
+      std::ranges::sort(runs);
+      if (step == 0) runs.resize(1);
+      order[axis] = i;
+      if (!graph_) continue;
+      const int64_t count = below.value->shape[i];
+      if (step == 0) below.value = one_of_repeats(below.value, i);
+      if (step < 0) below.value = graph_->slice(below.value, i, count - 1, count, -1);
     }
-    if (graph_) piece.value = graph_->permute(value, order);
-    give(view.input, std::move(piece));
+    if (graph_) below.value = graph_->permute(below.value, order);
+    give(view.input, std::move(below));
   }
 
-  void undo_concat(const op::Concat& concat, Expr value) {
+  void undo_gather(const op::Gather& gather, Piece piece) {
+    std::vector<int64_t> indices;
+    for (const auto& [first, end] : piece.axes[gather.axis]) {
+      indices.insert(indices.end(), gather.indices.begin() + first, gather.indices.begin() + end);
+    }
+    give(gather.input, piece_at(graph_, std::move(piece), gather.axis, indices));
+  }
+
+  void undo_concat(const op::Concat& concat, const Piece& piece) {
     int64_t start = 0;
     for (const Expr member : concat.inputs) {
-      const int64_t size = member->shape[concat.axis];
-      give(member, {.value = graph_ ? graph_->slice(value, concat.axis, start, size) : nullptr});
-      start += size;
+      const int64_t end = start + member->shape[concat.axis];
+      if (auto part = clip_piece(graph_, piece, concat.axis, start, end))
+        give(member, std::move(*part));
+      start = end;
     }
   }
 
-  void undo_cast(Expr node, const op::Cast& cast, Expr value) {
+  void undo_cast(Expr node, const op::Cast& cast, Piece piece) {
     const DType old = cast.input->dtype;
     if (!through_arithmetic_ && (old == DType::any_float || !holds_exactly(node->dtype, old)))
       return;
     if (graph_) {
-      const Expr there_and_back = graph_->cast(graph_->cast(value, old, true), value->dtype);
-      value = graph_->cast(graph_->assert_equal({value, there_and_back}), old, true);
+      const Expr there_and_back =
+          graph_->cast(graph_->cast(piece.value, old, true), piece.value->dtype);
+      piece.value = graph_->cast(graph_->assert_equal({piece.value, there_and_back}), old, true);
     }
-    give(cast.input, {.value = value});
+    give(cast.input, std::move(piece));
   }
 
   // A longer strided slice counts as lost, so that a plan's size never follows a tensor's.
@@ -126,7 +160,7 @@ class BackwardWalk {
 
 ReadMap covered_reads(const std::vector<Expr>& results, bool through_arithmetic) {
   BackwardWalk walk(nullptr, through_arithmetic);
-  for (const Expr result : results) walk.give(result, {});
+  for (const Expr result : results) walk.give_whole(result, nullptr);
   return walk.run();
 }
 
@@ -134,7 +168,7 @@ ReadMap covered_reads(const std::vector<Expr>& results, bool through_arithmetic)
 
 ReadMap invert(Graph& graph, const std::vector<Expr>& results, const std::vector<Expr>& values) {
   BackwardWalk walk(&graph, false);
-  for (size_t i = 0; i < results.size(); ++i) walk.give(results[i], {.value = values[i]});
+  for (size_t i = 0; i < results.size(); ++i) walk.give_whole(results[i], values[i]);
   return walk.run();
 }
 

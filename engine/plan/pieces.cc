@@ -7,14 +7,6 @@
 namespace regraft {
 namespace {
 
-void add_run(Runs& runs, int64_t start, int64_t end) {
-  if (!runs.empty() && runs.back().second >= start) {
-    runs.back().second = std::max(runs.back().second, end);
-  } else {
-    runs.emplace_back(start, end);
-  }
-}
-
 // The pieces agree on every other axis.
 Piece join_pieces(Graph* graph, std::vector<Piece> pieces, int axis) {
   if (pieces.size() == 1) return std::move(pieces.front());
@@ -41,56 +33,92 @@ Piece join_pieces(Graph* graph, std::vector<Piece> pieces, int axis) {
   return joined;
 }
 
-bool covers(const Piece& piece, const Shape& shape) {
-  for (size_t axis = 0; axis < piece.axes.size(); ++axis) {
-    if (piece.axes[axis].front() != std::pair<int64_t, int64_t>(0, shape[axis])) return false;
-  }
-  return true;
-}
-
-std::optional<Piece> whole_among(Graph* graph, const std::vector<Piece>& pieces,
-                                 const Shape& shape) {
-  std::vector<Expr> wholes;
-  for (const Piece& piece : pieces) {
-    if (covers(piece, shape)) wholes.push_back(piece.value);
-  }
-  if (wholes.empty()) return std::nullopt;
-  return Piece{.value = graph ? graph->assert_equal(wholes) : nullptr};
-}
-
 }  // namespace
 
-Piece piece_at(Graph* graph, Piece piece, int axis, const std::vector<int64_t>& indices) {
-  std::vector<int64_t> by_index(indices.size());
-  std::iota(by_index.begin(), by_index.end(), 0);
-  std::ranges::stable_sort(by_index, {}, [&](int64_t position) { return indices[position]; });
-  std::vector<int64_t> firsts;
-  std::vector<int64_t> first_alike(indices.size());
-  piece.axes[axis].clear();
-  for (const int64_t position : by_index) {
-    if (firsts.empty() || indices[firsts.back()] != indices[position]) firsts.push_back(position);
-    first_alike[position] = firsts.back();
-    add_run(piece.axes[axis], indices[position], indices[position] + 1);
+Piece whole_piece(const Shape& shape, Expr value) {
+  Piece piece{.value = value};
+  piece.axes.reserve(shape.size());
+  for (const int64_t size : shape) piece.axes.push_back({{0, size}});
+  return piece;
+}
+
+bool is_whole(const Piece& piece, const Shape& shape) {
+  return std::ranges::equal(piece.axes, shape, [](const Runs& runs, int64_t size) {
+    return runs.front().first == 0 && runs.front().second == size;
+  });
+}
+
+void add_run(Runs& runs, int64_t start, int64_t end) {
+  if (!runs.empty() && runs.back().second >= start) {
+    runs.back().second = std::max(runs.back().second, end);
+  } else {
+    runs.emplace_back(start, end);
   }
-  if (graph) {
-    const Expr repeated = graph->gather(piece.value, axis, std::move(first_alike));
-    piece.value =
-        graph->gather(graph->assert_equal({piece.value, repeated}), axis, std::move(firsts));
+}
+
+Piece piece_at(Graph* graph, Piece piece, int axis, const std::vector<int64_t>& indices) {
+  std::vector<int64_t> positions(indices.size());
+  std::iota(positions.begin(), positions.end(), 0);
+  std::ranges::stable_sort(positions, {}, [&](int64_t position) { return indices[position]; });
+  std::vector<int64_t> counts;  // Of each distinct index.
+  piece.axes[axis].clear();
+  for (size_t i = 0; i < positions.size(); ++i) {
+    const int64_t index = indices[positions[i]];
+    if (i == 0 || indices[positions[i - 1]] != index) counts.push_back(0);
+    ++counts.back();
+    add_run(piece.axes[axis], index, index + 1);
+  }
+  if (!graph) return piece;
+  piece.value = graph->gather(piece.value, axis, std::move(positions));
+  // An assertion checks only what is taken from it, so fold the repeats in half until one is left.
+  while (piece.value->shape[axis] > std::ssize(counts)) {
+    std::vector<int64_t> front;
+    std::vector<int64_t> back;
+    int64_t start = 0;
+    for (int64_t& count : counts) {
+      const int64_t half = (count + 1) / 2;
+      for (int64_t i = 0; i < half; ++i) {
+        front.push_back(start + i);
+        back.push_back(start + count - half + i);
+      }
+      start += std::exchange(count, half);
+    }
+    piece.value = graph->assert_equal({graph->gather(piece.value, axis, std::move(front)),
+                                       graph->gather(piece.value, axis, std::move(back))});
   }
   return piece;
 }
 
-std::optional<Piece> assemble(Graph* graph, std::vector<Piece> pieces, const Shape& shape) {
-  // Values of two dtypes cannot be parts of one tensor.
-  if (graph && std::ranges::any_of(pieces, [&](const Piece& piece) {
-        return piece.value->dtype != pieces.front().value->dtype;
-      })) {
-    return std::nullopt;
+std::optional<Piece> clip_piece(Graph* graph, const Piece& piece, int axis, int64_t start,
+                                int64_t end) {
+  Runs inside;
+  int64_t before = 0;
+  int64_t count = 0;
+  for (const auto& [first, last] : piece.axes[axis]) {
+    before += std::clamp(start, first, last) - first;
+    if (last <= start || first >= end) continue;
+    inside.emplace_back(std::max(first, start) - start, std::min(last, end) - start);
+    count += inside.back().second - inside.back().first;
   }
+  if (inside.empty()) return std::nullopt;
+  Piece part{piece.axes, graph ? graph->slice(piece.value, axis, before, count) : nullptr};
+  part.axes[axis] = std::move(inside);
+  return part;
+}
+
+std::vector<Piece> merge_pieces(Graph* graph, std::vector<Piece> pieces, const Shape& shape) {
+  const auto has_other_dtype = [&](const Piece& piece) {
+    return piece.value->dtype != pieces[0].value->dtype;
+  };
+  if (graph && std::ranges::any_of(pieces, has_other_dtype)) return {};
   const int rank = static_cast<int>(shape.size());
-  for (int axis = 0, fruitless = 0;; axis = (axis + 1) % rank) {
-    if (std::optional<Piece> whole = whole_among(graph, pieces, shape)) return whole;
-    if (pieces.size() < 2 || fruitless == rank) return std::nullopt;
+  for (int axis = 0, fruitless = 0; pieces.size() > 1; axis = (axis + 1) % rank) {
+    std::vector<Expr> wholes;
+    for (const Piece& piece : pieces) {
+      if (is_whole(piece, shape)) wholes.push_back(piece.value);
+    }
+    if (!wholes.empty()) return {whole_piece(shape, graph ? graph->assert_equal(wholes) : nullptr)};
+    if (fruitless == rank) break;
     std::map<std::vector<Runs>, std::vector<Piece>> rows;
     for (Piece& piece : pieces) {
       std::vector<Runs> others = piece.axes;
@@ -101,6 +129,7 @@ std::optional<Piece> assemble(Graph* graph, std::vector<Piece> pieces, const Sha
     pieces.clear();
     for (auto& [others, row] : rows) pieces.push_back(join_pieces(graph, std::move(row), axis));
   }
+  return pieces;
 }
 
 }  // namespace regraft
