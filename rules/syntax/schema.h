@@ -1,0 +1,10 @@
+#pragma once
+
+#include "engine/core/json.h"
+
+namespace regraft {
+
+// The JSON Schema of recipes, from the tables that the parser reads.
+Json recipe_schema();
+
+}  // namespace regraft

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <deque>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "engine/core/errors.h"
+#include "engine/report/render.h"
+#include "rules/compile/compile.h"
+#include "rules/syntax/reject.h"
+
+namespace regraft {
+
+using NamedShapes = std::vector<std::pair<std::string, Shape>>;
+
+// Holds float32 checkpoints that are only names and shapes.
+class ShapeShelf : public Shelf {
+ public:
+  void put(const std::string& path, const NamedShapes& shapes) {
+    Checkpoint& checkpoint = checkpoints_.emplace_back(Checkpoint{.path = path, .format = "torch"});
+    Items items;
+    for (const auto& [name, shape] : shapes) {
+      const auto id = static_cast<TensorId>(checkpoint.tensors.size());
+      checkpoint.tensors.push_back({DType::float32, shape});
+      items.emplace_back(checkpoint.tree.add(name), checkpoint.tree.add(value::Tensor{id}));
+    }
+    checkpoint.root = checkpoint.tree.add(value::Dict{std::move(items)});
+  }
+
+  Opened open(const Path& path) override {
+    for (size_t i = 0; i < checkpoints_.size(); ++i) {
+      if (checkpoints_[i].path == path) return {&checkpoints_[i], static_cast<int>(i)};
+    }
+    throw BadInput("there is no " + path.string());
+  }
+  bool holds(const Path& /*path*/) const override { return false; }
+  SideFile side_file(const std::string& name, const Path& path) override { return {name, path}; }
+  OutputFormat output_format(const std::optional<std::string>& /*named*/,
+                             const std::optional<Path>& /*path*/,
+                             const Checkpoint& /*source*/) const override {
+    return {.name = "torch", .holds_entries = true};
+  }
+
+ private:
+  std::deque<Checkpoint> checkpoints_;
+};
+
+// The dry run of a recipe whose `body` starts on line 2.
+inline Report compile_text(const std::string& body, const NamedShapes& source,
+                           const NamedShapes& target = {}) {
+  Report report;
+  ShapeShelf shelf;
+  Job job{.sources = {"old.pt"}, .dry_run = true};
+  shelf.put("old.pt", source);
+  if (!target.empty()) shelf.put(job.target.emplace("new.pt"), target);
+  const auto file = std::make_shared<TextFile>(TextFile{"migrate.yaml", "version: 1\n" + body});
+  attempt(report.diagnostics, [&] {
+    const auto recipe = parse_recipe(file, read_text_file, report.diagnostics);
+    if (recipe) compile({{recipe}}, job, shelf, report);
+  });
+  return report;
+}
+
+// "a [2, 3]; b [3]", or the diagnostics as "code: message" if there are any.
+inline std::string outcome_of(const std::string& rules, const NamedShapes& source,
+                              const NamedShapes& target = {}) {
+  const Report report = compile_text("rules: [" + rules + "]", source, target);
+  std::string text;
+  for (const Diagnostic& each : report.diagnostics) {
+    text += (text.empty() ? "" : "\n") + std::string(code_name(each.code)) + ": " + each.message;
+  }
+  if (!text.empty()) return text;
+  for (const TensorRow& row : report.tensors) {
+    text += (text.empty() ? "" : "; ") + row.name + " " + shape_text(row.shape);
+  }
+  return text;
+}
+
+}  // namespace regraft

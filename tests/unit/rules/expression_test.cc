@@ -1,0 +1,68 @@
+#include <doctest/doctest.h>
+
+#include "rules/syntax/reject.h"
+#include "rules/syntax/template.h"
+
+namespace regraft {
+namespace {
+
+class SampleScope : public Scope {
+ public:
+  Operand value_of(const std::string& name) const override {
+    if (name == "config") return Operand(Json::parse(R"({"heads": 8, "rope": {"base": 1e4}})"));
+    return name == "i" ? Operand::of_capture("07") : Scope::value_of(name);
+  }
+};
+
+std::string value_text(const std::string& text) {
+  try {
+    return dump_json(evaluate(parse_expression(text), SampleScope()).data());
+  } catch (const Failure& failure) {
+    return std::string(code_name(failure.diagnostic().code)) + ": " + failure.what();
+  }
+}
+
+TEST_CASE("expressions mean what they do in Python") {
+  CHECK(value_text("[-7 // 2, -7 % 2, 7 % -2, 7 / 2, 7.5 // 2]") == "[-4, 1, -1, 3.5, 3.0]");
+  CHECK(value_text("[-2 ** 2, 2 ** -1, 2 ** 3 ** 2, 1 + 2 * 3]") == "[-4, 0.5, 512, 7]");
+  CHECK(value_text("[1 < 2 < 2, not 1 in [2], 3 not in [3], 0 or 'x']") ==
+        R"([false, true, false, "x"])");
+  CHECK(value_text("range(6)[::-2] + range(9)[-2:99] + [0] * 2") == "[5, 3, 1, 7, 8, 0, 0]");
+  CHECK(value_text("[len('层a'), int(-2.7), min(3, 1), max([2, 5]), abs(-1)]") ==
+        "[2, -2, 1, 5, 1]");
+  CHECK(value_text("replace('a/b/c', '/', '.')[2:]") == R"("b.c")");
+  CHECK(value_text("{'a': 1, 2: 'b'}[2] if True else 1 / 0") == R"("b")");
+  CHECK(value_text("[config.rope.base, get(config, 'kv', config['heads'])]") == "[10000.0, 8]");
+}
+
+TEST_CASE("captured digits are a number among numbers, and text among text") {
+  CHECK(value_text("[i + 1, i == 7, i == '07', i in [7], i + '_x', str(i)]") ==
+        R"([8, true, true, true, "07_x", "07"])");
+  CHECK(Template("${i}.${i + 0}.${i:03d}.$$", Template::Style::name).text(SampleScope()) ==
+        "07.7.007.$");
+}
+
+TEST_CASE("what has no value is an error, never a crash") {
+  CHECK(value_text("1 // 0") == "bad-argument: division by zero");
+  CHECK(value_text("2 ** 64") == "bad-argument: a whole number here grows past 64 bits");
+  CHECK(value_text("(-9223372036854775807 - 1) // -1").starts_with("bad-argument"));
+  CHECK(value_text("config.head") == R"(bad-argument: there is no key "head" here)");
+  CHECK(value_text("'a' + 1") == R"(bad-argument: cannot add "a" and 1)");
+  CHECK(value_text("[1][1]") == "bad-argument: [1] has no item 1");
+  CHECK(value_text("i = 1") ==
+        "invalid-recipe: expected an operator in this expression, but found '='");
+}
+
+TEST_CASE("values and nesting past the limits are refused") {
+  std::string sum = "1";
+  for (int i = 0; i < 1000; ++i) sum += "+1";
+  for (const std::string& text :
+       {std::string("[range(1000)] * 10000"), std::string("'ab' * 10 ** 9"),
+        std::string(1000, '-') + "1", std::string(1000, '['), sum}) {
+    CHECK(value_text(text).starts_with("invalid-recipe"));
+  }
+  CHECK(value_text("[] * 10 ** 18") == "[]");
+}
+
+}  // namespace
+}  // namespace regraft
