@@ -5,22 +5,34 @@
 #include "rules/compile/commit.h"
 #include "rules/compile/params.h"
 #include "rules/compile/select.h"
+#include "rules/syntax/functions.h"
+#include "rules/syntax/reject.h"
 
 namespace regraft {
 namespace {
 
-// Answers has(name).
+// Answers has(name) and shape_of(name).
 class WorkspaceScope : public Scope {
  public:
   WorkspaceScope(const Scope& outer, Workspace& workspace) : Scope(&outer), workspace_(workspace) {}
 
   Operand ask(const std::string& function, const std::string& argument) const override {
-    if (function != "has") return Scope::ask(function, argument);
-    return Operand(workspace_.tensors.find(argument) != workspace_.tensors.end());
+    if (!asks_about_name(function)) return Scope::ask(function, argument);
+    was_asked_ = true;
+    const auto place = workspace_.tensors.find(argument);
+    const bool is_held = place != workspace_.tensors.end();
+    if (function == "has") return Operand(is_held);
+    if (!is_held || !place->value) {
+      reject("there is no tensor " + argument, workspace_.nearest_help(argument));
+    }
+    return Operand(place->value->shape);
   }
+
+  bool was_asked() const { return was_asked_; }
 
  private:
   Workspace& workspace_;
+  mutable bool was_asked_ = false;
 };
 
 // What a rule takes over from the `use` rules and rename tables around it.
@@ -51,7 +63,7 @@ Action::Selects names_wanted(const Rule& rule) {
 }
 
 // An argument that reads only params is wrong for every tensor or for none.
-void check_settled_arguments(const Rule& rule, const Recipe& recipe, const Scope& scope) {
+void check_settled_arguments(const Rule& rule, const Recipe& recipe, const WorkspaceScope& scope) {
   for (const ActionCall& call : rule.actions) {
     for (const Argument& argument : call.arguments.all()) {
       const auto is_settled = [&](const std::string& name) {
@@ -67,7 +79,7 @@ void check_settled_arguments(const Rule& rule, const Recipe& recipe, const Scope
       Diagnostics mistakes;
       attempt_parse(mistakes, argument.span,
                     [&] { Args(call.arguments, scope).value(argument.key->name); });
-      if (!mistakes.empty()) throw Failure(mistakes.front());
+      if (!mistakes.empty() && !scope.was_asked()) throw Failure(mistakes.front());
     }
   }
 }

@@ -125,6 +125,7 @@ constexpr std::array kFunctions = {
     Function{"ordinal", 1, 1},
     Function{"count", 1, 1},
     Function{"has", 1, 1},
+    Function{"shape_of", 1, 1},
     Function{"clamp", 3, 3},
     Function{"sum", 1, 2},
     Function{"mean", 1, 2},
@@ -149,6 +150,10 @@ std::vector<std::string> function_names() {
   names.reserve(kFunctions.size());
   for (const Function& function : kFunctions) names.emplace_back(function.name);
   return names;
+}
+
+bool asks_about_name(std::string_view function) {
+  return function == "has" || function == "shape_of";
 }
 
 void check_call(const Expression& call) {

@@ -19,4 +19,7 @@ inline bool takes_group(std::string_view function) {
 // On plain data.
 Operand call_function(std::string_view name, std::span<const Operand> arguments);
 
+// Whether the working set answers it, given the name of a tensor.
+bool asks_about_name(std::string_view function);
+
 }  // namespace regraft
