@@ -16,23 +16,6 @@ Request dry_run_of(const Path& recipe, bool strict) {
   return request;
 }
 
-Request request_for(const Recipe& recipe, const Arguments& check, Request request) {
-  const Scope no_names;
-  const Args keys(check, no_names);
-  const auto beside = [&](const std::string& path) {
-    return (recipe.folder / path).lexically_normal();
-  };
-  for (const std::string& path : keys.texts("source")) request.sources.push_back(beside(path));
-  if (keys.has("target")) request.target = beside(keys.text("target"));
-  const Json inputs = keys.value("inputs");
-  for (const auto& input : inputs.items())
-    request.inputs.emplace_back(input.key(), beside(text_of(input.value())));
-  const Json settings = keys.value("set");
-  for (const auto& param : settings.items())
-    request.json_params.emplace_back(param.key(), dump_json(param.value()));
-  return request;
-}
-
 bool has_like(const std::shared_ptr<const Recipe>& recipe) { return recipe->source.has("like"); }
 
 // In a chain, a step with no `like` is tried on the result of the one before.
@@ -60,7 +43,9 @@ std::vector<Report> check_one(const Path& path, const Recipe& recipe, bool stric
       reports.clear();
   }
   for (const Arguments& check : recipe.checks) {
-    reports.push_back(Migration(request_for(recipe, check, dry_run_of(path, strict))).report());
+    Request request = dry_run_of(path, strict);
+    fill_from_check(recipe, check, request);
+    reports.push_back(Migration(std::move(request)).report());
   }
   if (!reports.empty()) return reports;
   Report report{.recipe = path};

@@ -50,6 +50,12 @@ void Migration::State::plan() {
   report.recipe = files.name;
   const std::optional<Program> program = parse_program(files, shelf, report.diagnostics);
   if (!program) return;
+  if (request.sources.empty() && !program->is_chain && !saved) {
+    const Recipe& recipe = *program->recipes.front();
+    if (!recipe.source.has("like") && !recipe.checks.empty()) {
+      fill_from_check(recipe, recipe.checks.front(), request);
+    }
+  }
 
   compiled = compile(*program, request, shelf, report);
   if (saved) saved->verify(compiled, report);

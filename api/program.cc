@@ -77,4 +77,27 @@ Assignments library_sets() {
   return sets;
 }
 
+void fill_from_check(const Recipe& recipe, const Arguments& check, Job& job) {
+  const Scope no_names;
+  const Args keys(check, no_names);
+  const auto beside = [&](const std::string& path) {
+    return (recipe.folder / path).lexically_normal();
+  };
+  const auto lacks = [](const Assignments& given, const std::string& name) {
+    return std::ranges::count(given, name, &Assignments::value_type::first) == 0;
+  };
+  for (const std::string& path : keys.texts("source")) job.sources.push_back(beside(path));
+  if (keys.has("target") && !job.target) job.target = beside(keys.text("target"));
+  const Json inputs = keys.value("inputs");
+  for (const auto& input : inputs.items()) {
+    if (!lacks(job.inputs, input.key())) continue;
+    job.inputs.emplace_back(input.key(), beside(text_of(input.value())));
+  }
+  const Json settings = keys.value("set");
+  for (const auto& param : settings.items()) {
+    if (!lacks(job.params, param.key()) || !lacks(job.json_params, param.key())) continue;
+    job.json_params.emplace_back(param.key(), dump_json(param.value()));
+  }
+}
+
 }  // namespace regraft

@@ -23,4 +23,7 @@ ProgramFiles find_program(const std::optional<std::string>& recipe);
 std::optional<Program> parse_program(const ProgramFiles& files, FileShelf& shelf,
                                      Diagnostics& diagnostics);
 
+// Gives a job the sources of one of the recipe's `checks`, and whatever else of it the job lacks.
+void fill_from_check(const Recipe& recipe, const Arguments& check, Job& job);
+
 }  // namespace regraft
