@@ -115,6 +115,8 @@ class SideFiles {
     const bool is_cast =
         dtype && dtype != DType::any_float && dtype != commonest_float(values_of(result.origins));
     if (edits.is_null() && !(file && is_cast)) return;
+    const auto removes = [](const Json& edit) { return edit.is_null(); };
+    if (!file && !edits.empty() && std::all_of(edits.begin(), edits.end(), removes)) return;
 
     Json config = read_config(output_, kConfigFile).value_or(Json::object());
     if (!config.is_object()) reject("config.json holds no table of keys", "", {}, Code::bad_input);
