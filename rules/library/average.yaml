@@ -1,0 +1,4 @@
+version: 1
+description: Averages the checkpoints given as SOURCE
+source: {combine: average}
+rules: []

@@ -1,0 +1,37 @@
+version: 1
+description: Gives TensorFlow variables PyTorch's names and layouts, and drops optimizer slots
+params:
+  kernels: '(^|/)(_?kernel|weights)$'
+  depthwise: '(^|/)depthwise_(kernel|weights)$'
+allow: [no-effect]
+rules:
+  - match: '/\.ATTRIBUTES/VARIABLE_VALUE$'
+    rename: ''
+    optional: true
+  - match:
+      - '/\.OPTIMIZER_SLOT/|(^|/)optimizer/'
+      - '/(Adam|Adadelta|Adagrad|Ftrl|Momentum|RMSProp)(_\d+)?$|/adam_[mv]$'
+      - '(^|/)(beta[12]_power(_\d+)?|global_step|save_counter)$'
+      - '^_CHECKPOINTABLE_OBJECT_GRAPH$|/\.ATTRIBUTES/|/seed_generator/'
+    drop: true
+    optional: true
+  - match: ${depthwise}
+    rearrange: ... channels multiplier -> (channels multiplier) 1 ...
+    optional: true
+  # Dense kernels, and convolutions of any rank. Transposed ones come out right too.
+  - match: ${kernels}
+    except: ${depthwise}
+    where: ndim >= 2
+    transpose: [-1, -2, ...]
+    optional: true
+  - rename:
+      '(^|/)(_?kernel|weights|depthwise_(?:kernel|weights)|_?embeddings|gamma)$': '\1weight'
+      '(^|/)(biases|beta)$': '\1bias'
+      '(^|/)moving_mean$': '\1running_mean'
+      '(^|/)moving_variance$': '\1running_var'
+      /: .
+    optional: true
+  # Only a target has these.
+  - match: '(^|\.)num_batches_tracked$'
+    initialize: {method: zeros, existing: keep}
+    optional: true
