@@ -1,6 +1,7 @@
 # make        builds build/migrate
 # make demo   migrates a small model, and shows that it computes what it did before
 # make test   runs the unit and end-to-end tests
+# make test-hub  runs the examples on pretrained models, which it downloads (1.6 GB)
 # make lint   runs the formatters' checks, clang-tidy, mypy and actionlint
 # make fuzz   runs each fuzzer for FUZZ_SECONDS; FUZZ=pickle picks one
 #
@@ -17,7 +18,7 @@ FUZZ_SECONDS ?= 600
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .NOTPARALLEL:
-.PHONY: all demo test test-unit test-e2e sanitize fuzz lint format clean
+.PHONY: all demo test test-unit test-e2e test-hub sanitize fuzz lint format clean
 
 ifneq ($(SETUP),none)
 TOOLS := $(CURDIR)/.env/$(if $(filter debian,$(SETUP)),venv,conda)
@@ -53,6 +54,9 @@ test-unit: all
 
 test-e2e: all $(TEST_TOOLS) $(TENSORFLOW)
 	OMP_NUM_THREADS=1 python3 -m pytest --numprocesses $(JOBS) --dist loadfile
+
+test-hub: all $(TEST_TOOLS)
+	python3 -m pytest -m hub --capture=no
 
 # Every unit test under ASan and UBSan, and the executor's under TSan.
 sanitize: $(BUILD_TOOLS)

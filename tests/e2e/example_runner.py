@@ -1,0 +1,46 @@
+"""Runs the commands in an example's README, in a scratch copy of the examples."""
+
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+from workbench import ROOT, TF_PYTHON, Workbench
+
+
+def copy_example(bench, name):
+    """A workbench in the example's folder, beside the others, which it may refer to."""
+    shutil.copytree(ROOT / "examples", bench / "examples", ignore=shutil.ignore_patterns("out"))
+    return Workbench(bench / "examples" / name)
+
+
+def commands(example):
+    blocks = re.findall(r"```sh\n(.*?)```", (example / "README.md").read_text(), re.DOTALL)
+    return [shlex.split(line) for line in "".join(blocks).splitlines() if line]
+
+
+def run_script(example, script, *arguments):
+    """In this process where it can be, since importing transformers takes longer than the rest."""
+    if "import tensorflow" in (example / script).read_text():
+        subprocess.run([TF_PYTHON, script, *arguments], cwd=example.folder, check=True)
+        return
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(example.folder)
+        patch.syspath_prepend(example.folder)
+        patch.setattr(sys, "argv", [script, *arguments])
+        runpy.run_path(str(example / script), run_name="__main__")
+
+
+def follow_readme(example, download=None):
+    """`download(arguments)` stands in for `hf`. No run of `migrate` that writes may warn."""
+    for program, *arguments in commands(example):
+        if program == "migrate":
+            result = example.run(*arguments)
+            assert "--dry-run" in arguments or not result.stderr, result.stderr
+        else:
+            {"python": lambda words: run_script(example, *words), "hf": download}[program](
+                arguments
+            )
