@@ -69,6 +69,13 @@ void check_shape(const Path& path, std::string_view name, const Shape& shape) {
   }
 }
 
+void check_row_count(const Path& path, std::string_view text, std::string_view mark) {
+  int64_t count = 0;
+  for (size_t at = text.find(mark); at != std::string_view::npos; at = text.find(mark, at + 1)) {
+    if (++count > kMaxTensors) fail_past_limit(path, kMaxTensors, "tensors");
+  }
+}
+
 TensorId add_tensor(StoredCheckpoint& stored, TensorInfo info, std::vector<Chunk> chunks) {
   std::vector<TensorInfo>& tensors = stored.checkpoint.tensors;
   if (std::ssize(tensors) == kMaxTensors) {

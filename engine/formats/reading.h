@@ -14,6 +14,9 @@ void add_weight(Checkpoint& flat, std::string name, Value value);
 
 // Throws BadInput unless the shape is within the limits. `name` is for the message.
 void check_shape(const Path& path, std::string_view name, const Shape& shape);
+// Refuses a text that is past the limit on tensors without parsing it, which would take seconds and
+// gigabytes. `mark` is something that it has once for each tensor, and hardly elsewhere.
+void check_row_count(const Path& path, std::string_view text, std::string_view mark);
 // Throws BadInput past the limit on tensors.
 TensorId add_tensor(StoredCheckpoint& stored, TensorInfo info, std::vector<Chunk> chunks);
 // Adds a record, and returns the row-major chunk that starts with it.

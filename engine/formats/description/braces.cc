@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "engine/core/limits.h"
 
@@ -164,6 +165,12 @@ std::optional<std::vector<std::string>> expand_braces(std::string_view pattern, 
     return std::nullopt;
   }
   return list_names(pieces);
+}
+
+double count_expansions(std::string_view pattern) {
+  if (pattern.find('{') == std::string_view::npos) return 1;
+  BraceParser parser(pattern);
+  return parser.pair_up() ? count_names(parser.parse(0, pattern.size())) : HUGE_VAL;
 }
 
 std::string escape_braces(std::string_view name) {

@@ -14,6 +14,9 @@ namespace regraft {
 std::optional<std::vector<std::string>> expand_braces(std::string_view pattern, int64_t most,
                                                       int64_t most_bytes);
 
+// How many names that would be, without making them. Infinite if braces nest past the limit.
+double count_expansions(std::string_view pattern);
+
 // A pattern that expands to just this name.
 std::string escape_braces(std::string_view name);
 

@@ -13,6 +13,7 @@
 #include "engine/formats/description/tensor_table.h"
 #include "engine/formats/folder.h"
 #include "engine/formats/huggingface/huggingface.h"
+#include "engine/formats/reading.h"
 #include "engine/formats/refusals.h"
 
 namespace regraft {
@@ -201,8 +202,10 @@ StoredCheckpoint read_description(const Probe& probe) {
   const std::string path = probe.path.string();
   if (probe.file->size_bytes() > kMaxTextBytes)
     fail_past_limit(probe.path, kMaxTextBytes, "bytes of text");
-  Yaml document = parse_document(std::make_shared<const TextFile>(
-      TextFile{path, decode_text(probe.file->read_string(0, probe.file->size_bytes()), path)}));
+  const auto file = std::make_shared<const TextFile>(
+      TextFile{path, decode_text(probe.file->read_string(0, probe.file->size_bytes()), path)});
+  for (const char* mark : {"shape:", "shape\":"}) check_row_count(probe.path, file->text, mark);
+  Yaml document = parse_document(file);
   check_is_description(document, path);
 
   StoredCheckpoint stored;

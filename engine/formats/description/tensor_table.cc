@@ -110,6 +110,11 @@ ValueId TensorTableReader::read_tensor(const Yaml& row) {
 
 ValueId TensorTableReader::read_table(const Yaml& table) {
   expect_kind(table, Yaml::Kind::map, "`tensors`");
+  double name_count = 0;
+  for (const Yaml& key : table.keys) {
+    name_count += count_expansions(key.text);
+    if (name_count > static_cast<double>(names_left_)) fail_too_many(key);
+  }
   Tree& tree = checkpoint_.tree;
   Items items;
   Places places;
@@ -155,6 +160,12 @@ ValueId TensorTableReader::read_table(const Yaml& table) {
   return tree.add_ordered_dict(std::move(items));
 }
 
+void check_describable(const Checkpoint& checkpoint, std::string_view name) {
+  if (is_utf8(name)) return;
+  throw BadInput(fmt::format("{}: the name {} is no UTF-8, so it cannot be described",
+                             checkpoint.path.string(), name));
+}
+
 Json tensor_row(const TensorInfo& info) {
   return {{"dtype", dtype_name(info.dtype)}, {"shape", info.shape}};
 }
@@ -164,10 +175,7 @@ Json tensor_table(const Checkpoint& checkpoint, std::span<const Weight> weights)
   rows.reserve(weights.size());
   std::unordered_map<TensorId, std::string_view> first_names;
   for (const Weight& weight : weights) {
-    if (!is_utf8(weight.name)) {
-      throw BadInput(fmt::format("{}: the name {} is no UTF-8, so it cannot be described",
-                                 checkpoint.path.string(), weight.name));
-    }
+    check_describable(checkpoint, weight.name);
     Json row = {{"tensor", false}};
     if (weight.tensor) {
       const auto [first, is_first] = first_names.emplace(*weight.tensor, weight.name);

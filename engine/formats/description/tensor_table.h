@@ -27,6 +27,8 @@ class TensorTableReader {
   int64_t name_bytes_left_ = kMaxTextBytes;
 };
 
+// Throws BadInput for the name of a tensor or an entry that no text can spell.
+void check_describable(const Checkpoint& checkpoint, std::string_view name);
 Json tensor_row(const TensorInfo& info);
 Json tensor_table(const Checkpoint& checkpoint, std::span<const Weight> weights);
 

@@ -141,6 +141,7 @@ void describe_folder(const Checkpoint& checkpoint, std::string_view config_name,
 
 std::string describe(const Checkpoint& checkpoint, const Weights& weights, bool as_json,
                      std::string_view config) {
+  check_describable(checkpoint, weights.entry);
   Json document = {{"version", 1}};
   // Members move, rather than being copied, only while the object need not grow.
   document.get_ref<Json::object_t&>().reserve(16);

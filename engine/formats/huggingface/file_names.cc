@@ -5,6 +5,7 @@
 #include "engine/core/json.h"
 #include "engine/core/limits.h"
 #include "engine/formats/bytes.h"
+#include "engine/formats/reading.h"
 
 namespace regraft {
 namespace {
@@ -64,7 +65,9 @@ bool is_index_name(std::string_view name) {
 }
 
 std::map<std::string, std::string> read_weight_map(const Path& index) {
-  const Json parsed = parse_json(read_text_file(index)->text, index.string());
+  const auto text = read_text_file(index);
+  check_row_count(index, text->text, "-of-");
+  const Json parsed = parse_json(text->text, index.string());
   const auto weight_map = parsed.find("weight_map");
   if (weight_map == parsed.end() || !weight_map->is_object()) {
     fail_damaged(index, "it has no weight_map");

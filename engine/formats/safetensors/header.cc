@@ -5,6 +5,7 @@
 #include "engine/core/json.h"
 #include "engine/core/limits.h"
 #include "engine/formats/bytes.h"
+#include "engine/formats/reading.h"
 
 namespace regraft {
 namespace {
@@ -122,6 +123,7 @@ class HeaderEvents final : public nlohmann::json_sax<Json> {
 std::span<const SafetensorsDType> safetensors_dtypes() { return kSafetensorsDTypes; }
 
 SafetensorsHeader parse_safetensors_header(std::string_view json, const Path& path) {
+  check_row_count(path, json, "data_offsets\":");
   SafetensorsHeader header;
   HeaderEvents events(header, path);
   Json::sax_parse(json, &events);

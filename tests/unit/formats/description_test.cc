@@ -126,6 +126,8 @@ TEST_CASE("a mistake in a description is named, with its fix") {
   CHECK(with(row + "\n  '{a,b,c}': {tied: '{w,w}'}") == Contains("as many"));
   CHECK(with("a: {tied: b}\n  b: {tied: a}") == Contains("lead to no dtype"));
   CHECK(with("'{0..1000}.{0..999}': {dtype: int8, shape: []}") == Contains("limit"));
+  CHECK(with("'a{1..600000}': {tied: b1}\n  'b{1..600000}': {}") == Contains("limit"));
+  CHECK(with("w: " + repeated("{shape: ", 1'000'001)) == Contains("limit of 1000000 tensors"));
   CHECK(with(row + "\nentrys: {}") == Contains("did you mean entries?"));
   CHECK(with(row + "\nformat: pytorch") == Contains("torch"));
   CHECK(with(row + "\nentries: {a: {$tenser: 1}}") == Contains("no marker"));

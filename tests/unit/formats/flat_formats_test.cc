@@ -38,6 +38,8 @@ TEST_CASE("a safetensors header that lies is refused") {
   CHECK(with("]}", "]}," + replaced(row, "w", "v")) == Contains("overlaps"));
   CHECK(with("]}", R"(]},"__metadata__":{"n":1})") == Contains("wrong kind"));
   CHECK(with("]}", R"(],"x":)" + repeated("[", 100'000)) == Contains("nesting"));
+  CHECK(with("]}", repeated(R"("data_offsets":)", 1'000'000)) ==
+        Contains("limit of 1000000 tensors"));
   CHECK(with("]}", "]") == Contains("not valid JSON"));
   CHECK(refusal(safetensors_of("{" + row + "}", 7)) == Contains("cut off"));
   CHECK(refusal(safetensors_of("{" + row + "}", 9)) == Contains("follow its last tensor"));

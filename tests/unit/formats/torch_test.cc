@@ -138,10 +138,12 @@ TEST_CASE("a module's parameter that unknown code would build is refused, not pa
 }
 
 TEST_CASE("a name that is no UTF-8 is not described as another") {
-  const Checkpoint checkpoint =
-      open_bytes(torch_of("(S'w\\xff'\n" + tensor_pickle() + "d")).checkpoint;
-  CHECK(refusal_of([&] { describe(checkpoint, weights_of(checkpoint), false); }) ==
-        Contains("no UTF-8"));
+  for (const std::string& pickle :
+       {"(S'w\\xff'\n" + tensor_pickle() + "d", "(S'net\\xff'\n(Vw\n" + tensor_pickle() + "dd"}) {
+    const Checkpoint checkpoint = open_bytes(torch_of(pickle)).checkpoint;
+    CHECK(refusal_of([&] { describe(checkpoint, weights_of(checkpoint), false); }) ==
+          Contains("no UTF-8"));
+  }
 }
 
 TEST_CASE("plain entries leave out tensors, objects and cycles") {
