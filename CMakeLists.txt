@@ -26,6 +26,8 @@ regraft_component(formats engine/formats PUBLIC regraft_checkpoint PRIVATE Snapp
 regraft_component(plan engine/plan PUBLIC regraft_checkpoint)
 regraft_component(execute engine/execute PUBLIC regraft_plan Threads::Threads ${CMAKE_DL_LIBS})
 include(cmake/Backend.cmake)
+regraft_component(ranks engine/ranks PUBLIC regraft_execute)
+target_compile_definitions(regraft_ranks PRIVATE REGRAFT_VERSION="${PROJECT_VERSION}")
 regraft_component(report engine/report PUBLIC regraft_core)
 regraft_component(compare engine/compare PUBLIC regraft_checkpoint regraft_report)
 regraft_component(rules rules PUBLIC regraft_plan regraft_report PRIVATE PkgConfig::re2)
@@ -33,7 +35,7 @@ include(cmake/Library.cmake)
 if(TARGET test_rules)
   target_compile_definitions(test_rules PRIVATE REGRAFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 endif()
-regraft_component(api api PUBLIC regraft_rules regraft_formats regraft_execute regraft_compare)
+regraft_component(api api PUBLIC regraft_rules regraft_formats regraft_ranks regraft_compare)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc cli/*.h)
 add_executable(migrate ${cli_sources})
@@ -41,6 +43,7 @@ target_link_libraries(migrate PRIVATE regraft_api Boost::program_options)
 target_compile_definitions(migrate PRIVATE REGRAFT_VERSION="${PROJECT_VERSION}")
 add_custom_command(TARGET migrate POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E create_symlink migrate $<TARGET_FILE_DIR:migrate>/regraft)
+include(cmake/Store.cmake)
 
 # The loops over elements are optimized in every build, and round the same way on every processor.
 file(GLOB kernels CONFIGURE_DEPENDS engine/execute/kernels/*.cc)

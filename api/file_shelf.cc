@@ -1,6 +1,7 @@
 #include "api/file_shelf.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
@@ -12,10 +13,14 @@ Opened FileShelf::open(const Path& path) {
   const auto found = by_path_.find(path.lexically_normal());
   if (found != by_path_.end()) return {&sources_[found->second]->checkpoint(), found->second};
   const auto text = texts_.find(path.lexically_normal());
-  return put(
-      path, make_source(text == texts_.end()
-                            ? open_checkpoint(path)
-                            : open_checkpoint(probe_file(memory_input(path, text->second->text)))));
+  StoredCheckpoint stored =
+      text == texts_.end() ? open_checkpoint(path)
+                           : open_checkpoint(probe_file(memory_input(path, text->second->text)));
+  std::unordered_set<const InputFile*> known;
+  for (const Record& record : stored.records) {
+    if (known.insert(record.file.get()).second) data_files_.push_back(record.file->path());
+  }
+  return put(path, make_source(std::move(stored)));
 }
 
 Opened FileShelf::put(const Path& path, std::unique_ptr<Source> source) {

@@ -29,12 +29,15 @@ class FileShelf : public Shelf {
   const std::vector<const Source*>& sources() const { return sources_; }
   const std::map<std::string, int>& opened() const { return by_path_; }
   const std::map<std::string, std::shared_ptr<const TextFile>>& texts() const { return texts_; }
+  // Those that hold the sources' tensors.
+  const std::vector<Path>& data_files() const { return data_files_; }
   // Those that recipes add to the output.
   const std::map<std::string, SideFile>& side_files() const { return side_files_; }
 
  private:
   std::vector<std::unique_ptr<Source>> owned_;
   std::vector<const Source*> sources_;
+  std::vector<Path> data_files_;
   std::map<std::string, int> by_path_;
   std::map<std::string, std::shared_ptr<const TextFile>> texts_;
   std::map<std::string, SideFile> side_files_;

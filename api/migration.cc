@@ -3,12 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "api/packing.h"
 #include "api/program.h"
 #include "api/saved_plan.h"
 #include "engine/core/text.h"
 #include "engine/io/staging.h"
+#include "engine/ranks/shared_output.h"
 #include "rules/compile/run_rules.h"
 #include "rules/syntax/reject.h"
 
@@ -20,7 +22,10 @@ struct Migration::State {
   Report report{};
   std::optional<Compiled> compiled{};
   Packing packing{};
+  std::unique_ptr<Team> team{};
+  bool speaks = true;
 
+  void join_team();
   void plan();
   ProgramFiles find_recipes();
   void check_values_at_hand(const Plan& plan) const;
@@ -28,7 +33,26 @@ struct Migration::State {
   bool is_in_place() const;
   // Applies `allow` and --strict to the diagnostics from `first` on.
   void judge_warnings(size_t first);
+  bool writes() const { return compiled && report.ok() && !request.dry_run && request.output; }
+  bool accept(Diagnostics findings);
+  void apply_with_team();
 };
+
+void Migration::State::join_team() {
+  ExecuteOptions& options = request.execution;
+  const std::optional<Launch> launch = find_launch(std::getenv);
+  if (!launch && request.dry_run) return;
+  if (!launch) {
+    reject("--distributed needs a launcher, and RANK and WORLD_SIZE are not set",
+           "start it with `torchrun --no-python`, srun or mpirun", {}, Code::usage);
+  }
+  options.local_rank = launch->local_rank;
+  team = std::make_unique<Team>(*launch, std::chrono::seconds(options.rank_timeout_seconds),
+                                [&options] {
+                                  if (options.progress) options.progress(0, 0);
+                                });
+  speaks = team->leads();
+}
 
 ProgramFiles Migration::State::find_recipes() {
   if (!request.recipe_text) return find_program(request.recipe);
@@ -38,11 +62,12 @@ ProgramFiles Migration::State::find_recipes() {
 }
 
 void Migration::State::plan() {
+  if (request.execution.distributed) join_team();
   if (!request.dry_run && request.sources.empty()) {
     reject("there is no SOURCE to migrate",
            "give a checkpoint after the recipe; only --dry-run needs none", {}, Code::usage);
   }
-  if (!request.dry_run && request.output)
+  if (!request.dry_run && request.output && speaks)
     finish_interrupted_runs(*request.output, *request.execution.disk);
   std::optional<SavedPlan> saved;
   if (request.plan) saved.emplace(*request.plan).prepare(request, shelf);
@@ -63,7 +88,7 @@ void Migration::State::plan() {
   if (!request.dry_run) check_values_at_hand(compiled->plan);
   prepare_output(*compiled);
   judge_warnings(0);
-  if (request.save_plan && report.ok())
+  if (request.save_plan && report.ok() && speaks)
     save_plan(*request.save_plan, files, request, *compiled, shelf, report);
 }
 
@@ -120,6 +145,32 @@ void Migration::State::judge_warnings(size_t first) {
   }
 }
 
+bool Migration::State::accept(Diagnostics findings) {
+  const size_t first = report.diagnostics.size();
+  std::ranges::move(findings, std::back_inserter(report.diagnostics));
+  judge_warnings(first);
+  return report.ok();
+}
+
+void Migration::State::apply_with_team() {
+  const bool is_to_write = writes();
+  std::optional<SharedOutput> output;
+  attempt(report.diagnostics, [&] {
+    if (!report.ok()) return;
+    Identity identity;
+    if (compiled) identity = identify(compiled->plan, packing.layout, shelf.data_files());
+    identity.writes = is_to_write;
+    agree(*team, identity);
+    if (!is_to_write) return;
+    output.emplace(Work{compiled->plan, shelf.sources(), packing.layout, request.execution}, *team)
+        .write(identity, [&](Diagnostics findings) { return accept(std::move(findings)); });
+  });
+  speaks = team->end(report.diagnostics);
+  output.reset();
+  team.reset();
+  report.written = is_to_write && report.ok();
+}
+
 Migration::Migration(Request request) : state_(std::make_unique<State>(State{std::move(request)})) {
   attempt(state_->report.diagnostics, [&] { state_->plan(); });
   state_->judge_warnings(0);
@@ -129,16 +180,17 @@ Migration::~Migration() = default;
 
 const Report& Migration::report() const { return state_->report; }
 
+bool Migration::speaks() const { return state_->speaks; }
+
 void Migration::apply() {
   State& state = *state_;
   Report& report = state.report;
-  if (!state.compiled || !report.ok() || state.request.dry_run || !state.request.output) return;
-  const auto accept = [&](Diagnostics findings) {
-    const size_t first = report.diagnostics.size();
-    std::ranges::move(findings, std::back_inserter(report.diagnostics));
-    state.judge_warnings(first);
-    return report.ok();
-  };
+  if (state.team) {
+    state.apply_with_team();
+    return;
+  }
+  if (!state.writes() || state.request.execution.distributed) return;
+  const auto accept = [&](Diagnostics findings) { return state.accept(std::move(findings)); };
   attempt(report.diagnostics, [&] {
     write_output(state.compiled->plan, state.shelf.sources(), state.packing.layout,
                  state.request.execution, accept);

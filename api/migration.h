@@ -32,7 +32,10 @@ class Migration {
 
   const Report& report() const;
   // Writes the output if the report is ok, and adds to the report what the data showed.
+  // With `distributed`, every rank calls it, even in a dry run or after an error.
   void apply();
+  // False on every rank but 0, whose report stands for all, unless this one has lost rank 0.
+  bool speaks() const;
 
  private:
   struct State;

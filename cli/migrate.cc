@@ -57,6 +57,8 @@ ExecuteOptions execute_options(const Arguments& arguments) {
   options.threads = arguments.number("threads", 1).value_or(options.threads);
   options.force = arguments.has("force");
   options.distributed = arguments.has("distributed");
+  options.rank_timeout_seconds =
+      arguments.number("rank-timeout", 1).value_or(options.rank_timeout_seconds);
   return options;
 }
 
@@ -97,20 +99,27 @@ int run_migrate(const Arguments& arguments, Console& console) {
   }
   ProgressBar bar(console.shows_progress());
   Request request = request_of(arguments);
-  request.execution.progress = [&bar](int64_t done_bytes, int64_t total_bytes) {
+  bool is_first_rank = true;
+  request.execution.progress = [&](int64_t done_bytes, int64_t total_bytes) {
     throw_if_asked_to_stop();
-    bar.update(done_bytes, total_bytes);
+    if (is_first_rank && total_bytes > 0) bar.update(done_bytes, total_bytes);
   };
   Migration migration(std::move(request));
-  if (!arguments.has("dry-run") && migration.report().ok()) {
-    console.show_plan(migration.report());
+  is_first_rank = migration.speaks();
+  if (arguments.has("distributed") || (!arguments.has("dry-run") && migration.report().ok())) {
+    if (is_first_rank) console.show_plan(migration.report());
     defer_stop_signals();
     migration.apply();
     bar.wipe();
   }
-  console.show(migration.report());
-  if (migration.report().written) console.remark("Wrote " + *arguments.text("output"));
-  return exit_code(migration.report().diagnostics);
+  const Report& report = migration.report();
+  if (is_first_rank) {
+    console.show(report);
+    if (report.written) console.remark("Wrote " + *arguments.text("output"));
+  } else if (migration.speaks()) {
+    console.show(Report{.diagnostics = report.diagnostics});
+  }
+  return exit_code(report.diagnostics);
 }
 
 }  // namespace
@@ -147,6 +156,7 @@ Command migrate_command() {
               {"save-plan", 0, "FILE", "save the plan that is shown"},
               {"plan", 0, "FILE", "apply a saved plan, in the place of RECIPE"},
               {"distributed", 0, "", "share the work among the ranks of torchrun, srun or mpirun"},
+              {"rank-timeout", 0, "SECONDS", "when a rank without progress is lost (default: 300)"},
               {"version", 0, "", "print the version"},
               kHelpOption,
           },

@@ -5,6 +5,7 @@
 #include <link.h>
 
 #include <cstdlib>
+#include <optional>
 
 #include "engine/core/errors.h"
 #include "engine/io/folders.h"
@@ -25,15 +26,20 @@ Path own_folder() {
   return canonical(Path(in_library ? map->l_name : "/proc/self/exe"), ignored).parent_path();
 }
 
-Path find_module() {
+std::optional<Path> look_for_module(const char* name) {
   const Path folder = own_folder();
   for (const char* place : {".", "../lib/regraft", "../lib64/regraft"}) {
-    if (name_exists(folder / place / kModuleName)) return folder / place / kModuleName;
+    if (name_exists(folder / place / name)) return folder / place / name;
   }
+  return std::nullopt;
+}
+
+Path find_module() {
+  if (const std::optional<Path> path = look_for_module(kModuleName)) return *path;
   throw BadInput(
       fmt::format("this recipe's arithmetic needs {}, which is not in {} or beside it in "
                   "lib/regraft",
-                  kModuleName, folder.string()),
+                  kModuleName, own_folder().string()),
       "build or install Regraft again");
 }
 
@@ -72,6 +78,13 @@ Backend& load_backend(bool with_cuda) {
   auto* entry = reinterpret_cast<decltype(&regraft_backend)>(dlsym(module, "regraft_backend"));
   if (entry == nullptr) refuse_torch(dlerror());
   return *entry();
+}
+
+void* try_load_module(const char* name) {
+  const std::optional<Path> path = look_for_module(name);
+  if (!path) return nullptr;
+  load_chosen_torch();
+  return dlopen(path->c_str(), RTLD_NOW);
 }
 
 bool is_backend_loaded() { return dlopen(kTorchName, RTLD_LAZY | RTLD_NOLOAD) != nullptr; }

@@ -9,6 +9,9 @@ namespace regraft {
 // Throws BadInput if either cannot be loaded.
 Backend& load_backend(bool with_cuda);
 bool is_backend_loaded();
+// Another module that lies with the backend's and needs LibTorch. Null if it is absent or does not
+// load.
+void* try_load_module(const char* name);
 
 // Asks the NVIDIA driver, without LibTorch.
 int cuda_device_count();

@@ -18,8 +18,13 @@ constexpr int64_t kLeastGpuElements = int64_t{1} << 20;
 constexpr int64_t kLeastGpuProductDepth = 256;
 constexpr int64_t kLeastHalvedElements = int64_t{1} << 14;
 
-std::optional<int> parse_cuda_index(std::string_view name) {
-  if (name == "cuda") return 0;
+int gpu_of(int local_rank) {
+  const int count = local_rank == 0 ? 0 : cuda_device_count();
+  return count == 0 ? local_rank : local_rank % count;
+}
+
+std::optional<int> parse_cuda_index(std::string_view name, int local_rank) {
+  if (name == "cuda") return gpu_of(local_rank);
   if (!name.starts_with("cuda:")) return std::nullopt;
   int index = 0;
   const char* end = name.data() + name.size();
@@ -70,19 +75,20 @@ bool gains_from_gpu(const Node& node) {
   return std::holds_alternative<op::Interpolate>(node.op);
 }
 
-Devices::Devices(const std::string& choice, bool gpu_gains, Backend* backend) : backend_(backend) {
+Devices::Devices(const std::string& choice, bool gpu_gains, Backend* backend, int local_rank)
+    : backend_(backend) {
   const std::string name = lower_case(choice);
   if (name == "cpu") return;
   if (name == "auto") {
     automatic_ = true;
     try {
-      if (gpu_gains && has_gpu(0)) gpu_ = 0;
+      if (gpu_gains && has_gpu(gpu_of(local_rank))) gpu_ = gpu_of(local_rank);
     } catch (const BadInput&) {
       gpu_ = kCpu;  // A dry run needs no LibTorch, and a real one will say that it does.
     }
     return;
   }
-  const std::optional<int> index = parse_cuda_index(name);
+  const std::optional<int> index = parse_cuda_index(name, local_rank);
   if (!index) {
     throw BadInput(fmt::format("there is no device called '{}'", choice),
                    "use auto, cpu, cuda or cuda:N");

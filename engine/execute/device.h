@@ -16,7 +16,8 @@ bool gains_from_gpu(const Node& node);
 class Devices {
  public:
   // Reads --device. `gpu_gains`: some node does. Tests give their own `backend`. Throws BadInput.
-  Devices(const std::string& choice, bool gpu_gains, Backend* backend);
+  // The ranks of a machine take its GPUs in turn, unless the choice names one.
+  Devices(const std::string& choice, bool gpu_gains, Backend* backend, int local_rank = 0);
 
   std::string name() const;  // "cpu", "cuda:0"
   bool uses_gpu() const { return gpu_ != kCpu; }

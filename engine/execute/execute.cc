@@ -11,7 +11,7 @@ Estimate estimate(const Plan& plan, Sources sources, const ExecuteOptions& optio
     if (plan.tensors[tensor].value != nullptr) tensors.push_back(tensor);
   }
   const Demand demand = demand_of(plan, sources, tensors);
-  const Devices devices(options.device, demand.gains_from_gpu, options.backend);
+  const Devices devices(options.device, demand.gains_from_gpu, options.backend, options.local_rank);
   Estimate result{make_budget(demand, options, devices.uses_gpu()).memory_bytes};
   if (demand.computes) result.device = demand.needs_backend ? devices.name() : "cpu";
   return result;
@@ -42,7 +42,7 @@ void write_output(const Plan& plan, Sources sources, const Layout& layout,
   const Poll tick = [&] {
     if (options.progress) options.progress(run.output_bytes(), run.output_bytes());
   };
-  run_workers(1, [&](const Poll& poll) { sink.finish(poll); }, tick);
+  run_workers(1, [&](const Poll& poll) { sink.finish(sink.checksums(), poll); }, tick);
   tick();
   staging.publish();
 }

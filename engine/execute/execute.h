@@ -26,6 +26,8 @@ struct ExecuteOptions {
   int threads = 0;  // 0: the cores that the process may use.
   bool force = false;
   bool distributed = false;
+  int rank_timeout_seconds = 300;  // A rank that makes no progress for this long is lost.
+  int local_rank = 0;              // Picks the GPU for `auto` and `cuda`.
   // Called on the caller's thread, every 10 ms. It may throw to stop the run.
   std::function<void(int64_t done_bytes, int64_t total_bytes)> progress{};
   // Tests put their own in these places. Without a backend, LibTorch's is loaded when needed.

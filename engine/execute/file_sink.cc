@@ -84,9 +84,13 @@ void FileSink::note_written(File& file, int64_t count_bytes) {
   full->sync(file.layout->size_bytes, [] {});
 }
 
-void FileSink::finish(const Poll& poll) {
+std::vector<uint32_t> FileSink::checksums() const {
   std::vector<uint32_t> checksums(checksums_.size());
   std::ranges::transform(checksums_, checksums.begin(), &PartialChecksum::value);
+  return checksums;
+}
+
+void FileSink::finish(std::span<const uint32_t> checksums, const Poll& poll) {
   for (File& file : files_) {
     poll();
     if (file.layout->copy_from) {

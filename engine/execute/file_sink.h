@@ -23,8 +23,10 @@ class FileSink : public Sink {
   void write(TensorId tensor, int64_t offset_bytes, std::span<const std::byte> bytes) override;
   int64_t place_bytes(TensorId tensor) const override;
 
-  // Once every tensor is written: adds the framing and the side files, and syncs everything.
-  void finish(const Poll& poll);
+  // By TensorId, once every tensor is written. Zero for those that are not in these files.
+  std::vector<uint32_t> checksums() const;
+  // Adds the framing and the side files, and syncs everything.
+  void finish(std::span<const uint32_t> checksums, const Poll& poll);
 
  private:
   struct File {

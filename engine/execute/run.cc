@@ -145,7 +145,7 @@ Run::Run(const Plan& plan, Sources sources, std::vector<TensorId> tensors,
       tensors_(std::move(tensors)),
       options_(options),
       demand_(demand_of(plan, sources, tensors_)),
-      devices_(options.device, demand_.gains_from_gpu, options.backend),
+      devices_(options.device, demand_.gains_from_gpu, options.backend, options.local_rank),
       budget_(make_budget(demand_, options, devices_.uses_gpu())) {
   if (demand_.needs_backend) devices_.load();
 }

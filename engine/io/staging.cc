@@ -96,9 +96,9 @@ std::optional<OpenFile> lock_staging(Disk& disk, const Path& staging) {
   return std::nullopt;
 }
 
-void empty_staging(Disk& disk, const Path& staging) {
+void empty_staging(Disk& disk, const Path& staging, const std::vector<Path>& kept = {}) {
   for (const Path& path : list_folder(staging)) {
-    if (path.filename() != "lock") remove_tree(disk, path);
+    if (path.filename() != "lock" && std::ranges::count(kept, path) == 0) remove_tree(disk, path);
   }
 }
 
@@ -118,11 +118,15 @@ void finish_swap(Disk& disk, const Path& staging) {
 
 }  // namespace
 
-Staging::Staging(Destination destination, Disk& disk)
-    : disk_(disk), shown_folder_(destination.folder), destination_(destination) {
+Staging::Staging(Destination destination, Disk& disk, std::optional<SharedJob> job)
+    : disk_(disk),
+      shown_folder_(destination.folder),
+      destination_(destination),
+      job_(std::move(job)) {
   check_destination(destination);
   destination_.folder = real_folder(destination.folder);
   staging_ = staging_path(destination_);
+  if (job_ && !job_->leads) return;
   try {
     made_folders_ = make_folders(disk_, staging_.parent_path());
     lock_ = lock_staging(disk_, staging_);
@@ -132,9 +136,8 @@ Staging::Staging(Destination destination, Disk& disk)
                      "wait until it has finished, or choose another output");
     }
     finish_swap(disk_, staging_);
-    empty_staging(disk_, staging_);
+    make_ready();
     check_destination(destination);  // Now that no other run can change it.
-    if (disk_.make_folder(staging_ / "new") != 0) throw_system_failure("write in", staging_);
   } catch (...) {
     clean_up();
     throw;
@@ -143,7 +146,20 @@ Staging::Staging(Destination destination, Disk& disk)
 
 Staging::~Staging() { clean_up(); }
 
+void Staging::make_ready() const {
+  std::vector<Path> folders{staging_ / "new"};
+  if (job_) folders.push_back(job_folder());
+  const bool resumes = job_ && name_exists(job_folder());
+  empty_staging(disk_, staging_, resumes ? folders : std::vector<Path>());
+  for (const Path& folder : folders) {
+    if (disk_.make_folder(folder) != 0 && !(resumes && errno == EEXIST)) {
+      throw_system_failure("write in", staging_);
+    }
+  }
+}
+
 void Staging::clean_up() {
+  if (job_ && !list_folder(job_folder()).empty()) return;
   // A swap that could be neither finished nor undone holds files that exist nowhere else.
   if (lock_ && !Swap::is_begun(staging_)) remove_staging(disk_, staging_, lock_);
   for (const Path& folder : std::views::reverse(made_folders_)) disk_.remove(folder);

@@ -9,13 +9,19 @@
 
 namespace regraft {
 
+// An output that several processes write, and that may take several attempts.
+struct SharedJob {
+  std::string name;    // What a job of this name has left in the staging folder is kept.
+  bool leads = false;  // One process makes, locks and publishes the folder. The rest only write.
+};
+
 // A hidden, locked folder beside an output, in which its files are written before they are
 // published together. Until then, destroying it leaves no trace.
 class Staging {
  public:
   // Finishes or clears what a dead run left. Throws BadInput as check_destination does, and if a
   // live run is writing the same output.
-  Staging(Destination destination, Disk& disk);
+  Staging(Destination destination, Disk& disk, std::optional<SharedJob> job = {});
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
   ~Staging();
@@ -24,12 +30,15 @@ class Staging {
   void check_free_space(int64_t size_bytes) const;
   // Where one of the destination's files waits.
   Path path_of(const std::string& name) const { return staging_ / "new" / name; }
+  // For a shared job's own records. While that holds any, the staging folder outlives this.
+  Path job_folder() const { return staging_ / ("job-" + job_.value_or(SharedJob{}).name); }
   // Opens it for writing. It takes the permissions of the file that it will replace.
   OpenFile create(const std::string& name) const;
   // The caller has synced the files. After a throw, the output is as it was.
   void publish();
 
  private:
+  void make_ready() const;
   void move_in(const Path& from, const Path& to) const;
   void swap_in() const;
   void clean_up();
@@ -38,6 +47,7 @@ class Staging {
   Path shown_folder_;
   Destination destination_;  // With its folder's real path.
   Path staging_;
+  std::optional<SharedJob> job_;
   std::vector<Path> made_folders_;
   std::optional<OpenFile> lock_;
 };

@@ -15,8 +15,9 @@ USES = {
     "engine/compare": ["engine/checkpoint", "engine/report"],
     "engine/backend": ["engine/plan"],
     "engine/execute": ["engine/plan", "engine/backend"],
+    "engine/ranks": ["engine/execute"],
     "rules": ["engine/plan", "engine/report", "engine/compare"],
-    "api": ["rules", "engine/formats", "engine/execute"],
+    "api": ["rules", "engine/formats", "engine/ranks"],
     "cli": ["api"],
     "python": ["api"],
 }

@@ -70,6 +70,17 @@ TEST_CASE_FIXTURE(OnGpus, "a named device gets all of the backend's work, but no
   CHECK(gpus.device_jobs[0] + gpus.cpu_jobs == 0);
 }
 
+TEST_CASE_FIXTURE(OnGpus, "a rank takes its own GPU, unless one is named") {
+  options.local_rank = cuda_device_count() == 1 ? 0 : 1;
+  compute(product(1024, 256));
+  for (const char* device : {"auto", "cuda"}) {
+    options.device = device;
+    CHECK(estimate(plan, {}, options).device == "cuda:" + std::to_string(options.local_rank));
+  }
+  options.device = "cuda:0";
+  CHECK(estimate(plan, {}, options).device == "cuda:0");
+}
+
 TEST_CASE_FIXTURE(OnGpus, "out of device memory, a job is halved, and at last run on the CPU") {
   const Expr cube = numbers({7, 100, 101});
   const std::vector<Expr> values{

@@ -1,0 +1,88 @@
+#include "engine/ranks/exchange.h"
+
+#include <condition_variable>
+#include <mutex>
+#include <utility>
+
+namespace regraft {
+
+struct Exchange::Shared {
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::optional<std::string> unsent;
+  std::vector<News> news;
+  std::optional<std::string> breakdown;
+  bool closing = false;
+  bool closed = false;
+
+  void serve(Store& store, const std::string& own_key, const std::vector<std::string>& watched,
+             std::chrono::milliseconds interval) {
+    // Read before the first write: whoever hears from us can be sure that we will hear from them.
+    std::vector<std::string> values;
+    values.reserve(watched.size());
+    for (const std::string& key : watched) values.push_back(store.get(key));
+    for (;;) {
+      std::unique_lock lock(mutex);
+      const bool is_last = changed.wait_for(lock, interval, [&] { return closing; });
+      const std::optional<std::string> value = std::exchange(unsent, std::nullopt);
+      lock.unlock();
+      if (value) store.set(own_key, *value);
+      if (is_last) return;
+      for (size_t i = 0; i < watched.size(); ++i) {
+        std::string now = store.get(watched[i]);
+        if (now == values[i]) continue;
+        values[i] = now;
+        const std::scoped_lock news_lock(mutex);
+        news.push_back({i, std::move(now)});
+      }
+    }
+  }
+};
+
+Exchange::Exchange(Connect connect, std::string own_key, std::vector<std::string> watched,
+                   std::chrono::milliseconds interval)
+    : shared_(std::make_shared<Shared>()),
+      thread_([shared = shared_, connect = std::move(connect), own_key = std::move(own_key),
+               watched = std::move(watched), interval] {
+        std::optional<std::string> breakdown;
+        try {
+          shared->serve(*connect(), own_key, watched, interval);
+        } catch (const std::exception& error) {
+          breakdown = error.what();
+        }
+        const std::scoped_lock lock(shared->mutex);
+        shared->breakdown = std::move(breakdown);
+        shared->closed = true;
+        shared->changed.notify_all();
+      }) {}
+
+Exchange::~Exchange() {
+  std::unique_lock lock(shared_->mutex);
+  shared_->closing = true;
+  shared_->changed.notify_all();
+  const bool closed =
+      shared_->changed.wait_for(lock, std::chrono::seconds(3), [&] { return shared_->closed; });
+  lock.unlock();
+  if (closed) {
+    thread_.join();
+  } else {
+    thread_.detach();
+  }
+}
+
+void Exchange::send(std::string value) {
+  const std::scoped_lock lock(shared_->mutex);
+  shared_->unsent = std::move(value);
+}
+
+std::vector<Exchange::News> Exchange::take_news() {
+  const std::scoped_lock lock(shared_->mutex);
+  return std::exchange(shared_->news, {});
+}
+
+std::optional<std::string> Exchange::breakdown() const {
+  const std::scoped_lock lock(shared_->mutex);
+  return shared_->breakdown;
+}
+
+}  // namespace regraft

@@ -1,0 +1,117 @@
+#include "engine/ranks/launch.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "engine/core/errors.h"
+#include "engine/core/text.h"
+
+namespace regraft {
+namespace {
+
+struct Launcher {
+  const char* rank;
+  const char* size;
+  const char* local_rank;
+  const char* local_size;
+};
+
+// Innermost first: torchrun and mpirun inherit the variables of an srun or sbatch around them.
+constexpr std::array kLaunchers = {
+    Launcher{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
+    Launcher{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
+             "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    Launcher{"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    Launcher{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", ""},
+    Launcher{"SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", ""},
+};
+constexpr int kMostRanks = 1 << 16;
+constexpr int kTorchPort = 29500;
+
+class Variables {
+ public:
+  explicit Variables(const Environment& environment) : environment_(environment) {}
+
+  std::string text(const char* name) const {
+    const char* value = environment_(name);
+    return value == nullptr ? "" : value;
+  }
+  bool has(const char* name) const { return !text(name).empty(); }
+
+  std::optional<int> number(const char* name, int least, int most) const {
+    const std::string value = text(name);
+    if (value.empty()) return std::nullopt;
+    int number = 0;
+    const char* end = value.data() + value.size();
+    const auto parsed = std::from_chars(value.data(), end, number);
+    if (parsed.ec == std::errc() && parsed.ptr == end && number >= least && number <= most) {
+      return number;
+    }
+    throw BadInput(
+        fmt::format("{} is '{}', but must be a number from {} to {}", name, value, least, most),
+        "correct it in the launcher's environment");
+  }
+
+ private:
+  const Environment& environment_;
+};
+
+// Of "gpu[07-09,12]-ib,cpu3", that is "gpu07-ib".
+std::string first_slurm_host(std::string_view list) {
+  std::string host;
+  for (size_t at = 0; at < list.size() && list[at] != ','; ++at) {
+    if (list[at] != '[') {
+      host += list[at];
+      continue;
+    }
+    while (at + 1 < list.size() && is_digit(list[at + 1])) host += list[++at];
+    at = std::min(list.find(']', at), list.size());
+  }
+  return host;
+}
+
+std::string store_host(const Variables& variables, const Launcher& launcher, int size) {
+  if (variables.has("MASTER_ADDR")) return variables.text("MASTER_ADDR");
+  if (variables.number(launcher.local_size, 1, kMostRanks) == size) return "127.0.0.1";
+  // Under another launcher, the list may be that of the step which runs only its daemons.
+  const bool is_srun = variables.text("SLURM_PROCID") == variables.text(launcher.rank) &&
+                       variables.text("SLURM_STEP_NUM_TASKS") == variables.text(launcher.size);
+  if (is_srun && variables.has("SLURM_STEP_NODELIST")) {
+    return first_slurm_host(variables.text("SLURM_STEP_NODELIST"));
+  }
+  throw BadInput("the ranks cannot find each other: MASTER_ADDR is not set",
+                 "set it, for every rank, to the name of the machine that runs rank 0");
+}
+
+// Slurm jobs may share a machine, so each gets a port of its own, below the ephemeral ones.
+int store_port(const Variables& variables) {
+  if (const auto port = variables.number("MASTER_PORT", 1, UINT16_MAX)) return *port;
+  const std::string job = variables.text("SLURM_JOB_ID");
+  return job.empty() ? kTorchPort : 20000 + static_cast<int>(hash_number(job, 0) % 9000);
+}
+
+}  // namespace
+
+std::optional<Launch> find_launch(const Environment& environment) {
+  const Variables variables(environment);
+  const auto* launcher = std::ranges::find_if(kLaunchers, [&](const Launcher& each) {
+    return variables.has(each.rank) && variables.has(each.size);
+  });
+  if (launcher == kLaunchers.end()) return std::nullopt;
+  Launch launch;
+  launch.size = variables.number(launcher->size, 1, kMostRanks).value_or(1);
+  launch.rank = variables.number(launcher->rank, 0, launch.size - 1).value_or(0);
+  // srun gives PMI's rank, but only its own local one.
+  const char* local = variables.has(launcher->local_rank) ? launcher->local_rank : "SLURM_LOCALID";
+  launch.local_rank = variables.number(local, 0, kMostRanks).value_or(launch.rank);
+  if (launch.size == 1) return launch;
+  launch.host = store_host(variables, *launcher, launch.size);
+  launch.port = static_cast<uint16_t>(store_port(variables));
+  launch.launcher_serves = variables.text("TORCHELASTIC_USE_AGENT_STORE") == "True";
+  return launch;
+}
+
+}  // namespace regraft

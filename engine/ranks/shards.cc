@@ -1,0 +1,26 @@
+#include "engine/ranks/shards.h"
+
+#include <algorithm>
+#include <queue>
+
+namespace regraft {
+
+std::vector<size_t> share_of(int rank, int ranks, std::span<const FileLayout> files,
+                             std::vector<size_t> wanted) {
+  // The largest file first, each to the rank that has the least.
+  std::ranges::stable_sort(wanted, std::greater(), [&](size_t i) { return files[i].size_bytes; });
+  using Load = std::pair<int64_t, int>;  // Bytes, and the rank.
+  std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
+  for (int each = 0; each < ranks; ++each) loads.emplace(0, each);
+  std::vector<size_t> share;
+  for (const size_t file : wanted) {
+    const auto [load_bytes, lightest] = loads.top();
+    loads.pop();
+    loads.emplace(load_bytes + files[file].size_bytes, lightest);
+    if (lightest == rank) share.push_back(file);
+  }
+  std::ranges::sort(share);
+  return share;
+}
+
+}  // namespace regraft

@@ -1,0 +1,140 @@
+#include "engine/ranks/share.h"
+
+#include <fmt/format.h>
+
+#include <atomic>
+#include <deque>
+#include <future>
+
+#include "engine/execute/file_sink.h"
+#include "engine/execute/run.h"
+
+namespace regraft {
+namespace {
+
+// Notes each step of reading. A long sum or a checksum's pass writes nothing meanwhile.
+class WatchedSource : public Source {
+ public:
+  WatchedSource(const Source& source, std::atomic<bool>& stirred)
+      : source_(source), stirred_(stirred) {}
+
+  const Checkpoint& checkpoint() const override { return source_.checkpoint(); }
+  Shape strides(TensorId tensor) const override { return source_.strides(tensor); }
+  void read(TensorId tensor, const Box& box, std::byte* out) const override {
+    source_.read(tensor, box, out);
+    stirred_ = true;
+  }
+  void verify(const Poll& poll) const override {
+    source_.verify([&] {
+      stirred_ = true;
+      poll();
+    });
+  }
+
+ private:
+  const Source& source_;
+  std::atomic<bool>& stirred_;
+};
+
+// Ends the process, unless it is destroyed in time. Nothing else can stop a thread that is stuck in
+// a system call, and srun would wait for it for ever.
+class LastResort {
+ public:
+  LastResort(int rank, std::chrono::milliseconds timeout)
+      : thread_([rank, timeout, called_off = call_off_.get_future()] {
+          if (called_off.wait_for(timeout) == std::future_status::ready) return;
+          fmt::print(stderr, "error[outside-failure]: rank {} is stuck, and the job has failed\n",
+                     rank);
+          std::_Exit(3);
+        }) {}
+  LastResort(const LastResort&) = delete;
+  LastResort& operator=(const LastResort&) = delete;
+  ~LastResort() { call_off_.set_value(); }
+
+ private:
+  std::promise<void> call_off_;
+  std::jthread thread_;
+};
+
+class ShareWriter {
+ public:
+  ShareWriter(const Work& work, const Staging& staging, Team& team)
+      : work_(work), staging_(staging), team_(team), options_(work.options) {
+    for (const Source* source : work.sources) {
+      sources_.push_back(source == nullptr ? nullptr : &watched_.emplace_back(*source, stirred_));
+    }
+    options_.progress = [this](int64_t run_done_bytes, int64_t) {
+      if (std::exchange(run_done_bytes_, run_done_bytes) != run_done_bytes) stirred_ = true;
+      tick();
+    };
+  }
+
+  void write(std::span<const size_t> shards) {
+    // All are made first: a run's budget counts the memory that the process has used so far.
+    std::deque<Run> runs;
+    for (const size_t shard : shards) {
+      runs.emplace_back(work_.plan, sources_, FileSink::tensors_of(file(shard)), options_);
+      total_bytes_ += runs.back().output_bytes();
+    }
+    for (size_t i = 0; i < shards.size(); ++i) {
+      write_shard(shards[i], runs[i]);
+      done_bytes_ += runs[i].output_bytes();
+      run_done_bytes_ = 0;
+    }
+  }
+
+ private:
+  std::span<const FileLayout> file(size_t shard) const { return {&work_.layout.files[shard], 1}; }
+
+  void write_shard(size_t shard, const Run& run) {
+    FileSink sink(work_.plan.output, work_.layout.checksum_kind, file(shard), staging_,
+                  *options_.disk);
+    Marker marker{.findings = run.execute(sink)};
+    const std::vector<uint32_t> checksums = sink.checksums();
+    for (const Placement& placement : file(shard).front().placements) {
+      marker.checksums.push_back(checksums[placement.tensor]);
+    }
+    const auto finish = [&](const Poll& poll) {
+      sink.finish(checksums, [&] {
+        stirred_ = true;
+        poll();
+      });
+      Markers(staging_, work_.layout, *options_.disk).write(shard, marker);
+    };
+    run_workers(1, finish, [&] { tick(); });
+  }
+
+  void tick() {
+    try {
+      if (work_.options.progress) {
+        work_.options.progress(done_bytes_ + run_done_bytes_, total_bytes_);
+      }
+      team_.check();
+    } catch (...) {
+      last_resort_.emplace(team_.launch().rank, team_.timeout());
+      throw;
+    }
+    if (stirred_.exchange(false)) team_.pulse();
+  }
+
+  const Work& work_;
+  const Staging& staging_;
+  Team& team_;
+  ExecuteOptions options_;
+  std::atomic<bool> stirred_ = true;
+  std::deque<WatchedSource> watched_;
+  std::vector<const Source*> sources_;
+  int64_t total_bytes_ = 0;
+  int64_t done_bytes_ = 0;  // Of the shards before this one.
+  int64_t run_done_bytes_ = 0;
+  std::optional<LastResort> last_resort_;
+};
+
+}  // namespace
+
+void write_share(const Work& work, std::span<const size_t> shards, const Staging& staging,
+                 Team& team) {
+  ShareWriter(work, staging, team).write(shards);
+}
+
+}  // namespace regraft

@@ -1,0 +1,136 @@
+#include "engine/ranks/shared_output.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "engine/core/errors.h"
+#include "engine/execute/file_sink.h"
+#include "engine/io/folders.h"
+#include "engine/ranks/shards.h"
+#include "engine/ranks/wire.h"
+
+namespace regraft {
+namespace {
+
+constexpr const char* kSharingHelp =
+    "give every rank the same output, on a file system that all machines share";
+
+// As one process gives them: one a tensor, in the plan's order, at the rule that last touched it.
+Diagnostics in_plan_order(const Diagnostics& findings, const Plan& plan) {
+  std::map<std::string, Diagnostics> by_tensor;
+  for (const Diagnostic& finding : findings) {
+    by_tensor[wire_text(finding.tensor.value_or(""))].push_back(finding);
+  }
+  Diagnostics ordered;
+  for (size_t i = 0; i < plan.tensors.size() && !by_tensor.empty(); ++i) {
+    const auto found = by_tensor.extract(wire_text(plan.tensors[i].name));
+    if (!found) continue;
+    for (Diagnostic& finding : found.mapped()) {
+      const auto is_repeat = [&](const Diagnostic& other) {
+        return &other < &finding && other.message == finding.message;
+      };
+      finding.span = plan.tensors[i].span;
+      // A tied tensor may be in several shards.
+      if (std::ranges::none_of(found.mapped(), is_repeat)) ordered.push_back(finding);
+    }
+  }
+  return ordered;
+}
+
+}  // namespace
+
+SharedOutput::~SharedOutput() {
+  if (!staging_ || !team_.leads()) return;
+  try {
+    markers().keep_only_finished();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next run tidies too.
+  }
+}
+
+Markers SharedOutput::markers() const {
+  return {staging_.value(), work_.layout, *work_.options.disk};
+}
+
+void SharedOutput::write(const Identity& identity, const std::function<bool(Diagnostics)>& accept) {
+  const std::vector<size_t> unfinished = team_.leads() ? assign(identity) : take_assignment();
+  const Launch& launch = team_.launch();
+  write_share(work_, share_of(launch.rank, launch.size, work_.layout.files, unfinished),
+              staging_.value(), team_);
+  if (team_.leads()) {
+    team_.await(Team::Stage::ended);
+    conclude(accept);
+  }
+}
+
+std::vector<size_t> SharedOutput::assign(const Identity& identity) {
+  const Staging& staging =
+      staging_.emplace(destination_of(work_.layout, work_.options.force), *work_.options.disk,
+                       SharedJob{identity.job_name(), true});
+  const std::vector<size_t> unfinished = markers().keep_only_finished();
+  int64_t wanted_bytes = 0;
+  for (size_t i = 0; i < work_.layout.files.size(); ++i) {
+    const FileLayout& file = work_.layout.files[i];
+    if (!is_shard(file) || std::ranges::binary_search(unfinished, i)) {
+      wanted_bytes += file.size_bytes;
+    }
+  }
+  staging.check_free_space(wanted_bytes);
+  team_.post(Team::Stage::assigned,
+             wire_text({{"job", identity.job_name()}, {"shards", unfinished}}));
+  return unfinished;
+}
+
+std::vector<size_t> SharedOutput::take_assignment() {
+  const Json orders = Json::parse(team_.await(Team::Stage::assigned).front());
+  const Staging& staging =
+      staging_.emplace(destination_of(work_.layout, work_.options.force), *work_.options.disk,
+                       SharedJob{orders.at("job").get<std::string>(), false});
+  // A network file system may take a while to show what another machine made.
+  if (!team_.wait_until([&] { return name_exists(staging.job_folder()); })) {
+    throw BadInput(fmt::format("the folder that rank 0 made, {}, is not seen here",
+                               staging.job_folder().parent_path().string()),
+                   kSharingHelp);
+  }
+  return orders.at("shards").get<std::vector<size_t>>();
+}
+
+Marker SharedOutput::await_marker(size_t shard) {
+  std::optional<Marker> marker;
+  team_.wait_until([&] { return (marker = markers().read(shard)).has_value(); });
+  if (marker) return std::move(*marker);
+  throw OutsideFailure(fmt::format("every rank has finished, but rank 0 does not see {}",
+                                   work_.layout.files[shard].name),
+                       kSharingHelp);
+}
+
+void SharedOutput::conclude(const std::function<bool(Diagnostics)>& accept) {
+  const Layout& layout = work_.layout;
+  std::vector<uint32_t> checksums(work_.plan.tensors.size());
+  Diagnostics findings;
+  std::vector<FileLayout> other_files;
+  for (size_t i = 0; i < layout.files.size(); ++i) {
+    const FileLayout& file = layout.files[i];
+    if (!is_shard(file)) {
+      other_files.push_back(file);
+      continue;
+    }
+    const Marker marker = await_marker(i);
+    team_.pulse();
+    for (size_t place = 0; place < file.placements.size(); ++place) {
+      checksums[file.placements[place].tensor] = marker.checksums[place];
+    }
+    findings.insert(findings.end(), marker.findings.begin(), marker.findings.end());
+  }
+  if (accept(in_plan_order(findings, work_.plan))) {
+    Staging& staging = staging_.value();
+    FileSink(work_.plan.output, layout.checksum_kind, other_files, staging, *work_.options.disk)
+        .finish(checksums, [&] { team_.pulse(); });
+    team_.keep_up();
+    staging.publish();
+  }
+  markers().discard();
+}
+
+}  // namespace regraft

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+
+#include "engine/ranks/identity.h"
+#include "engine/ranks/share.h"
+
+namespace regraft {
+
+// An output that a team writes: what `write_output` is to one process. Keep it until the team has
+// ended, since rank 0's copy holds the staging folder, and tidies it when no other rank writes.
+class SharedOutput {
+ public:
+  SharedOutput(const Work& work, Team& team) : work_(work), team_(team) {}
+  SharedOutput(const SharedOutput&) = delete;
+  SharedOutput& operator=(const SharedOutput&) = delete;
+  // Leaves the finished shards for a restart, unless the output was published or refused.
+  ~SharedOutput();
+
+  // Every rank calls this, once the team agrees. Rank 0 hands out the shards that are not finished,
+  // gives what the data showed on all ranks to `accept`, and publishes if that returns true.
+  void write(const Identity& identity, const std::function<bool(Diagnostics)>& accept);
+
+ private:
+  std::vector<size_t> assign(const Identity& identity);
+  std::vector<size_t> take_assignment();
+  void conclude(const std::function<bool(Diagnostics)>& accept);
+  Marker await_marker(size_t shard);
+  Markers markers() const;
+
+  Work work_;
+  Team& team_;
+  std::optional<Staging> staging_;
+};
+
+}  // namespace regraft
