@@ -73,7 +73,7 @@ size_t Template::add_expression(std::string_view text, size_t offset, Style styl
     reject_recipe("expected } after the expression in ${...}");
   }
   if (close != offset) {
-    static const RE2 format(R"(0?\d{0,2}(d|(\.\d{1,2})?[fe]))");
+    static const RE2 format(R"(0?([1-9]\d?)?(d|(\.\d{1,2})?[fe]))");
     part.text = text.substr(offset + 1, close - offset - 1);
     if (!RE2::FullMatch(part.text, format)) {
       reject_recipe(fmt::format("unknown format :{}", part.text), "write it as :02d or :.3f");

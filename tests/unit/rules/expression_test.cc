@@ -42,6 +42,16 @@ TEST_CASE("captured digits are a number among numbers, and text among text") {
         "07.7.007.$");
 }
 
+TEST_CASE("a format is refused on parsing, or it works") {
+  const auto formatted = [](const std::string& format) {
+    return Template("${i:" + format + "}", Template::Style::name).text(SampleScope());
+  };
+  CHECK(formatted("0d") == "7");
+  CHECK(formatted("010.00f") == "0000000007");
+  CHECK_THROWS_WITH_AS(formatted("00d"), "unknown format :00d", Failure);
+  CHECK_THROWS_WITH_AS(formatted("002f"), "unknown format :002f", Failure);
+}
+
 TEST_CASE("what has no value is an error, never a crash") {
   CHECK(value_text("1 // 0") == "bad-argument: division by zero");
   CHECK(value_text("2 ** 64") == "bad-argument: a whole number here grows past 64 bits");
