@@ -126,24 +126,45 @@ CountedLines unfolded_lines(const Report& report) {
   return lines;
 }
 
+std::vector<std::string> patterns_in(const std::string& list) {
+  std::vector<std::string> patterns;
+  for (size_t start = 0; start <= list.size();) {
+    const size_t end = std::min(list.find(", ", start), list.size());
+    patterns.push_back(list.substr(start, end - start));
+    start = end + 2;
+  }
+  return patterns;
+}
+
+// Where a result has several sources, each holds the layer's number. So each folds with the result
+// on its own, and those that end up with the same results are put on one line again.
 CountedLines fold_lines(CountedLines lines, Folding folding) {
   std::vector<ChangeLine> kinds;
   std::unordered_map<std::string, size_t> numbers;
   std::vector<NamePair> pairs;
   pairs.reserve(lines.size());
   for (auto& [line, count] : lines) {
+    std::vector<std::string> sources = patterns_in(line.left);
     // "and 7 more" is no part of a name, so such a line folds with no other.
     const bool is_cut = line.left.ends_with(" more") || line.right.ends_with(" more");
+    if (is_cut || line.right.empty() || sources.size() > kMostPatterns) sources = {line.left};
     const auto [entry, is_new] = numbers.try_emplace(
         fmt::format("{}{}\n{}\n{}\n{}\n{}", line.marker, line.right.empty(), line.shapes,
                     line.actions, line.places, is_cut ? pairs.size() + 1 : 0),
         kinds.size());
-    pairs.push_back({entry->second, std::move(line.left), std::move(line.right), count});
+    for (size_t i = 0; i < sources.size(); ++i) {
+      pairs.push_back({(entry->second * kMostPatterns) + i, std::move(sources[i]), line.right,
+                       i == 0 ? count : 0});
+    }
     if (is_new) kinds.push_back(std::move(line));
   }
   lines.clear();
   for (NamePair& pair : fold_pairs(std::move(pairs), folding)) {
-    ChangeLine& line = lines.emplace_back(kinds[pair.kind], pair.count).first;
+    if (pair.kind % kMostPatterns > 0 && lines.back().first.right == pair.right) {
+      lines.back().first.left += ", " + pair.left;
+      continue;
+    }
+    ChangeLine& line = lines.emplace_back(kinds[pair.kind / kMostPatterns], pair.count).first;
     line.left = std::move(pair.left);
     line.right = std::move(pair.right);
   }

@@ -55,9 +55,11 @@ std::vector<int> Provenance::origins_in(const Tensor& tensor) const {
     return candidates;
   std::vector<int> found;
   for (const Expr read : reads_of(tensor.value)) {
+    const auto known = std::ssize(found);
     for (auto [each, end] = by_value_.equal_range(read); each != end; ++each) {
       if (tensor.lineage.has_origin(each->second)) found.push_back(each->second);
     }
+    std::sort(found.begin() + known, found.end());
   }
   // A join leaves an empty member out of the expression, yet loses nothing of it.
   for (size_t i = 0; has_empty_origins_ && candidates.size() > 1 && i < candidates.size(); ++i) {

@@ -94,6 +94,17 @@ def test_options_go_before_those_of_the_check_that_a_dry_run_falls_back_on():
     assert report["summary"]["initialized"] == 0
 
 
+@pytest.mark.parametrize(
+    ("name", "sources"),
+    [
+        ("lora", "h.{0..11}.attn.c_attn.weight, lora:base_model.model.transformer.h.{0..11}.attn."),
+        ("llama", "{0,1}:layers.{0..29}.attention.wq.weight"),
+    ],
+)
+def test_results_with_several_sources_fold_over_layers(name, sources):
+    assert sources in Workbench(ROOT / "examples" / name).run("--dry-run").stdout
+
+
 def test_every_example_passes_a_strict_check():
     Workbench(ROOT).run("check", "examples", "--strict")
 
