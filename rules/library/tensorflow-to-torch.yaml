@@ -11,9 +11,17 @@ rules:
   - match:
       - '/\.OPTIMIZER_SLOT/|(^|/)optimizer/'
       - '/(Adam|Adadelta|Adagrad|Ftrl|Momentum|RMSProp)(_\d+)?$|/adam_[mv]$'
+      - '/ExponentialMovingAverage$'
       - '(^|/)(beta[12]_power(_\d+)?|global_step|save_counter)$'
       - '^_CHECKPOINTABLE_OBJECT_GRAPH$|/\.ATTRIBUTES/|/seed_generator/'
     drop: true
+    optional: true
+  # PyTorch has no separable convolution, so its two halves become layers.
+  - match: '^(?P<layer>(?:.*/)?)(?P<part>depthwise_kernel|pointwise_kernel|bias)$'
+    where: has(layer + 'pointwise_kernel')
+    rename: >-
+      ${layer}${'depthwise/' + part if part == 'depthwise_kernel'
+      else 'pointwise/' + replace(part, 'pointwise_', '')}
     optional: true
   - match: ${depthwise}
     rearrange: ... channels multiplier -> (channels multiplier) 1 ...

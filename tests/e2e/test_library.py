@@ -1,6 +1,7 @@
 """The library sets, each against the code that it stands in for."""
 
 import json
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -192,10 +193,14 @@ def test_tensorflow_to_torch(bench):
         x = tf.nn.depthwise_conv2d(x, kernel, [1] * 4, "VALID")
         kernel = variable("net/3/kernel", 2, 2, 4, 6)
         x = tf.nn.conv2d_transpose(x, kernel, [1, 4, 6, 4], 1, "VALID")
+        kernels = [variable("net/4/depthwise_kernel", 2, 2, 4, 2)]
+        kernels += [variable("net/4/pointwise_kernel", 1, 1, 8, 4)]
+        x = tf.nn.separable_conv2d(x, *kernels, [1] * 4, "VALID") + variable("net/4/bias", 4)
         x = tf.nn.conv1d(x[:, 0], variable("line/kernel", 3, 4, 5), 1, "VALID")
         x = x @ variable("dense/kernel", 5, 5) + variable("dense/bias", 5)
         for optimizer in tf.train.AdamOptimizer(), tf.train.MomentumOptimizer(0.1, 0.9):
             optimizer.minimize(tf.reduce_sum(x), tf.train.get_or_create_global_step())
+        tf.train.ExponentialMovingAverage(0.9).apply(tf.trainable_variables())
         with tf.Session() as session:
             session.run(tf.global_variables_initializer())
             tf.train.Saver().save(session, "old/model")
@@ -206,6 +211,11 @@ def test_tensorflow_to_torch(bench):
         nn.BatchNorm2d(3),
         nn.Conv2d(3, 6, (2, 3), groups=3, bias=False),
         nn.ConvTranspose2d(6, 4, 2, bias=False),
+        nn.Sequential(
+            OrderedDict(
+                depthwise=nn.Conv2d(4, 8, 2, groups=4, bias=False), pointwise=nn.Conv2d(8, 4, 1)
+            )
+        ),
     )
     layers = {"line": nn.Conv1d(4, 5, 3, bias=False), "dense": nn.Linear(5, 5)}
     model = nn.ModuleDict({"words": nn.Embedding(48, 3), "net": net, **layers}).eval()
