@@ -2,6 +2,7 @@
 # make demo   migrates a small model, and shows that it computes what it did before
 # make test   runs the unit and end-to-end tests
 # make test-hub  runs the examples on pretrained models, which it downloads (1.6 GB)
+# make bench  times it beside a plain copy, Python scripts and other tools
 # make lint   runs the formatters' checks, clang-tidy, mypy and actionlint
 # make fuzz   runs each fuzzer for FUZZ_SECONDS; FUZZ=pickle picks one
 #
@@ -18,7 +19,7 @@ FUZZ_SECONDS ?= 600
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .NOTPARALLEL:
-.PHONY: all demo test test-unit test-e2e test-hub sanitize fuzz lint format clean
+.PHONY: all demo test test-unit test-e2e test-hub test-gpu bench sanitize fuzz lint format clean
 
 ifneq ($(SETUP),none)
 TOOLS := $(CURDIR)/.env/$(if $(filter debian,$(SETUP)),venv,conda)
@@ -58,6 +59,21 @@ test-e2e: all $(TEST_TOOLS) $(TENSORFLOW)
 test-hub: all $(TEST_TOOLS)
 	python3 -m pytest -m hub --capture=no
 
+# On a machine with a GPU. CUDA_PYTHON has a CUDA build of torch, pytest and safetensors.
+CUDA_PYTHON ?= python3
+test-gpu: $(BUILD_TOOLS)
+	$(CUDA_PYTHON) -c 'import torch; assert torch.cuda.is_available(), "torch sees no GPU"'
+	$(CONFIGURE) -B $(BUILD)-cuda \
+		-DREGRAFT_TORCH_ROOT="$$($(CUDA_PYTHON) -c 'import torch; print(torch.__path__[0])')"
+	cmake --build $(BUILD)-cuda -j $(JOBS)
+	MIGRATE=$(abspath $(BUILD))-cuda/migrate $(CUDA_PYTHON) -m pytest tests/e2e/test_gpu.py
+
+# docs/performance.md has the method. BENCH_FOLDER is on the disk to measure, and needs 32 GB.
+BENCH_FOLDER ?= $(BUILD)/bench
+BENCH_FLAGS ?= --rivals .env/rivals
+bench: all $(TEST_TOOLS)
+	python3 bench/bench.py --migrate $(MIGRATE) --folder $(BENCH_FOLDER) $(BENCH_FLAGS)
+
 # Every unit test under ASan and UBSan, and the executor's under TSan.
 sanitize: $(BUILD_TOOLS)
 	$(CONFIGURE) -B $(BUILD)-asan -DCMAKE_BUILD_TYPE=None -DREGRAFT_SANITIZE=address,undefined
@@ -93,7 +109,7 @@ format: $(LINT_TOOLS)
 	ruff format
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz $(BUILD)-cuda
 
 ifneq ($(SETUP),none)
 $(BUILD_TOOLS): environment.yml

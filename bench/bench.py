@@ -1,0 +1,158 @@
+"""Times Regraft beside a plain copy, a Python script, brainsurgery and mergekit."""
+
+import argparse
+import json
+import math
+import shutil
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import report
+import rivals
+from measure import Sample, measure, prepare_cache, sync
+
+HERE = Path(__file__).resolve().parent
+MODEL = "model-0.safetensors"
+
+
+@dataclass
+class Job:
+    title: str
+    name: str  # Of its recipe and its script.
+    inputs: list[str]
+    tolerance: float = 0  # Where contenders round at different steps.
+    output_share: float = 1  # Of the first input's bytes.
+
+
+JOBS = {
+    "rename-torch": Job("Rename and drop, torch", "rename", ["model-0.pt"]),
+    "rename": Job("Rename and drop, safetensors", "rename", [MODEL]),
+    "transpose": Job("Transpose and cast", "transpose", [MODEL], output_share=0.5),
+    "qkv": Job("Split and fuse q, k, v", "qkv", [MODEL]),
+    "permute": Job("5-D permute", "permute", [MODEL]),
+    "lora": Job("Merge a LoRA", "lora", [MODEL, "lora.safetensors"], 1e-6),
+    "average": Job("Average of 4", "average", [f"model-{i}.safetensors" for i in range(4)], 1e-6),
+}
+
+
+class Bench:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.folder: Path = options.folder
+        self.out = self.folder / "out"
+
+    def input(self, name: str, size: str = "full") -> Path:
+        path = self.folder / size / name
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            measure([sys.executable, HERE / "files.py", "make", size, path])
+            sync(path)
+        return path
+
+    def regraft(self, job: Job, inputs: list[Path]) -> list[object]:
+        sources = [inputs[0], f"--input=lora={inputs[1]}"] if job.name == "lora" else inputs
+        recipe = HERE / "recipes" / f"{job.name}.yaml"
+        return [self.options.migrate, recipe, *sources, "-o", self.out / inputs[0].name]
+
+    def contenders(self, job: Job, inputs: list[Path], warm: bool) -> dict[str, list[object]]:
+        output = self.out / inputs[0].name
+        direct = ["oflag=direct"] if warm else ["iflag=direct", "oflag=direct"]
+        direct.append(f"count={math.ceil(inputs[0].stat().st_size * job.output_share / 2**24)}")
+        commands: dict[str, list[object]] = {
+            "script": [sys.executable, HERE / "scripts.py", job.name, output, *inputs],
+            "regraft": self.regraft(job, inputs),
+            "dd": ["dd", f"if={inputs[0]}", f"of={output}", "bs=16M", *direct],
+        }
+        if job.name == "rename":
+            commands["cp"] = ["cp", inputs[0], output]
+        if warm and (environments := self.options.rivals):
+            commands["brainsurgery"] = rivals.brainsurgery(environments, job.name, inputs, output)
+            if job.name == "average":
+                commands["mergekit"] = rivals.mergekit_average(environments, inputs, output)
+        return commands
+
+    def sample(self, command: list[object], inputs: list[Path], warm: bool) -> Sample:
+        shutil.rmtree(self.out, ignore_errors=True)
+        self.out.mkdir()
+        sync(self.folder)
+        prepare_cache(inputs, warm)
+        return measure(command, self.out)
+
+    def check(self, job: Job, contender: str) -> None:
+        """The script runs first, and its output is the reference."""
+        reference = self.folder / "reference"
+        if contender == "script":
+            shutil.rmtree(reference, ignore_errors=True)
+            self.out.rename(reference)
+        elif contender not in ("cp", "dd"):
+            tolerance = job.tolerance
+            measure([sys.executable, HERE / "files.py", "compare", tolerance, reference, self.out])
+
+    def run_job(self, job: Job) -> report.Samples:
+        inputs = [self.input(name) for name in job.inputs]
+        samples: report.Samples = {}
+        for warm in [True, False]:
+            for turn in range(self.options.runs):
+                for contender, command in self.contenders(job, inputs, warm).items():
+                    if turn >= self.options.side_runs and (
+                        not warm or contender in rivals.VERSIONS
+                    ):
+                        continue
+                    sample = self.sample(command, inputs, warm)
+                    key = contender if warm else f"{contender}, cold"
+                    samples.setdefault(key, []).append(asdict(sample))
+                    print(f"{job.title}: {key} {sample.seconds:.2f} s", file=sys.stderr)
+                    if warm and turn == 0:
+                        self.check(job, contender)
+            shutil.rmtree(self.folder / "reference", ignore_errors=True)
+        small = [self.input(name, "tenth") for name in job.inputs]
+        samples["regraft, tenth"] = [
+            asdict(self.sample(self.regraft(job, small), small, True))
+            for _ in range(self.options.runs)
+        ]
+        shutil.rmtree(self.out)
+        return samples
+
+    def run_dry(self) -> report.Samples:
+        actions = ["rename: .renamed{}.", "transpose: true", "cast: bfloat16"]
+        rules = [rf"  - {{match: '\.part{i}\.', {actions[i % 3].format(i)}}}" for i in range(30)]
+        commands: dict[str, list[object]] = {"import torch": [sys.executable, "-c", "import torch"]}
+        recipe = self.folder / "dry.yaml"
+        for count in [300, 10_000, 100_000]:
+            source = self.input(f"names-{count}.safetensors")
+            commands[str(count)] = [self.options.migrate, recipe, source, "--dry-run"]
+        recipe.write_text("\n".join(["version: 1", "rules:", *rules]))
+        samples: report.Samples = {name: [] for name in commands}
+        for _ in range(2 * self.options.runs + 1):
+            for name, command in commands.items():
+                samples[name].append(asdict(measure(command)))
+        return samples
+
+
+def main() -> None:
+    names = [*JOBS, "dry"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--migrate", type=Path, required=True)
+    parser.add_argument("--folder", type=Path, required=True, help="on the disk to test; 32 GB")
+    parser.add_argument("--rivals", type=Path, help="a folder for the other tools' environments")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--side-runs", type=int, default=1, help="cold, and of the other tools")
+    parser.add_argument("--jobs", nargs="+", choices=names, default=names)
+    parser.add_argument("--keep", action="store_true", help="keep the inputs for the next run")
+    options = parser.parse_args()
+    bench = Bench(options)
+    dry = bench.run_dry() if "dry" in options.jobs else {}
+    results: report.Results = {}
+    for job in [JOBS[name] for name in options.jobs if name != "dry"]:
+        results[job.title] = bench.run_job(job)
+        (options.folder / "results.json").write_text(json.dumps({"jobs": results, "dry": dry}))
+    if not options.keep:
+        for size in ["full", "tenth"]:
+            shutil.rmtree(options.folder / size, ignore_errors=True)
+    (options.folder / "performance.svg").write_text(report.plot(results))
+    print(report.tables(results, dry))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""Times one command."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Sample:
+    seconds: float  # Until the output is on the disk.
+    unsynced_seconds: float  # Until the command ended.
+    peak_mib: float
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    os.fsync(descriptor)
+    os.close(descriptor)
+
+
+def prepare_cache(paths: list[Path], warm: bool) -> None:
+    for path in paths:
+        with path.open("rb") as file, open(os.devnull, "wb") as nowhere:
+            if warm:
+                while os.sendfile(nowhere.fileno(), file.fileno(), None, 1 << 30):
+                    pass
+            else:
+                os.fsync(file.fileno())
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def measure(command: Sequence[object], output: Path | None = None) -> Sample:
+    """Runs the command, then syncs everything in the folder `output`."""
+    arguments = [str(part) for part in command]
+    with tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen(arguments, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        ended = time.perf_counter()
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode != 0:
+            log.seek(0)
+            sys.exit(f"{' '.join(arguments)} failed ({process.returncode}):\n{log.read()[-3000:]}")
+    for path in [*output.rglob("*"), output] if output else []:
+        sync(path)
+    return Sample(time.perf_counter() - start, ended - start, usage.ru_maxrss / 1024)

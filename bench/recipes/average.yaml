@@ -1,0 +1,3 @@
+version: 1
+source: {combine: average}
+rules: []

@@ -1,0 +1,4 @@
+version: 1
+rules:
+  - {match: post_attention, drop: true}
+  - {match: '^model\.', rename: ''}

@@ -1,0 +1,117 @@
+"""The benchmark's samples, as Markdown tables and one plot."""
+
+from collections.abc import Iterator
+from statistics import median
+
+Samples = dict[str, list[dict[str, float]]]
+Results = dict[str, Samples]
+COLORS = {
+    "regraft": "#0969da",
+    "dd": "#8c959f",
+    "script": "#d4a72c",
+    "brainsurgery": "#cf222e",
+    "mergekit": "#8250df",
+}
+
+
+def middle(samples: Samples, contender: str, field: str = "seconds") -> float | None:
+    return median(row[field] for row in samples[contender]) if contender in samples else None
+
+
+def must(samples: Samples, contender: str, field: str = "seconds") -> float:
+    return median(row[field] for row in samples[contender])
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def verdict(figure: str, met: bool) -> str:
+    return figure if met else f"{figure} (missed)"
+
+
+def times(results: Results, cache: str, contenders: list[str]) -> str:
+    def cell(samples: Samples, contender: str) -> str:
+        field = "unsynced_seconds" if "sync" in contender else "seconds"
+        seconds = middle(samples, contender.split(",")[0] + cache, field)
+        return "" if seconds is None else f"{seconds:.2f}"
+
+    rows = [[title, *(cell(job, name) for name in contenders)] for title, job in results.items()]
+    return table(["Seconds" + (cache or ", warm"), *contenders], rows)
+
+
+def ratios(title: str, job: Samples, cache: str) -> Iterator[str]:
+    ours = must(job, "regraft" + cache)
+    to_copy = ours / min(filter(None, (middle(job, name + cache) for name in ["cp", "dd"])))
+    renames = title.startswith("Rename")
+    goal = 3 if renames else 2 if title.startswith(("Average", "Merge")) else 2.5
+    gain = must(job, "script" + cache) / ours
+    yield verdict(f"{to_copy:.2f}", to_copy <= 1.15 or not renames)
+    yield verdict(f"{gain:.1f} of {goal}", gain >= goal or to_copy <= 1.3)
+
+
+def ratio_table(results: Results) -> str:
+    rows = []
+    for title, job in results.items():
+        row = [title, *ratios(title, job, ""), *ratios(title, job, ", cold")]
+        for rival in ["brainsurgery", "mergekit"]:
+            gain = (middle(job, rival) or 0) / must(job, "regraft")
+            row.append(verdict(f"{gain:.1f} of 4", gain >= 4) if gain else "")
+        rows.append(row)
+    columns = ["time ÷ copy", "speed ÷ script", "time ÷ copy, cold", "speed ÷ script, cold"]
+    return table(["Ratios", *columns, "speed ÷ brainsurgery", "speed ÷ mergekit"], rows)
+
+
+def memory_table(results: Results) -> str:
+    rows = []
+    for title, job in results.items():
+        full, tenth, script = (
+            must(job, name, "peak_mib") for name in ["regraft", "regraft, tenth", "script"]
+        )
+        goal = 100 if title.startswith(("Rename", "Split", "5-D")) else 400
+        growth = verdict(f"{full / tenth - 1:+.0%}", full <= 1.1 * tenth)
+        peak = verdict(f"{full:.0f} of {goal}", full < goal)
+        rows.append([title, peak, f"{tenth:.0f}", growth, f"{script:.0f}"])
+    return table(["Peak MiB", "regraft", "at a tenth of the size", "growth", "script"], rows)
+
+
+def dry_table(dry: Samples) -> str:
+    python, few, many, most = (must(dry, n) for n in ["import torch", "300", "10000", "100000"])
+    gain = verdict(f"{python / few:.0f} times faster, of 50", python / few >= 50)
+    growth = verdict(f"{most / many:.1f} times the time, of 12", most / many <= 12)
+    rows = [
+        ["300 tensors", f"{few:.3f}", f"`import torch`, {python:.2f} s", gain],
+        ["100,000 tensors", verdict(f"{most:.2f}", most < 1.5), f"10,000, {many:.3f} s", growth],
+    ]
+    return table(["Dry run, 30 rules", "Seconds", "Against", "Ratio"], rows)
+
+
+def tables(results: Results, dry: Samples) -> str:
+    usual = ["regraft", "dd", "cp", "script", "script, no sync"]
+    parts = [
+        ratio_table(results),
+        times(results, "", [*usual, "brainsurgery", "mergekit"]),
+        times(results, ", cold", usual),
+        memory_table(results),
+    ]
+    return "\n\n".join((parts if results else []) + ([dry_table(dry)] if dry else []))
+
+
+def plot(results: Results) -> str:
+    """Warm times, as bars in SVG."""
+    times = [middle(job, name) or 0 for job in results.values() for name in COLORS]
+    scale = 420 / max(times, default=1)
+    shapes = ['<text x="10" y="20" font-weight="bold">Seconds until the output is on disk</text>']
+    y = 34
+    for title, job in results.items():
+        shapes.append(f'<text x="10" y="{y + 11}">{title}</text>')
+        for name, color in COLORS.items():
+            if seconds := middle(job, name):
+                width = round(seconds * scale)
+                shapes.append(f'<rect x="200" y="{y}" width="{width}" height="12" fill="{color}"/>')
+                shapes.append(f'<text x="{205 + width}" y="{y + 10}">{seconds:.1f} {name}</text>')
+                y += 14
+        y += 10
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{y}" font-size="12"'
+    paper = ' font-family="sans-serif"><rect width="100%" height="100%" fill="white"/>'
+    return "\n".join([head + paper, *shapes, "</svg>\n"])
