@@ -202,10 +202,10 @@ StoredCheckpoint read_description(const Probe& probe) {
   const std::string path = probe.path.string();
   if (probe.file->size_bytes() > kMaxTextBytes)
     fail_past_limit(probe.path, kMaxTextBytes, "bytes of text");
-  const auto file = std::make_shared<const TextFile>(
-      TextFile{path, decode_text(probe.file->read_string(0, probe.file->size_bytes()), path)});
-  for (const char* mark : {"shape:", "shape\":"}) check_row_count(probe.path, file->text, mark);
-  Yaml document = parse_document(file);
+  std::string bytes = probe.file->read_string(0, probe.file->size_bytes());
+  for (const char* mark : {"shape:", "shape\":"}) check_row_count(probe.path, bytes, mark);
+  Yaml document = parse_document(
+      std::make_shared<const TextFile>(TextFile{path, decode_text(std::move(bytes), path)}));
   check_is_description(document, path);
 
   StoredCheckpoint stored;
