@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "engine/checkpoint/plain_data.h"
 #include "engine/core/text.h"
@@ -55,6 +56,21 @@ Json set_config_key(Json& config, const std::string& path, const Json& value) {
     (*holder)[last] = value;
   }
   return old;
+}
+
+// As when an input's tensors replace the source's: a config says nothing of where values come from.
+bool has_same_signatures(const Result& result) {
+  std::unordered_map<std::string_view, Expr> before;
+  for (const Origin& origin : result.origins) {
+    if (origin.node) before.emplace(origin.name, origin.value);
+  }
+  const auto is_as_before = [&](const Tensor& tensor) {
+    const auto old = before.find(tensor.name);
+    return old != before.end() &&
+           (!old->second || !tensor.value || old->second->shape == tensor.value->shape);
+  };
+  return before.size() == result.tensors.size() &&
+         std::ranges::all_of(result.tensors, is_as_before);
 }
 
 class SideFiles {
@@ -173,7 +189,7 @@ class SideFiles {
 
   void check_stale(const Result& result) {
     const Upheaval upheaval(result, Parameters(result));
-    if (!upheaval.names && !upheaval.shapes) return;
+    if ((!upheaval.names && !upheaval.shapes) || has_same_signatures(result)) return;
     report_.diagnostics.push_back(
         {.severity = Severity::warning,
          .code = Code::stale_config,
