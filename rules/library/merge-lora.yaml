@@ -34,10 +34,28 @@ rules:
   - match: '^(lora:.*)\.base_layer\.'
     rename: '\1.'
     optional: true
+  # With `bias: all`, PEFT writes a saved module's bias under these names as well as its own.
+  - match: '^lora:.*\.(modules_to_save|original_module)\.(.*\.)?bias$'
+    drop: true
+    optional: true
   # A model saved without its head lacks the first part of each name, as GPT-2 lacks `transformer.`.
   - match: '^lora:(?P<top>[^.]+\.)(?P<layer>.+?)(?P<rest>\.lora_.*|\.weight|\.bias)$'
     where: has(str(layer) + '.weight') and not has(top + str(layer) + '.weight')
     rename: 'lora:${layer}${rest}'
+    optional: true
+
+  # PEFT trains a copy of the embedding, and leaves a tied head on the old one.
+  - match: '^lora:(?:.*\.)?(?P<table>embed_tokens|wte|word_embeddings|shared)\.weight$'
+    when: >-
+      'LM' in (get(config, 'architectures') or [''])[0]
+      or 'Generation' in (get(config, 'architectures') or [''])[0]
+    expect:
+      that: >-
+        table not in (get(inputs.lora.config, 'modules_to_save') or [])
+        or has('lm_head.weight') or has('lora:lm_head.weight')
+      message: >-
+        the adapter replaces the embedding but not the head that is tied to it, so first `copy`
+        the embedding to lm_head.weight and set tie_word_embeddings to false
     optional: true
 
   # Whole tensors: modules_to_save, trained biases and resized embeddings.

@@ -7,6 +7,7 @@ import peft
 import pytest
 import torch
 from torch import nn
+from transformers import GPT2Config, GPT2LMHeadModel
 from transformers.pytorch_utils import Conv1D
 from workbench import codes
 
@@ -43,6 +44,7 @@ def save_adapter(bench, config, **options):
         {"rank_pattern": {"wide": 2}},
         {"bias": "all"},
         {"modules_to_save": ["head", "norm"]},
+        {"modules_to_save": ["head"], "bias": "all"},
         {"target_modules": ["words", "conv"]},
         {"target_modules": ["turned_square", "turned_wide"], "fan_in_fan_out": True},
         {"target_modules": ["wide", "turned_square", "turned_wide"], "fan_in_fan_out": True},
@@ -91,3 +93,23 @@ def test_an_adapter_of_another_kind_or_model_is_an_error(bench):
     del base["body.wide.weight"]
     bench.save(base)
     assert "body.wide.weight" in json.dumps(bench.json(*MERGE, status=1)["diagnostics"])
+
+
+def test_a_folder_with_a_tied_head_and_shorter_names(bench):
+    size = GPT2Config(vocab_size=20, n_embd=8, n_head=2, n_layer=1, bos_token_id=0, eos_token_id=0)
+    base = GPT2LMHeadModel(size).eval()
+    base.save_pretrained(bench / "base")
+    bench.save(base.transformer.state_dict(), "base/model.safetensors")
+    merge = "merge-lora", "base", "--input", "lora=adapter", "-o", "merged"
+
+    def adapt(**settings):
+        config = peft.LoraConfig(target_modules=["c_fc"], init_lora_weights=False, **settings)
+        model = peft.get_peft_model(copy.deepcopy(base), config)
+        model.save_pretrained(bench / "adapter")
+        return model.merge_and_unload().transformer.state_dict()
+
+    adapt(modules_to_save=["wte"])
+    assert "tied" in bench.run(*merge, status=1).stderr
+    wanted = adapt(modules_to_save=["ln_f"], bias="all")
+    bench.run(*merge, "--strict")
+    torch.testing.assert_close(bench.load("merged"), wanted)
