@@ -31,7 +31,8 @@ struct Migration::State {
   void check_values_at_hand(const Plan& plan) const;
   void prepare_output(const Compiled& planned);
   bool is_in_place() const;
-  // Applies `allow` and --strict to the diagnostics from `first` on.
+  // Applies `allow` to the diagnostics from `first` on, which no recipe has seen, and then
+  // --strict.
   void judge_warnings(size_t first);
   bool writes() const { return compiled && report.ok() && !request.dry_run && request.output; }
   bool accept(Diagnostics findings);
@@ -86,8 +87,9 @@ void Migration::State::plan() {
   if (saved) saved->verify(compiled, report);
   if (!compiled || !report.ok()) return;
   if (!request.dry_run) check_values_at_hand(compiled->plan);
+  const size_t first_of_output = report.diagnostics.size();
   prepare_output(*compiled);
-  judge_warnings(0);
+  judge_warnings(first_of_output);
   if (request.save_plan && report.ok() && speaks)
     save_plan(*request.save_plan, files, request, *compiled, shelf, report);
 }
@@ -140,9 +142,8 @@ void Migration::State::prepare_output(const Compiled& planned) {
 
 void Migration::State::judge_warnings(size_t first) {
   if (compiled) remove_warnings(report.diagnostics, compiled->allowed, first);
-  for (size_t i = first; request.strict && i < report.diagnostics.size(); ++i) {
-    report.diagnostics[i].severity = Severity::error;
-  }
+  if (!request.strict) return;
+  for (Diagnostic& diagnostic : report.diagnostics) diagnostic.severity = Severity::error;
 }
 
 bool Migration::State::accept(Diagnostics findings) {
@@ -173,7 +174,7 @@ void Migration::State::apply_with_team() {
 
 Migration::Migration(Request request) : state_(std::make_unique<State>(State{std::move(request)})) {
   attempt(state_->report.diagnostics, [&] { state_->plan(); });
-  state_->judge_warnings(0);
+  state_->judge_warnings(state_->report.diagnostics.size());
 }
 
 Migration::~Migration() = default;

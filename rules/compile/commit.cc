@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "engine/core/limits.h"
 
@@ -53,7 +54,7 @@ class Commit {
  private:
   void collide(const Item& item, Tensor& other, const Found* other_source) {
     other.failed = true;
-    if (item.tensor.failed) return;
+    if (item.tensor.failed || !collided_.insert(item.found).second) return;
     const std::string_view old = item.found->name();
     const std::string& name = item.tensor.name;
     Diagnostic collision{.code = Code::collision, .span = item.tensor.last_span()};
@@ -78,6 +79,7 @@ class Commit {
   bool overwrite_;
   std::vector<WorkingSet::Place> retired_;
   std::unordered_map<const Tensor*, const Found*> results_;
+  std::unordered_set<const Found*> collided_;
 };
 
 }  // namespace

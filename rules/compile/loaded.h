@@ -20,7 +20,8 @@ struct Loaded {
   Weights weights;
   std::optional<Path> folder{};  // Where its side files are. A description has none.
   bool has_order = true;
-  std::map<std::string, ValueId> companions{};  // Files that an earlier step of a chain rewrote.
+  bool is_intermediate = false;                 // The result of a chain's earlier step.
+  std::map<std::string, ValueId> companions{};  // Files that such a step rewrote.
 
   Expr read(Graph& graph, TensorId tensor) const;
   // A side file, or a file in the folder.

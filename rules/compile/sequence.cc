@@ -66,6 +66,7 @@ Loaded Sequence::as_source(const Stage& next) {
   entries.push_back(draft.output.weights_entry.value());
   Loaded loaded = load({&draft.output, compilation_.add_made(std::move(values))}, entries);
   loaded.folder = last.source().folder;
+  loaded.is_intermediate = true;
   loaded.companions = draft.packaging.companions;
   return loaded;
 }

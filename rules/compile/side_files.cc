@@ -87,7 +87,8 @@ class SideFiles {
     const auto is_folder = [&](const Checkpoint& checkpoint) {
       return compilation_.shelf.output_format({}, {}, checkpoint).is_folder;
     };
-    if (!is_folder(output_) && source_.source >= 0) output_.side_files.clear();
+    // A single file has none, although its description may hold the config that lies beside it.
+    if (!is_folder(output_) && !source_.is_intermediate) output_.side_files.clear();
     if (target && is_folder(*target->checkpoint) && draft_.packaging.format.is_folder) {
       // Of a folder's files, a description holds only the config.
       if (target->checkpoint->has_data) output_.side_files.clear();

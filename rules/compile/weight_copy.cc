@@ -49,16 +49,18 @@ std::optional<WeightCopy> as_weight_copy(const Draft& draft, ValueId node, const
   const std::optional<std::vector<Weight>> items = state_dict_of(output, node);
   if (!items) return std::nullopt;
 
+  // Single numbers may be the entry's own, so they tell nothing, unless there is nothing else.
+  const auto is_large = [](const Origin* each) { return element_count(each->value->shape) != 1; };
+  const int64_t large_parameters = std::ranges::count_if(parameters.before, is_large);
   std::vector<std::string> names;
   std::vector<const Shape*> shapes;
   for (const Weight& item : *items) {
-    if (!item.tensor || element_count(output.tensors[*item.tensor].shape) == 1) continue;
+    if (!item.tensor) continue;
+    if (large_parameters > 0 && element_count(output.tensors[*item.tensor].shape) == 1) continue;
     names.push_back(item.name);
     shapes.push_back(&output.tensors[*item.tensor].shape);
   }
-  const auto is_large = [](const Origin* each) { return element_count(each->value->shape) != 1; };
-  if (2 * std::ssize(names) < std::ranges::count_if(parameters.before, is_large))
-    return std::nullopt;
+  if (2 * std::ssize(names) < large_parameters) return std::nullopt;
   const std::optional<Prefixes> prefixes = match_names(
       names, result.origins,
       [&](size_t i, const Origin& weight) { return *shapes[i] == weight.value->shape; });

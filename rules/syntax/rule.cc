@@ -26,6 +26,16 @@ std::vector<std::string> words_of_a_rule(bool actions_only) {
   return words;
 }
 
+std::string stray_key_help(const std::string& key, const Yaml& rule) {
+  for (const Yaml& sibling : rule.keys) {
+    const Action* action = find_action(with_dashes(sibling.text));
+    if (action && find_key(action->keys, with_dashes(key))) {
+      return fmt::format("it belongs inside the action, as in {}: {{{}: ...}}", action->name, key);
+    }
+  }
+  return spelling_help(key, words_of_a_rule(false));
+}
+
 void check_groups(const Argument* match, Diagnostics& diagnostics) {
   if (!match) return;
   for (const PatternText& pattern : match->patterns) {
@@ -79,7 +89,7 @@ class RuleParser {
         diagnostics_.push_back({.code = Code::invalid_recipe,
                                 .message = fmt::format("unknown key {} in a rule", key.text),
                                 .span = key.span,
-                                .help = spelling_help(key.text, words_of_a_rule(false))});
+                                .help = stray_key_help(key.text, node)});
       }
     }
     return rest;
