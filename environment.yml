@@ -15,6 +15,7 @@ dependencies:
   - nlohmann_json
   - fmt
   - isa-l
+  - mimalloc
   - snappy
   - xxhash
   - pip

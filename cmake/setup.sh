@@ -43,7 +43,7 @@ echo "Setting up the $tier tools in $folder, once. This takes a few minutes."
 case $route,$tier in
   debian,build)
     with_apt g++ pkg-config python3-dev python3-venv doctest-dev libboost-program-options-dev \
-      libfmt-dev libisal-dev libre2-dev libsnappy-dev libxxhash-dev libyaml-cpp-dev \
+      libfmt-dev libisal-dev libmimalloc-dev libre2-dev libsnappy-dev libxxhash-dev libyaml-cpp-dev \
       nlohmann-json3-dev
     with_pip 'torch==2.13.*' numpy 'cmake>=3.25' ninja
     ;;
