@@ -11,6 +11,7 @@
 #include "engine/core/text.h"
 #include "engine/io/staging.h"
 #include "engine/ranks/shared_output.h"
+#include "rules/compile/live_output.h"
 #include "rules/compile/run_rules.h"
 #include "rules/syntax/reject.h"
 
@@ -88,7 +89,7 @@ void Migration::State::plan() {
   if (!compiled || !report.ok()) return;
   if (!request.dry_run) check_values_at_hand(compiled->plan);
   const size_t first_of_output = report.diagnostics.size();
-  prepare_output(*compiled);
+  if (!is_live(request)) prepare_output(*compiled);
   judge_warnings(first_of_output);
   if (request.save_plan && report.ok() && speaks)
     save_plan(*request.save_plan, files, request, *compiled, shelf, report);
@@ -172,7 +173,9 @@ void Migration::State::apply_with_team() {
   report.written = is_to_write && report.ok();
 }
 
-Migration::Migration(Request request) : state_(std::make_unique<State>(State{std::move(request)})) {
+Migration::Migration(Request request, HeldSources held)
+    : state_(std::make_unique<State>(State{std::move(request)})) {
+  for (auto& [path, source] : held) state_->shelf.put(path, std::move(source));
   attempt(state_->report.diagnostics, [&] { state_->plan(); });
   state_->judge_warnings(state_->report.diagnostics.size());
 }
@@ -182,6 +185,14 @@ Migration::~Migration() = default;
 const Report& Migration::report() const { return state_->report; }
 
 bool Migration::speaks() const { return state_->speaks; }
+
+const Compiled* Migration::compiled() const {
+  return state_->compiled && report().ok() ? &*state_->compiled : nullptr;
+}
+
+const FileShelf& Migration::shelf() const { return state_->shelf; }
+
+bool Migration::record(Diagnostics findings) { return state_->accept(std::move(findings)); }
 
 void Migration::apply() {
   State& state = *state_;

@@ -12,6 +12,12 @@
 
 namespace regraft {
 
+class FileShelf;
+struct Compiled;
+
+// Checkpoints in memory, by the made-up paths under which a request names them.
+using HeldSources = std::vector<std::pair<Path, std::unique_ptr<Source>>>;
+
 // A run of `migrate`, as its options give it.
 struct Request : Job {
   // A file, a folder or a library set. Unset: migrate.yaml, else migrations/.
@@ -27,7 +33,7 @@ struct Request : Job {
 // diagnostic of the report, and exit_code() tells their kinds apart.
 class Migration {
  public:
-  explicit Migration(Request request);
+  explicit Migration(Request request, HeldSources held = {});
   ~Migration();
 
   const Report& report() const;
@@ -36,6 +42,12 @@ class Migration {
   void apply();
   // False on every rank but 0, whose report stands for all, unless this one has lost rank 0.
   bool speaks() const;
+
+  // For putting the output elsewhere than in files. Null unless the report is ok.
+  const Compiled* compiled() const;
+  const FileShelf& shelf() const;
+  // Adds to the report, as far as the recipe's `allow` lets it. Returns whether it is still ok.
+  bool record(Diagnostics findings);
 
  private:
   struct State;

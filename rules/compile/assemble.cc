@@ -5,6 +5,7 @@
 #include "engine/checkpoint/plain_data.h"
 #include "rules/compile/entries.h"
 #include "rules/compile/find.h"
+#include "rules/compile/live_output.h"
 #include "rules/compile/side_files.h"
 #include "rules/compile/state_dict.h"
 #include "rules/syntax/reject.h"
@@ -85,19 +86,25 @@ Outcome assemble(Compilation& compilation, Result result, const Assembly& assemb
   const Args& keys = assembly.keys;
   const bool is_sound = std::ranges::none_of(result.tensors, &Tensor::failed);
   auto draft = std::make_unique<Draft>(source, compilation.arena.graph);
-  choose_packaging(compilation, *draft, assembly);
+  const bool writes_files = !assembly.is_last || !is_live(compilation.job);
+  if (writes_files) choose_packaging(compilation, *draft, assembly);
 
   attempt(report.diagnostics, [&] {
-    const std::string entry = keys.has("weights")
+    const std::string entry = writes_files && keys.has("weights")
                                   ? keys.text("weights")
                                   : assembly.weights_entry.value_or(source.weights.entry);
     const ValueId weights = add_state_dict(*draft, result, source.weights.node);
     at(keys.span("weights"),
        [&] { place_weights(report, draft->output, source.weights.entry, entry, weights); });
-    edit_entries(report, draft->output, keys);
-    arrange_side_files(compilation, *draft, source, assembly.target, result, keys,
-                       assembly.recipe_folder);
-    if (!is_sound || result.origins.empty()) return;
+    if (writes_files) {
+      edit_entries(report, draft->output, keys);
+      arrange_side_files(compilation, *draft, source, assembly.target, result, keys,
+                         assembly.recipe_folder);
+    }
+    if (!is_sound || result.origins.empty() || compilation.job.format == kLiveModel) return;
+    if (compilation.job.format == kLiveModelAndOptimizer) {
+      return follow_live_optimizer(compilation, *draft, result, assembly);
+    }
     std::vector<Followed> follow = assembly.follow;
     std::erase_if(follow, [&](const Followed& item) {
       return is_within_any(item.entry, keys.texts("drop"));

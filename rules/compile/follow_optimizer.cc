@@ -74,7 +74,7 @@ class OptimizerFollower {
         result_(result),
         diagnostics_(diagnostics) {}
 
-  void run(bool source_has_order) {
+  ParameterNames run(bool source_has_order) {
     const Parameters parameters(result_);
     const Naming naming = name_slots(optimizer_, grouping_, result_, parameters, source_has_order);
     for (size_t i = 0; i < naming.parameters.size(); ++i) {
@@ -93,6 +93,11 @@ class OptimizerFollower {
                        path_),
            "say so with `groups: ['.']` in its item of `follow`");
     }
+    ParameterNames names(members.size());
+    for (size_t group = 0; group < members.size(); ++group) {
+      for (const Tensor* parameter : members[group]) names[group].push_back(parameter->name);
+    }
+    return names;
   }
 
  private:
@@ -251,15 +256,17 @@ class OptimizerFollower {
 
 }  // namespace
 
-void follow_optimizer(Draft& draft, const Optimizer& optimizer, const std::string& path,
-                      const Grouping& grouping, const Result& result, bool source_has_order,
-                      Diagnostics& diagnostics) {
+ParameterNames follow_optimizer(Draft& draft, const Optimizer& optimizer, const std::string& path,
+                                const Grouping& grouping, const Result& result,
+                                bool source_has_order, Diagnostics& diagnostics) {
   try {
-    OptimizerFollower(draft, optimizer, path, grouping, result, diagnostics).run(source_has_order);
+    return OptimizerFollower(draft, optimizer, path, grouping, result, diagnostics)
+        .run(source_has_order);
   } catch (const Failure& failure) {
     Diagnostic& refusal = diagnostics.emplace_back(failure.diagnostic());
     refusal.message = fmt::format("{} cannot follow the weights: {}", path, refusal.message);
     refusal.span = grouping.span;
+    return {};
   }
 }
 
