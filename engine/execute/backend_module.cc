@@ -4,10 +4,13 @@
 #include <fmt/format.h>
 #include <link.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <optional>
+#include <vector>
 
 #include "engine/core/errors.h"
+#include "engine/core/text.h"
 #include "engine/io/folders.h"
 
 namespace regraft {
@@ -28,8 +31,9 @@ Path own_folder() {
 
 std::optional<Path> look_for_module(const char* name) {
   const Path folder = own_folder();
-  for (const char* place : {".", "../lib/regraft", "../lib64/regraft"}) {
-    if (name_exists(folder / place / name)) return folder / place / name;
+  // The last is the way from PREFIX/lib/python3.N/site-packages/regraft.
+  for (const char* place : {".", "../lib/regraft", "../../../../lib/regraft"}) {
+    if (name_exists(folder / place / name)) return (folder / place / name).lexically_normal();
   }
   return std::nullopt;
 }
@@ -45,18 +49,91 @@ Path find_module() {
 
 [[noreturn]] void refuse_torch(const std::string& cause) {
   throw BadInput(
-      fmt::format("this recipe's arithmetic needs LibTorch 2.10 or later, which did not load: {}",
-                  cause),
-      "run `pip install torch`, or set REGRAFT_LIBTORCH to the folder that holds libtorch_cpu.so");
+      fmt::format("this recipe's arithmetic needs LibTorch 2.10 or later, but {}", cause),
+      "run `pip install --upgrade torch`, or set REGRAFT_LIBTORCH to the folder that holds "
+      "libtorch_cpu.so");
 }
 
-// The whole search for LibTorch: the one already in the process, else the one that the user names,
-// else whichever the dynamic loader finds for the module.
-void load_chosen_torch() {
-  if (dlopen(kTorchName, RTLD_LAZY | RTLD_NOLOAD) != nullptr) return;
-  const char* folder = std::getenv("REGRAFT_LIBTORCH");
-  if (folder == nullptr || *folder == '\0') return;
-  if (dlopen((Path(folder) / kTorchName).c_str(), RTLD_LAZY) == nullptr) refuse_torch(dlerror());
+std::string loader_error() {
+  const char* text = dlerror();
+  return fmt::format("it did not load: {}", text == nullptr ? "for no known reason" : text);
+}
+
+std::string environment_variable(const char* name) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? "" : text;
+}
+
+// That of the `torch` package in a Python environment.
+std::optional<Path> torch_under(const Path& prefix) {
+  std::vector<std::string> packages = {prefix};  // After `pip install --target`.
+  std::error_code unreadable;
+  for (const Path& entry : std::filesystem::directory_iterator(prefix / "lib", unreadable)) {
+    if (!entry.filename().string().starts_with("python3")) continue;
+    for (const char* name : {"site-packages", "dist-packages"}) packages.push_back(entry / name);
+  }
+  std::sort(packages.rbegin(), packages.rend(), natural_less);  // The newest Python first.
+  for (const std::string& folder : packages) {
+    const Path library = Path(folder) / "torch/lib" / kTorchName;
+    if (std::filesystem::exists(library, unreadable)) return library;
+  }
+  return std::nullopt;
+}
+
+// Those of the Pythons that the user's shell would start.
+std::vector<Path> python_prefixes() {
+  std::vector<Path> prefixes;
+  for (const Path folder : split(environment_variable("PATH"), ':')) {
+    std::error_code absent;
+    if (folder.is_absolute() && std::filesystem::exists(folder / "python3", absent)) {
+      prefixes.push_back(folder / "..");
+    }
+  }
+  const Path home = environment_variable("HOME");
+  if (home.is_absolute()) prefixes.push_back(home / ".local");
+  return prefixes;
+}
+
+void load_torch(const Path& library) {
+  if (dlopen(library.c_str(), RTLD_LAZY) == nullptr) refuse_torch(loader_error());
+}
+
+void load_named_torch() {
+  const Path named = environment_variable("REGRAFT_LIBTORCH");
+  if (!is_backend_loaded() && !named.empty()) load_torch(named / kTorchName);
+}
+
+bool load_first_torch(const std::vector<Path>& prefixes) {
+  return std::ranges::any_of(prefixes, [](const Path& prefix) {
+    const std::optional<Path> library = torch_under(prefix);
+    if (library) load_torch(*library);
+    return library.has_value();
+  });
+}
+
+// The whole search for LibTorch: the one already in the process, the one that the user names, that
+// of the environment that Regraft is installed in, whichever the dynamic loader finds for the
+// module, and that of a Python on the path.
+void* open_module(const Path& path) {
+  load_named_torch();
+  const Path folder = path.parent_path();
+  if (!is_backend_loaded() && folder.string().ends_with("/lib/regraft")) {
+    load_first_torch({folder.parent_path().parent_path()});
+  }
+  // Binding at once turns a LibTorch that is too old into an error here.
+  if (void* module = dlopen(path.c_str(), RTLD_NOW)) return module;
+  std::string cause = loader_error();
+  if (!is_backend_loaded() && load_first_torch(python_prefixes())) {
+    if (void* module = dlopen(path.c_str(), RTLD_NOW)) return module;
+    cause = loader_error();
+  }
+  link_map* map = nullptr;
+  void* torch = dlopen(kTorchName, RTLD_LAZY | RTLD_NOLOAD);
+  if (torch != nullptr && dlsym(torch, "torch_call_dispatcher") == nullptr &&
+      dlinfo(torch, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0) {
+    cause = fmt::format("{} is older", map->l_name);
+  }
+  refuse_torch(cause);
 }
 
 void load_torch_cuda(void* module) {
@@ -69,21 +146,17 @@ void load_torch_cuda(void* module) {
 }  // namespace
 
 Backend& load_backend(bool with_cuda) {
-  const Path path = find_module();
-  load_chosen_torch();
-  // Binding at once turns a LibTorch that is too old into an error here.
-  void* module = dlopen(path.c_str(), RTLD_NOW);
-  if (module == nullptr) refuse_torch(dlerror());
+  void* module = open_module(find_module());
   if (with_cuda) load_torch_cuda(module);
   auto* entry = reinterpret_cast<decltype(&regraft_backend)>(dlsym(module, "regraft_backend"));
-  if (entry == nullptr) refuse_torch(dlerror());
+  if (entry == nullptr) refuse_torch(loader_error());
   return *entry();
 }
 
 void* try_load_module(const char* name) {
   const std::optional<Path> path = look_for_module(name);
   if (!path) return nullptr;
-  load_chosen_torch();
+  load_named_torch();
   return dlopen(path->c_str(), RTLD_NOW);
 }
 
