@@ -12,6 +12,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 
 option(REGRAFT_TESTS "Offer the unit tests, as the target unit_tests" ON)
+option(REGRAFT_PYTHON_PACKAGE "Build the Python package" ON)
 set(REGRAFT_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
 
 include(cmake/Dependencies.cmake)
@@ -49,6 +50,11 @@ endif()
 add_custom_command(TARGET migrate POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E create_symlink migrate $<TARGET_FILE_DIR:migrate>/regraft)
 include(cmake/Store.cmake)
+
+if(REGRAFT_PYTHON_PACKAGE AND NOT REGRAFT_SANITIZE)
+  include(cmake/Python.cmake)
+endif()
+include(cmake/Install.cmake)
 
 # The loops over elements are optimized in every build, and round the same way on every processor.
 file(GLOB kernels CONFIGURE_DEPENDS engine/execute/kernels/*.cc)

@@ -3,6 +3,9 @@
 # make test   runs the unit and end-to-end tests
 # make test-hub  runs the examples on pretrained models, which it downloads (1.6 GB)
 # make bench  times it beside a plain copy, Python scripts and other tools
+# make install  installs the command and the C++ library under PREFIX
+# make wheel  builds the Python wheel into dist/
+# make test-install  installs in each way, and tests the result
 # make lint   runs the formatters' checks, clang-tidy, mypy and actionlint
 # make fuzz   runs each fuzzer for FUZZ_SECONDS; FUZZ=pickle picks one
 #
@@ -11,6 +14,7 @@
 SETUP ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) debian)
 JOBS ?= $(shell nproc)
 BUILD ?= build
+PREFIX ?= /usr/local
 # One source file a component halves a clean build. While editing, pass -DCMAKE_UNITY_BUILD=OFF.
 CMAKE_FLAGS ?=
 FUZZ ?= $(patsubst tests/fuzz/%_fuzzer.cc,%,$(wildcard tests/fuzz/*_fuzzer.cc))
@@ -20,6 +24,7 @@ SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .NOTPARALLEL:
 .PHONY: all demo test test-unit test-e2e test-hub test-gpu bench sanitize fuzz lint format clean
+.PHONY: install wheel test-install
 
 ifneq ($(SETUP),none)
 TOOLS := $(CURDIR)/.env/$(if $(filter debian,$(SETUP)),venv,conda)
@@ -29,11 +34,14 @@ TEST_TOOLS := $(STAMP)-test.stamp
 LINT_TOOLS := $(STAMP)-lint.stamp
 TENSORFLOW := .env/tensorflow.stamp
 CLANG := .env/fuzz.stamp
+WHEEL_TOOLS := .env/wheel.stamp
+WHEEL_PYTHON ?= $(CURDIR)/.env/wheel/bin/python
 FUZZ_CXX ?= $(if $(filter debian,$(SETUP)),clang++-19,$(CURDIR)/.env/fuzz/bin/clang++)
 FIND_TOOLS := -DCMAKE_PREFIX_PATH="$(TOOLS)"
 export PATH := $(TOOLS)/bin:$(PATH)
 endif
 FUZZ_CXX ?= clang++
+WHEEL_PYTHON ?= python3
 export MIGRATE := $(abspath $(BUILD))/migrate
 
 CONFIGURE = cmake -G Ninja --log-level=WARNING $(FIND_TOOLS) \
@@ -46,6 +54,16 @@ all: $(BUILD_TOOLS)
 
 demo: all
 	python3 examples/demo/demo.py
+
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+# Against the system's libraries, since conda's would need conda's C++ runtime.
+wheel: $(WHEEL_TOOLS)
+	PATH=/usr/bin:/bin "$$(command -v $(WHEEL_PYTHON))" -m pip wheel --wheel-dir dist .
+
+test-install: $(TEST_TOOLS) $(WHEEL_TOOLS)
+	python3 -m pytest tests/install
 
 test: test-unit test-e2e
 
@@ -126,6 +144,10 @@ $(LINT_TOOLS): $(TEST_TOOLS) tests/environment-lint.yml
 
 $(TENSORFLOW): tests/environment-tensorflow.yml
 	@bash cmake/setup.sh tensorflow "$(SETUP)" "$(CURDIR)/.env/tensorflow"
+	@touch $@
+
+$(WHEEL_TOOLS):
+	@bash cmake/setup.sh wheel "$(SETUP)" "$(CURDIR)/.env/wheel"
 	@touch $@
 
 $(CLANG): tests/fuzz/environment.yml

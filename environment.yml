@@ -18,4 +18,5 @@ dependencies:
   - mimalloc
   - snappy
   - xxhash
+  - pybind11
   - pip

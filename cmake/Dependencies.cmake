@@ -1,6 +1,10 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-find_package(fmt REQUIRED)
+find_package(fmt QUIET)
+if(NOT fmt_FOUND)
+  message(FATAL_ERROR "Regraft's libraries were not found. `make` installs them by itself; for pip "
+                      "or plain CMake, docs/install.md has the one apt-get command.")
+endif()
 find_package(nlohmann_json REQUIRED)
 find_package(Snappy REQUIRED)
 find_package(Boost CONFIG REQUIRED COMPONENTS program_options)

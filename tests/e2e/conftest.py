@@ -1,6 +1,11 @@
+import sys
+
 import pytest
 import torch
-from workbench import Workbench
+from workbench import MIGRATE, Workbench
+
+# The package that was built beside the command.
+sys.path.insert(0, str(MIGRATE.parent / "python"))
 
 
 @pytest.fixture

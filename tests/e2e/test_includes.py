@@ -20,6 +20,7 @@ USES = {
     "api": ["rules", "engine/formats", "engine/ranks"],
     "cli": ["api"],
     "python": ["api"],
+    "cpp": ["api"],
 }
 # Libraries that one folder keeps from the rest of the engine.
 CONFINED = {"torch": "engine/backend", "yaml-cpp": "engine/core"}

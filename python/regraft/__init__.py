@@ -1,0 +1,23 @@
+"""Migrate model weights by a recipe, with every tensor accounted for.
+
+`load_into` fills a live model, `migrate` writes files, `plan` only tells what either would do, and
+`describe` lists a model's tensors. Importing this package does not import PyTorch.
+"""
+
+from . import _native
+from ._api import describe, load_into, migrate, plan
+from ._report import Diagnostic, DroppedTensor, MigrationError, Report, Summary, Tensor
+
+__version__: str = _native.version
+__all__ = [
+    "Diagnostic",
+    "DroppedTensor",
+    "MigrationError",
+    "Report",
+    "Summary",
+    "Tensor",
+    "describe",
+    "load_into",
+    "migrate",
+    "plan",
+]

@@ -1,0 +1,179 @@
+"""The package's functions. The engine does the work, as it does for the command."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from . import _native
+from ._report import MigrationError, Report
+from ._request import hold, options_of
+
+if TYPE_CHECKING:
+    import torch
+
+Path: TypeAlias = str | os.PathLike[str]
+Recipe: TypeAlias = Path | Mapping[str, Any]
+Target: TypeAlias = "Path | Mapping[str, Any] | torch.nn.Module"
+Source: TypeAlias = "Target | Sequence[Path]"
+
+
+def load_into(
+    model: torch.nn.Module,
+    recipe: Recipe,
+    source: Source,
+    *,
+    params: Mapping[str, Any] | None = None,
+    optimizer: torch.optim.Optimizer | None = None,
+    freeze: bool = False,
+    dry_run: bool = False,
+    inputs: Mapping[str, Path] | None = None,
+    weights: str | None = None,
+    seed: int | None = None,
+    start: str | None = None,
+    strict: bool = False,
+) -> Report:
+    """Fills a model in place, with the model as the recipe's target.
+
+    Each tensor is filled on the device where it lives, and ties are kept. Tensors on the meta
+    device get memory on the default device.
+
+    Args:
+        model: It may be wrapped by DDP or `torch.compile`.
+        recipe: A file, a folder of recipes, the name of a library set, or a dict.
+        source: A checkpoint's path, several to combine, a state dict or a model.
+        params: Values for the recipe's params.
+        optimizer: Gets the state of the optimizer in `source.follow`, else of the only one.
+        freeze: Turns off `requires_grad` for the parameters that came from the source.
+        dry_run: Plans, and changes nothing.
+        inputs: The further checkpoints that the recipe declares, by name.
+        weights: The source's entry that holds the weights.
+        seed: For random initializers.
+        start: The first recipe of a chain to run, where the source does not tell.
+        strict: Makes errors of warnings.
+
+    Raises:
+        MigrationError: The model is untouched, unless the message says otherwise.
+    """
+    import torch
+
+    from ._filling import Filling, freeze_copied
+
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"load_into takes a torch.nn.Module first, not {type(model).__name__}")
+    options = options_of(
+        recipe, source, model, params, inputs, weights=weights, seed=seed, start=start
+    )
+    migration = _native.Migration(
+        **options,
+        strict=strict,
+        dry_run=dry_run,
+        device="cpu",
+        with_optimizer=optimizer is not None,
+    )
+    if migration.is_ok():
+        filling = Filling(migration, model, optimizer)
+        if migration.is_ok() and not dry_run:
+            filling.run()
+    report = _checked_report(migration)
+    if freeze and not dry_run:
+        freeze_copied(model, report)
+    return report
+
+
+def plan(
+    recipe: Recipe,
+    source: Source | None = None,
+    target: Target | None = None,
+    *,
+    params: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, Path] | None = None,
+    weights: str | None = None,
+    seed: int | None = None,
+    start: str | None = None,
+    strict: bool = False,
+) -> Report:
+    """Tells what a recipe would do, from names and shapes alone, as `migrate --dry-run` does.
+
+    The source defaults to the recipe's `source.like`, and either side may be a description. What is
+    wrong is in the report, which is then not `ok`. See `load_into` for the arguments.
+    """
+    options = options_of(
+        recipe, source, target, params, inputs, weights=weights, seed=seed, start=start
+    )
+    migration = _native.Migration(**options, strict=strict, dry_run=True, device="cpu")
+    return Report(*migration.rendered())
+
+
+def migrate(
+    recipe: Recipe,
+    source: Source,
+    output: Path,
+    *,
+    target: Target | None = None,
+    params: Mapping[str, Any] | None = None,
+    force: bool = False,
+    inputs: Mapping[str, Path] | None = None,
+    weights: str | None = None,
+    seed: int | None = None,
+    start: str | None = None,
+    strict: bool = False,
+    device: str = "cpu",
+) -> Report:
+    """Applies a recipe and writes the result, as the command does.
+
+    `force` replaces an existing output, and `device` is where arithmetic runs: "cpu", "cuda",
+    "cuda:N" or "auto". See `load_into` for the other arguments.
+
+    Raises:
+        MigrationError: The output is as it was.
+    """
+    options = options_of(
+        recipe, source, target, params, inputs, weights=weights, seed=seed, start=start
+    )
+    if "held_source" in options and options["held_source"].stand_ins:
+        raise TypeError(
+            f"the source holds a {options['held_source'].stand_ins[0]}, which cannot be written "
+            "from memory: save the source with torch.save, and give its path"
+        )
+    if device != "cpu":
+        _load_own_torch()
+    migration = _native.Migration(
+        **options, strict=strict, force=force, device=device, output=os.fsencode(output)
+    )
+    if migration.computes():
+        _load_own_torch()
+    migration.write_files()
+    return _checked_report(migration)
+
+
+def describe(model_or_path: Target, *, weights: str | None = None) -> str:
+    """Returns the description of a model, a state dict or a checkpoint: YAML, with no values.
+
+    That of a model marks its buffers and ties, and has none of the names that wrappers add.
+    `weights` names the entry of a file that holds the weights.
+
+    Raises:
+        MigrationError: The checkpoint cannot be read.
+    """
+    if isinstance(model_or_path, str | os.PathLike):
+        return _native.describe_path(os.fsencode(model_or_path), weights)
+    if weights is not None:
+        raise TypeError("`weights` is for a path: of a dict, give the entry itself")
+    return _native.describe_held(hold(model_or_path))
+
+
+def _checked_report(migration: _native.Migration) -> Report:
+    report = Report(*migration.rendered())
+    if not report.ok:
+        raise MigrationError(report)
+    return report
+
+
+def _load_own_torch() -> None:
+    """A process has room for one LibTorch, so the engine must not find another one first."""
+    with contextlib.suppress(ImportError):
+        importlib.import_module("torch")

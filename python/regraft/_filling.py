@@ -1,0 +1,120 @@
+"""Gives each planned tensor a place in a live model or optimizer, and has the engine fill them."""
+
+from __future__ import annotations
+
+import warnings
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import nn
+
+from . import _live, _native
+from ._optimizer import OptimizerLoad
+from ._report import Report
+
+
+class Filling:
+    """Making one finds what stands in the way. Only `run` allocates, or touches the model."""
+
+    def __init__(
+        self,
+        migration: _native.Migration,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer | None,
+    ) -> None:
+        self.migration = migration
+        self.model = model
+        self.state = model.state_dict(keep_vars=True)
+        self.in_place: dict[Hashable, tuple[int, torch.Tensor]] = {}
+        # Extra state, and what a hook computed for the state dict: the model must take these in.
+        self.handed_over: dict[str, int] = {}
+        self.places: list[tuple[int, torch.Tensor]] = []
+
+        names = {_live.plain_name(model, name): name for name in self.state}
+        own = _live.identities(_live.own_tensors(model))
+        for plain, node, tensor_id in migration.weights():
+            if plain not in names:
+                continue
+            value = self.state[names[plain]]
+            if tensor_id is not None and _live.identity(value) in own:
+                self.in_place[_live.identity(value)] = tensor_id, value
+            else:
+                migration.value(node, lambda *_: None)
+                self.handed_over[names[plain]] = node
+
+        saved = migration.optimizer()
+        self.optimizer = None
+        if optimizer is not None and saved is not None:
+            self.optimizer = OptimizerLoad(migration, saved, model, optimizer)
+
+    def allocate(
+        self, tensor_id: int, dtype: str, shape: list[int], device: torch.device | str = "cpu"
+    ) -> torch.Tensor:
+        tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
+        self.places.append((tensor_id, tensor))
+        return tensor
+
+    def run(self) -> None:
+        device = torch.get_default_device()
+        device = torch.device("cpu") if device.type == "meta" else device
+        made_real = {}
+        for key, (tensor_id, tensor) in self.in_place.items():
+            if tensor.is_meta:
+                made_real[key] = torch.empty_like(tensor, device=device)
+            self.places.append((tensor_id, made_real.get(key, tensor)))
+        handed_over: Any = OrderedDict(
+            (name, self.migration.value(node, self.allocate))
+            for name, node in self.handed_over.items()
+        )
+        if self.optimizer:
+            self.optimizer.allocate(self.allocate, device)
+
+        self.write()
+        if not self.migration.is_ok():
+            return
+        self.leave_meta(made_real)
+        if handed_over:
+            handed_over._metadata = getattr(self.state, "_metadata", None)
+            self.model.load_state_dict(handed_over, strict=False)
+        if self.optimizer:
+            self.optimizer.load()
+
+    def write(self) -> None:
+        tensors = [tensor for _, tensor in self.places]
+        _live.wait_for_devices(tensors)
+        try:
+            self.migration.fill([(id_, _live.Memory(tensor)) for id_, tensor in self.places])
+        except BaseException:
+            if self.migration.is_partly_filled():
+                warnings.warn("load_into was stopped: the model is partly filled", stacklevel=4)
+            raise
+        finally:
+            # Autograd must learn of writes that went past it.
+            torch.autograd.graph.increment_version([t for t in tensors if not t.is_inference()])
+
+    def leave_meta(self, made_real: dict[Hashable, torch.Tensor]) -> None:
+        """Swaps contents and not objects, so that ties and optimizers keep their hold."""
+        on_meta = [tensor for tensor in _live.own_tensors(self.model) if tensor.is_meta]
+        for tensor, key in [(tensor, _live.identity(tensor)) for tensor in on_meta]:
+            if key in made_real:
+                real = torch.Tensor._make_subclass(
+                    type(tensor), made_real[key].detach(), tensor.requires_grad
+                )
+                real.__dict__.update(tensor.__dict__)
+                torch.utils.swap_tensors(tensor, real)
+        named = [*self.model.named_parameters(), *self.model.named_buffers()]
+        if left := [name for name, tensor in named if tensor.is_meta]:
+            warnings.warn(
+                f"{len(left)} of the model's tensors got no value and are still on the meta "
+                f"device, such as {left[0]}: make them yourself",
+                stacklevel=4,
+            )
+
+
+def freeze_copied(model: nn.Module, report: Report) -> None:
+    copied = {row["name"] for row in report.tensors if row["status"] != "initialized"}
+    for name, value in _live.plain_state(model).items():
+        if name in copied and isinstance(value, nn.Parameter):
+            value.requires_grad_(False)

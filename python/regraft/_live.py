@@ -1,0 +1,181 @@
+"""Shows the engine what PyTorch holds in memory, without copying it."""
+
+from __future__ import annotations
+
+import argparse
+import types
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import nn
+
+
+class Memory:
+    """Where a tensor's elements lie. What the host cannot address goes through `transfer`."""
+
+    def __init__(self, tensor: torch.Tensor, is_buffer: bool = False) -> None:
+        self.tensor = tensor.detach()
+        self.is_buffer = is_buffer
+        self.dtype = str(tensor.dtype).removeprefix("torch.")
+        self.shape = tuple(tensor.shape)
+        self.strides = tensor.stride()
+        self.address = 0 if tensor.is_meta else tensor.data_ptr()
+        self.is_addressable = is_addressable(tensor)
+
+    def transfer(self, start: list[int], size: list[int], data: memoryview, to_host: bool) -> None:
+        """Copies a box to or from the engine's buffer. Called from the engine's threads."""
+        with torch.inference_mode():
+            box = self.tensor[tuple(slice(a, a + n) for a, n in zip(start, size, strict=True))]
+            host = torch.frombuffer(data, dtype=torch.uint8).view(box.dtype).view(size)
+            if to_host:
+                host.copy_(box)
+            else:
+                box.copy_(host)
+
+
+@dataclass(eq=False)
+class StandIn:
+    """An object that is not plain data, by the name of what would build it."""
+
+    module: str
+    name: str
+    state: object = None
+
+
+@dataclass
+class Held:
+    """A model or a state dict: builtin values, with a `Memory` or a `StandIn` for all others."""
+
+    name: str
+    root: Any = None
+    is_weights: bool = False
+    stand_ins: list[str] = field(default_factory=list)
+
+
+def is_addressable(tensor: torch.Tensor) -> bool:
+    return tensor.is_meta or (tensor.is_cpu and not tensor.is_conj() and not tensor.is_neg())
+
+
+def identity(tensor: torch.Tensor) -> Hashable:
+    """Equal for tied tensors, also on the meta device, where none has an address."""
+    view = tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
+    return tensor.untyped_storage()._cdata, tensor.dtype, view
+
+
+def unreadable_builder(tensor: torch.Tensor) -> str | None:
+    """How a file would spell a tensor with no plain memory, by which the engine refuses it."""
+    if nn.parameter.is_lazy(tensor):
+        raise ValueError("the model has lazy parameters: run it once, so that they have shapes")
+    if tensor.is_nested:
+        return "_rebuild_nested_tensor"
+    if tensor.is_quantized:
+        return "_rebuild_qtensor"
+    if tensor.layout != torch.strided:
+        return "_rebuild_sparse_tensor"
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return "_rebuild_wrapper_subclass"
+    return None
+
+
+def identities(tensors: Iterable[torch.Tensor]) -> set[Hashable]:
+    return {identity(tensor) for tensor in tensors if not unreadable_builder(tensor)}
+
+
+def own_tensors(model: nn.Module) -> Iterable[torch.Tensor]:
+    return chain(model.parameters(), model.buffers())
+
+
+def wrapped_name(module: nn.Module) -> str | None:
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return "module"
+    return "_orig_mod" if "_orig_mod" in module._modules else None
+
+
+def plain_name(model: nn.Module, name: str) -> str:
+    """Without the segments that wrappers add. A part that is merely called `module` stays."""
+    kept = []
+    module: nn.Module | None = model
+    for segment in name.split("."):
+        if module is None or segment != wrapped_name(module):
+            kept.append(segment)
+        module = None if module is None else module._modules.get(segment)
+    return ".".join(kept)
+
+
+def plain_state(model: nn.Module) -> dict[str, Any]:
+    state = model.state_dict(keep_vars=True)
+    return {plain_name(model, name): value for name, value in state.items()}
+
+
+class Holder:
+    def __init__(self, held: Held, parameters: set[Hashable] | None) -> None:
+        self.held = held
+        self.parameters = parameters
+        self.memories: dict[Hashable, Memory] = {}
+        self.open: set[int] = set()
+
+    def convert(self, value: Any) -> object:
+        if isinstance(value, torch.Tensor):
+            return self.convert_tensor(value)
+        if value is None or isinstance(value, bool | float | str | bytes):
+            return value
+        if isinstance(value, int) and -(2**63) <= value < 2**63:
+            return value
+        if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():
+            return self.convert(value.item())
+        if id(value) in self.open:
+            return self.stand_in(value)
+        self.open.add(id(value))
+        converted = self.convert_container(value)
+        self.open.remove(id(value))
+        return converted
+
+    def convert_container(self, value: object) -> object:
+        if isinstance(value, nn.Module):
+            value = plain_state(value)
+        if isinstance(value, Mapping):
+            return {self.convert(key): self.convert(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.convert(item) for item in value]
+        if isinstance(value, tuple):
+            return tuple(self.convert(item) for item in value)
+        if isinstance(value, argparse.Namespace | types.SimpleNamespace):
+            return self.stand_in(value, self.convert(vars(value)))
+        return self.stand_in(value)
+
+    def convert_tensor(self, tensor: torch.Tensor) -> object:
+        if builder := unreadable_builder(tensor):
+            self.held.stand_ins.append("tensor with no plain memory")
+            return StandIn("torch._utils", builder)
+        key = identity(tensor)
+        if key not in self.memories:
+            is_buffer = self.parameters is not None and key not in self.parameters
+            self.memories[key] = Memory(tensor, is_buffer)
+        return self.memories[key]
+
+    def stand_in(self, value: object, state: object = None) -> StandIn:
+        self.held.stand_ins.append(type(value).__name__)
+        return StandIn(type(value).__module__, type(value).__name__, state)
+
+
+def wait_for_devices(tensors: Iterable[torch.Tensor]) -> None:
+    """The engine's threads use other streams than the caller's."""
+    for device in {tensor.device for tensor in tensors if not tensor.is_cpu and not tensor.is_meta}:
+        torch.accelerator.synchronize(device)
+
+
+def hold(value: Any) -> Held:
+    """Takes a model, a state dict, or a whole checkpoint as `torch.load` returns it."""
+    if isinstance(value, nn.Module):
+        holder = Holder(Held("the model", is_weights=True), identities(value.parameters()))
+    elif isinstance(value, Mapping):
+        is_weights = bool(value) and all(isinstance(item, torch.Tensor) for item in value.values())
+        holder = Holder(Held("the state dict", is_weights=is_weights), None)
+    else:
+        raise TypeError(f"expected a path, a model or a state dict, not {type(value).__name__}")
+    holder.held.root = holder.convert(value)
+    wait_for_devices(memory.tensor for memory in holder.memories.values())
+    return holder.held
