@@ -4,63 +4,13 @@
 
 #include <algorithm>
 
+#include "engine/plan/replay.h"
 #include "engine/plan/substitute.h"
 #include "engine/plan/trace.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {
 namespace {
-
-// Does to one kind of state, such as `exp_avg`, the moves that a parameter's expression makes.
-class StateMover {
- public:
-  // `state_of` gives the state of a Read, or null.
-  StateMover(Graph& graph, std::function<Expr(Expr)> state_of)
-      : graph_(graph), state_of_(std::move(state_of)) {}
-
-  bool has_padded() const { return has_padded_; }
-
-  // Null if the parameter is new or recomputed.
-  Expr move(Expr parameter) {
-    if (const auto found = done_.find(parameter); found != done_.end()) return found->second;
-    return done_[parameter] = move_anew(parameter);
-  }
-
- private:
-  Expr move_anew(Expr node) {
-    if (is<op::Read>(node)) return state_of_(node);
-    if (is<op::Concat>(node)) return move_concat(node);
-    if (is<op::Cast>(node) || is<op::AssertEqual>(node)) {
-      return move(inputs(node).front());
-    }
-    if (!is<op::View>(node) && !is<op::Reshape>(node) && !is<op::Gather>(node)) {
-      return nullptr;
-    }
-    const Expr moved = move(inputs(node).front());
-    return moved ? graph_.with_inputs(node, {moved}) : nullptr;
-  }
-
-  Expr move_concat(Expr node) {
-    const std::vector<Expr> members = inputs(node);
-    std::vector<Expr> states;
-    states.reserve(members.size());
-    for (const Expr member : members) states.push_back(move(member));
-    const auto known = std::ranges::find_if(states, std::identity());
-    if (known == states.end()) return nullptr;
-    const DType dtype = (*known)->dtype;
-    for (size_t i = 0; i < states.size(); ++i) {
-      has_padded_ = has_padded_ || !states[i];
-      states[i] = states[i] ? graph_.cast(states[i], dtype)
-                            : graph_.constant(int64_t{0}, members[i]->shape, dtype);
-    }
-    return graph_.with_inputs(node, states);
-  }
-
-  Graph& graph_;
-  std::function<Expr(Expr)> state_of_;
-  std::unordered_map<Expr, Expr> done_;
-  bool has_padded_ = false;
-};
 
 class OptimizerFollower {
  public:
@@ -159,15 +109,15 @@ class OptimizerFollower {
 
   // Null if the parameter starts afresh.
   Expr moved_state(const Tensor& parameter, std::string_view key, bool& has_padded) {
-    StateMover mover(draft_.graph(), [&](Expr read) -> Expr {
+    Replay replay(draft_.graph(), [&](Expr read) -> Expr {
       const auto slot = slots_.find(read);
       if (slot == slots_.end() || !slot->second->state) return nullptr;
       const std::optional<ValueId> item = tree_.find(*slot->second->state, key);
       const Expr state = item ? draft_.value_of(*item) : nullptr;
       return state && state->shape == read->shape ? state : nullptr;
     });
-    const Expr moved = mover.move(parameter.value);
-    has_padded = has_padded || mover.has_padded();
+    const Expr moved = replay(parameter.value);
+    has_padded = has_padded || replay.has_padded();
     return moved;
   }
 
@@ -178,7 +128,7 @@ class OptimizerFollower {
     const std::vector<Expr> reads = reads_of(parameter.value);
     const auto first = std::ranges::find_if(reads, has_state);
     const auto itself = [&](Expr read) { return has_state(read) ? read : nullptr; };
-    if (first == reads.end() || !StateMover(draft_.graph(), itself).move(parameter.value)) {
+    if (first == reads.end() || !Replay(draft_.graph(), itself)(parameter.value)) {
       return optimizer_.keyed_by_name ? zero_state(parameter) : std::nullopt;
     }
     bool has_padded = false;

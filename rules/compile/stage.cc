@@ -7,6 +7,7 @@
 #include "engine/checkpoint/plain_data.h"
 #include "rules/compile/review.h"
 #include "rules/compile/run_rules.h"
+#include "rules/compile/settle.h"
 #include "rules/compile/target.h"
 #include "rules/syntax/reject.h"
 

@@ -1,14 +1,10 @@
 #pragma once
 
-#include "rules/compile/result.h"
+#include "rules/actions/workspace.h"
+#include "rules/compile/loaded.h"
 
 namespace regraft {
 
 Target make_target(const Loaded& loaded, bool unwrap, Graph& graph);
-
-// Holds the working set against the target, under the recipe's `missing` and `unexpected`, and
-// moves it into the result in the output's order.
-void settle(Workspace& workspace, const Args& policies, const std::vector<Input>& inputs,
-            Result& result);
 
 }  // namespace regraft
