@@ -58,9 +58,11 @@ demo: all
 install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)
 
-# Against the system's libraries, since conda's would need conda's C++ runtime.
-wheel: $(WHEEL_TOOLS)
-	PATH=/usr/bin:/bin "$$(command -v $(WHEEL_PYTHON))" -m pip wheel --wheel-dir dist .
+# Against the system's libraries, since conda's would need conda's C++ runtime. The LibTorch
+# that `make` installed lends its headers, which saves a download.
+wheel: $(BUILD_TOOLS) $(WHEEL_TOOLS)
+	REGRAFT_TORCH_ROOT="$$(python3 python/find_torch.py)" \
+		PATH=/usr/bin:/bin "$$(command -v $(WHEEL_PYTHON))" -m pip wheel --wheel-dir dist .
 
 test-install: $(TEST_TOOLS) $(WHEEL_TOOLS)
 	python3 -m pytest tests/install

@@ -6,6 +6,7 @@ Only otherwise does a build download PyTorch, which is several gigabytes.
 import os
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
 from scikit_build_core import build
@@ -24,18 +25,11 @@ __all__ = [
     "prepare_metadata_for_build_wheel",
 ]
 
-FIND_TORCH = """
-from importlib.metadata import distribution
-torch = distribution("torch")
-if tuple(map(int, torch.version.split(".")[:2])) >= (2, 10):
-    print(torch.locate_file("torch"))
-"""
-
 
 def find_torch() -> str:
     # pip hides the installed packages through environment variables, which -E ignores.
     for flags in ["-E"], []:
-        command = [sys.executable, *flags, "-c", FIND_TORCH]
+        command = [sys.executable, *flags, str(Path(__file__).with_name("find_torch.py"))]
         if folder := subprocess.run(command, capture_output=True, text=True).stdout.strip():
             return folder
     return ""

@@ -16,7 +16,7 @@ import regraft
 import torch
 import yaml
 from torch import nn
-from workbench import MIGRATE, assert_bits, numbered
+from workbench import MIGRATE, ROOT, assert_bits, numbered
 
 TURN = {"version": 1, "params": {"to": "a"}, "rules": [{"rename": "${to}", "transpose": True}]}
 SAME = {"version": 1, "rules": []}
@@ -139,3 +139,7 @@ def test_ctrl_c_from_another_thread_stops_a_run_and_leaves_nothing(bench):
     thread.join()
     signal.signal(signal.SIGINT, previous)
     assert bench.contents() == {}
+
+
+def test_the_wheel_has_the_engines_version():
+    assert f'\nversion = "{regraft.__version__}"\n' in (ROOT / "pyproject.toml").read_text()

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import sys
 from pathlib import Path
 
@@ -84,6 +85,17 @@ def test_the_wheel_plans_and_moves_tensors_with_no_torch(wheel, tmp_path):
     old.parent.mkdir(parents=True)
     run("g++", "-shared", "-Wl,-soname,libtorch_cpu.so", "-x", "c++", os.devnull, "-o", old)
     assert re.search("2.10 or later, but .* is older", run(*summing, status=2).stderr)
+
+
+def test_the_wheel_shares_work_among_ranks(wheel, tmp_path):
+    venv = make_venv(tmp_path / "venv", TORCH_VERSIONS[0])
+    run(venv / "bin/pip", "install", "--no-index", wheel)
+    torchrun = venv / "bin/python", "-m", "torch.distributed.run", "--master-addr=127.0.0.1"
+    job = venv / "bin/migrate", "turn.yaml", "old.pt", "-o", "new.pt", "--distributed"
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    run(*torchrun, f"--master-port={port}", "--nproc-per-node=2", "--no-python", *job)
+    assert torch.equal(torch.load("new.pt")["weight"], KERNEL.T)
 
 
 def test_pip_installs_from_git(tmp_path):
