@@ -55,7 +55,8 @@ def tensor_steps(job: str, name: str, shape: tuple[int, ...]) -> Iterator[Step]:
     elif job == "qkv" and ".q_proj" in name:
         parts = [here.replace("q_proj", f"{key}_proj") for key in QKV_ROWS]
         yield {"concat": {"from": parts, "to": here.replace("q_proj", "qkv")}}
-        yield from ({"delete": {"target": part}} for part in parts)
+        for part in parts:
+            yield {"delete": {"target": part}}
     elif job == "lora" and "_proj" in name:
         a, b = (f"lora::{name.replace('weight', part)}" for part in "AB")
         yield {"scale_": {"target": b, "by": LORA_ALPHA / LORA_RANK}}
