@@ -94,6 +94,7 @@ class Report:
         return f"{'ok' if self.ok else 'failed'}: {counts}"
 
     def _repr_html_(self) -> str:
+        rows: list[tuple[str, str, str, list[int], list[str]]]
         rows = [(t["status"], t["name"], t["dtype"], t["shape"], t["from"]) for t in self.tensors]
         rows += [("dropped", "", t["dtype"], t["shape"], [t["name"]]) for t in self.dropped]
         if len(rows) > MOST_HTML_ROWS:
