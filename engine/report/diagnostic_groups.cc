@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "engine/core/text.h"
 #include "engine/report/fold.h"
@@ -43,8 +44,9 @@ struct LikeDiagnostics {
 
 std::string others_text(const LikeDiagnostics& like) {
   std::vector<std::string> names;
+  std::unordered_set<std::string_view> seen;
   for (const Diagnostic* member : std::span(like.members).subspan(1)) {
-    if (member->tensor) names.push_back(*member->tensor);
+    if (member->tensor && seen.insert(*member->tensor).second) names.push_back(*member->tensor);
   }
   const size_t count = like.members.size() - 1;
   const std::string text = like.is_overflow

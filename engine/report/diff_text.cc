@@ -45,6 +45,9 @@ TableRow change_row(const ChangeLine& line) {
       line.left_out > 0 ? fmt::format("... and {} more (see -v)", line.left_out) : line.left;
   const Cell names = {fmt::format("{} {}", line.marker, left), ink};
   const Cell places = {line.places, Ink::faint};
+  if (line.marker == '+' && !line.shapes.empty()) {
+    return {names, {line.shapes + "  " + line.actions, Ink::plain, true}, {}, {}, places};
+  }
   return {names,
           {line.right.empty() ? "" : "-> " + line.right, ink},
           {line.shapes},

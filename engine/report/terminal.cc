@@ -18,7 +18,7 @@ std::vector<size_t> column_starts(const std::vector<TableRow>& rows) {
   for (const TableRow& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
     for (size_t i = 0; i + 1 < row.size(); ++i) {
-      if (!row[i].text.empty()) widths[i].push_back(text_width(row[i].text));
+      if (!row[i].text.empty() && !row[i].runs_on) widths[i].push_back(text_width(row[i].text));
     }
   }
   std::vector<size_t> starts = {0};

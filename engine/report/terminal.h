@@ -24,6 +24,7 @@ std::string inked(std::string_view text, Ink ink, bool color);
 struct Cell {
   std::string text;  // Printable.
   Ink ink = Ink::plain;
+  bool runs_on = false;  // Into the empty cells after it.
 };
 using TableRow = std::vector<Cell>;
 
