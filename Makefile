@@ -23,7 +23,7 @@ FUZZ_SECONDS ?= 600
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .NOTPARALLEL:
-.PHONY: all demo test test-unit test-e2e test-hub test-gpu bench sanitize fuzz lint format clean
+.PHONY: all demo test test-unit test-e2e test-hub test-gpu bench bench-suggest sanitize fuzz lint format clean
 .PHONY: install wheel test-install
 
 ifneq ($(SETUP),none)
@@ -94,6 +94,9 @@ BENCH_FLAGS ?= --rivals .env/rivals
 bench: all $(TEST_TOOLS)
 	python3 bench/bench.py --migrate $(MIGRATE) --folder $(BENCH_FOLDER) $(BENCH_FLAGS)
 
+bench-suggest: all $(TEST_TOOLS)
+	python3 bench/suggest/score.py
+
 # Every unit test under ASan and UBSan, and the executor's under TSan.
 sanitize: $(BUILD_TOOLS)
 	$(CONFIGURE) -B $(BUILD)-asan -DCMAKE_BUILD_TYPE=None -DREGRAFT_SANITIZE=address,undefined
@@ -121,7 +124,7 @@ lint: all $(LINT_TOOLS)
 	ruff check
 	ruff format --check
 	$(SOURCES) '*.py' ':!tests' | xargs -r dirname | sort -u | xargs -r -n 1 mypy
-	run-clang-tidy -quiet -j $(JOBS) -p $(BUILD) '^(?!.*/(test_[a-z_]+\.dir|tests)/)'
+	run-clang-tidy -quiet -j $(JOBS) -p $(BUILD)
 
 format: $(LINT_TOOLS)
 	$(SOURCES) '*.cc' '*.h' | xargs clang-format -i

@@ -42,6 +42,7 @@ Command migrate_command();
 Command describe_command();
 Command diff_command();
 Command check_command();
+Command suggest_command();
 Command completion_command();
 
 // `migrate` itself comes first.

@@ -20,10 +20,14 @@ if(REGRAFT_TESTS)
 endif()
 
 # The library regraft_NAME from every source under FOLDER, and test_NAME from tests/unit/NAME.
+# Sources that an earlier component has taken are left out.
 # Further arguments go to target_link_libraries.
 function(regraft_component name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc ${folder}/*.h)
-  add_library(regraft_${name} STATIC ${sources} cmake/empty.cc)
+  get_directory_property(taken regraft_sources)
+  list(REMOVE_ITEM sources ${taken})
+  set_property(DIRECTORY APPEND PROPERTY regraft_sources ${sources})
+  add_library(regraft_${name} STATIC ${sources})
   target_link_libraries(regraft_${name} PUBLIC regraft_options ${ARGN})
 
   file(GLOB_RECURSE tests CONFIGURE_DEPENDS tests/unit/${name}/*.cc)

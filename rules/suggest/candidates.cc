@@ -1,0 +1,196 @@
+#include "rules/suggest/candidates.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+#include <unordered_map>
+
+namespace regraft::suggest {
+namespace {
+
+// Of thousands of families of one size, only those at a like place in the model are tried.
+constexpr size_t kNeighbours = 48;
+constexpr size_t kMostSearchedLayers = 256;
+
+using FamilyList = std::vector<Family*>;
+
+Words all_words(const FamilyList& families) {
+  Words words;
+  for (const Family* family : families) words.insert(family->words.begin(), family->words.end());
+  return words;
+}
+
+// Whether the tensors beside them fit too. That tells a norm's bias from a dense layer's.
+bool modules_fit(const Candidate& candidate) {
+  const auto total = [](const FamilyList& families) {
+    int64_t elements = 0;
+    for (const Family* family : families) elements += family->members[0]->module_elements;
+    return elements;
+  };
+  return total(candidate.sources) == total(candidate.targets);
+}
+
+// Keeps the arrangements that the first layer's values allow, if there are any.
+void weigh_arrangements(const ModelPair& models, Candidate& candidate) {
+  const Pairing first = candidate.pairing(0, 0);
+  std::vector<Arrangement> allowed;
+  candidate.evidence = Evidence::differ;
+  for (const Arrangement& arrangement : candidate.arrangements) {
+    const Evidence evidence = models.probe(first, arrangement);
+    if (evidence != Evidence::differ) allowed.push_back(arrangement);
+    candidate.evidence = std::max(candidate.evidence, evidence);
+  }
+  if (!allowed.empty()) candidate.arrangements = std::move(allowed);
+}
+
+// Tries the parts of a fusion in each order, and the source's other layers.
+void weigh_values(const ModelPair& models, Candidate& candidate) {
+  const Candidate customary = candidate;
+  weigh_arrangements(models, candidate);
+  const auto side = candidate.sources.size() > 1 ? &Candidate::sources : &Candidate::targets;
+  std::vector<size_t> order((candidate.*side).size());
+  std::iota(order.begin(), order.end(), size_t{0});
+  while (candidate.evidence == Evidence::differ && std::ranges::next_permutation(order).found) {
+    Candidate other = customary;
+    for (size_t i = 0; i < order.size(); ++i) (other.*side)[i] = (customary.*side)[order[i]];
+    weigh_arrangements(models, other);
+    if (other.evidence == Evidence::agree) candidate = std::move(other);
+  }
+  if (candidate.evidence == Evidence::differ && models.find_by_values(candidate, 0)) {
+    candidate.evidence = Evidence::agree;
+  }
+}
+
+// Empty if names speak against it, and values do not speak for it.
+std::optional<double> score_of(const Candidate& candidate) {
+  const Family& source = *candidate.sources[0];
+  const Family& target = *candidate.targets[0];
+  const double names = candidate.name_similarity;
+  double score = names - 0.3 * std::abs(source.place - target.place);
+  if (candidate.has_same_name()) score += 1;
+  if (candidate.evidence == Evidence::agree) return score + 4;
+  if (candidate.arrangements.empty()) return score;
+
+  const Arrangement& plainest = candidate.arrangements[0];
+  const bool modules = modules_fit(candidate);
+  const bool is_odd = candidate.is_fusion() || regroups(candidate.pairing(0, 0), plainest) ||
+                      !modules || candidate.evidence == Evidence::differ;
+  const bool roles_known = !source.role.empty() && !target.role.empty();
+  if ((is_odd && names < kRelatedNames) || (roles_known && source.role != target.role)) {
+    return std::nullopt;
+  }
+  if (source.role != target.role) score -= 0.2;
+  if (!modules) score -= 0.4;
+  if (!plainest.axes.empty() || plainest.reshape) score -= 0.03;
+  if (!candidate.has_same_depth()) score -= 1.5;
+  return score;
+}
+
+class CandidateSearch {
+ public:
+  CandidateSearch(const ModelPair& models, size_t open_numbers)
+      : models_(models), open_numbers_(open_numbers) {}
+
+  void consider(FamilyList sources, FamilyList targets) {
+    Candidate candidate{std::move(sources), std::move(targets)};
+    const size_t in_source = candidate.sources[0]->open_numbers();
+    const size_t in_target = candidate.targets[0]->open_numbers();
+    if (std::max(in_source, in_target) != open_numbers_ ||
+        std::min(in_source, in_target) < std::min<size_t>(open_numbers_, 1)) {
+      return;
+    }
+    if (!candidate.has_same_depth() && in_source != in_target) return;
+    candidate.arrangements = possible_arrangements(candidate.pairing(0, 0));
+    if (!candidate.arrangements.empty()) {
+      weigh_values(models_, candidate);
+    } else if (open_numbers_ > 0 || !candidate.has_same_name()) {
+      return;
+    }
+    candidate.name_similarity =
+        similarity(all_words(candidate.sources), all_words(candidate.targets));
+    if (const std::optional<double> score = score_of(candidate)) {
+      candidate.score = *score;
+      found.push_back(std::move(candidate));
+    }
+  }
+
+  std::vector<Candidate> found;
+
+ private:
+  const ModelPair& models_;
+  size_t open_numbers_;
+};
+
+class SizeIndex {
+ public:
+  explicit SizeIndex(std::vector<Family>& families) {
+    for (Family& family : families) by_size_[family.elements()].push_back(&family);
+  }
+
+  // The families that are as large as these parts together.
+  std::span<Family* const> as_large_as(const FamilyList& parts) {
+    int64_t elements = 0;
+    for (const Family* part : parts) elements += part->elements();
+    const std::span<Family* const> all = by_size_[elements];
+    if (all.size() <= 2 * kNeighbours) return all;
+    const auto middle = static_cast<size_t>(parts[0]->place * static_cast<double>(all.size()));
+    const size_t start = std::clamp(middle, kNeighbours, all.size() - kNeighbours) - kNeighbours;
+    return all.subspan(start, 2 * kNeighbours);
+  }
+
+ private:
+  std::unordered_map<int64_t, FamilyList> by_size_;
+};
+
+}  // namespace
+
+Pairing Candidate::pairing(size_t source_member, size_t target_member) const {
+  Pairing made;
+  for (const Family* family : sources) made.sources.push_back(family->members[source_member]);
+  for (const Family* family : targets) made.targets.push_back(family->members[target_member]);
+  return made;
+}
+
+Evidence ModelPair::probe(const Pairing& pairing, const Arrangement& arrangement) const {
+  if (!fits(pairing, arrangement)) return Evidence::differ;
+  return use_values ? probe_values(source, target, pairing, arrangement) : Evidence::none;
+}
+
+std::optional<size_t> ModelPair::find_by_values(const Candidate& candidate,
+                                                size_t target_member) const {
+  const size_t layers = candidate.sources[0]->members.size();
+  for (size_t member = 0; use_values && member < std::min(layers, kMostSearchedLayers); ++member) {
+    for (const Arrangement& arrangement : candidate.arrangements) {
+      if (probe(candidate.pairing(member, target_member), arrangement) == Evidence::agree)
+        return member;
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<Candidate> find_candidates(const ModelPair& models, std::vector<Family>& sources,
+                                       std::vector<Family>& targets, size_t open_numbers) {
+  CandidateSearch search(models, open_numbers);
+  SizeIndex source_sizes(sources);
+  SizeIndex target_sizes(targets);
+  std::map<std::string, Family*> target_names;
+  for (Family& target : targets) target_names[segments_regex(target.pattern)] = &target;
+
+  for (Family& source : sources) {
+    Family* namesake = target_names[segments_regex(source.pattern)];
+    if (namesake != nullptr) search.consider({&source}, {namesake});
+    for (Family* target : target_sizes.as_large_as({&source})) {
+      if (target != namesake) search.consider({&source}, {target});
+    }
+  }
+  for (const FamilyList& parts : sibling_sets(sources)) {
+    for (Family* target : target_sizes.as_large_as(parts)) search.consider(parts, {target});
+  }
+  for (const FamilyList& parts : sibling_sets(targets)) {
+    for (Family* source : source_sizes.as_large_as(parts)) search.consider({source}, parts);
+  }
+  return std::move(search.found);
+}
+
+}  // namespace regraft::suggest

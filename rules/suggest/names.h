@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace regraft::suggest {
+
+// What stands between two dots of a name.
+struct Segment {
+  std::string skeleton;  // With a dot in the place of each number.
+  std::vector<int64_t> numbers;
+  bool operator==(const Segment&) const = default;
+};
+using Name = std::vector<Segment>;
+
+Name parse_name(std::string_view text);
+std::string segment_text(const Segment& segment);
+std::string name_text(std::span<const Segment> name);
+// `\d+` also matches digits that are kept as text, such as "07". This makes numbers of them, and is
+// empty if there are none.
+std::optional<Name> with_text_digits_as_numbers(const Name& name);
+// Equal for names that differ only in their numbers.
+std::string skeleton_of(std::span<const Segment> name);
+std::vector<int64_t> numbers_of(std::span<const Segment> name);
+
+// A skeleton with the next of `fillings` in the place of each number, and `escape` for the rest.
+std::string fill_skeleton(std::string_view skeleton, std::span<const std::string>& fillings,
+                          std::string (*escape)(std::string_view));
+std::string regex_literal(std::string_view text);
+std::string template_literal(std::string_view text);
+
+inline constexpr int64_t kAnyNumber = -1;
+
+// A run of whole segments to look for. One that is not at an end needs a neighbour on that side.
+struct Window {
+  Name segments;  // Numbers may be kAnyNumber.
+  bool at_start = false;
+  bool at_end = false;
+
+  static Window of(const Name& name, size_t begin, size_t end);
+  bool matches_at(const Name& name, size_t position) const;
+  // The places at which it matches.
+  std::vector<size_t> find(const Name& name) const;
+  // Puts the anchors or the neighbours' dots around a pattern of its segments.
+  std::string regex_around(std::string_view inner) const;
+  // What replaces a match of that pattern with `inner`.
+  std::string template_around(std::string_view inner) const;
+};
+
+// Whether `name` is one that `pattern`, with its kAnyNumbers, stands for.
+bool segment_matches(const Segment& pattern, const Segment& segment);
+// With `\d+` for each kAnyNumber.
+std::string segments_regex(std::span<const Segment> segments);
+
+}  // namespace regraft::suggest

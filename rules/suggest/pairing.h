@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <vector>
+
+#include "rules/suggest/model.h"
+
+namespace regraft::suggest {
+
+// How sources become targets: each is permuted, and then they are joined, split or reshaped.
+struct Arrangement {
+  std::vector<int> axes{};  // Empty if they stay as they are.
+  int dim = 0;
+  bool reshape = false;
+  bool operator==(const Arrangement&) const = default;
+};
+
+// What shapes cannot confirm.
+enum class Doubt : uint8_t { pairing, layers, axes, fusion, stacking, reshape, values };
+
+// One side has a single item.
+struct Pairing {
+  std::vector<Item*> sources;
+  std::vector<Item*> targets;
+  std::vector<Arrangement> arrangements{};  // Those still possible, the likeliest first.
+  std::set<Doubt> doubts{};
+  bool is_confirmed = false;  // By values.
+
+  bool is_fusion() const { return sources.size() + targets.size() > 2; }
+};
+
+// All that fit the shapes, the plainest first.
+std::vector<Arrangement> possible_arrangements(const Pairing& pairing);
+bool fits(const Pairing& pairing, const Arrangement& arrangement);
+// Whether it is a reshape that does more than add or remove axes of size 1.
+bool regroups(const Pairing& pairing, const Arrangement& arrangement);
+
+// Values that are all alike, such as a bias of zeros, agree without showing anything.
+enum class Evidence : uint8_t { differ, none, agree };
+
+// Compares a few elements of each part, allowing for a cast.
+Evidence probe_values(const Model& source, const Model& target, const Pairing& pairing,
+                      const Arrangement& arrangement);
+
+}  // namespace regraft::suggest

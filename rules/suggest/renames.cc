@@ -1,0 +1,295 @@
+#include "rules/suggest/renames.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <unordered_set>
+#include <utility>
+
+namespace regraft::suggest {
+namespace {
+
+// Past these, the search stops, and each remaining name gets a rule of its own.
+constexpr size_t kMostSearchedRules = 100;
+constexpr size_t kMostSearchedSegments = 14;
+constexpr size_t kMostSampledKinds = 400;
+constexpr size_t kSamplesOfAKind = 4;
+
+// Segments to delete and to insert. One that only needs other numbers counts once.
+int distance_between(const Name& a, const Name& b) {
+  std::vector<int> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const Segment& segment : a) {
+    int diagonal = row[0]++;
+    for (size_t j = 0; j < b.size(); ++j) {
+      int best = std::min(row[j], row[j + 1]) + 1;
+      if (segment.skeleton == b[j].skeleton) {
+        best = std::min(best, diagonal + (segment.numbers == b[j].numbers ? 0 : 1));
+      }
+      diagonal = std::exchange(row[j + 1], best);
+    }
+  }
+  return row.back();
+}
+
+struct Outcome {
+  enum class Kind : uint8_t { untouched, harmed, improved } kind;
+  Name name{};
+  int gain = 0;
+};
+
+// Whether a written run has a neighbour that it has in `wanted`; an empty run needs both.
+bool is_in_place(const Window& written, const Name& name, size_t place, const Name& wanted) {
+  const size_t size = written.segments.size();
+  return std::ranges::any_of(written.find(wanted), [&](size_t at) {
+    if (written.at_start || written.at_end) return true;
+    const bool before = name[place - 1].skeleton == wanted[at - 1].skeleton;
+    const bool after = name[place + size].skeleton == wanted[at + size].skeleton;
+    return size == 0 ? before && after : before || after;
+  });
+}
+
+// A rule improves a name if all that it writes is wanted there, and less is left to do.
+Outcome outcome_of(const RenameRule& rule, const Renaming& renaming) {
+  const auto& [now, wanted] = renaming;
+  const std::vector<size_t> places = rule.window.find(now);
+  const std::optional<Name> numbered = with_text_digits_as_numbers(now);
+  if (numbered && rule.window.find(*numbered).size() > places.size())
+    return {Outcome::Kind::harmed};
+  if (places.empty()) return {Outcome::Kind::untouched};
+  const Window written = {rule.replacement_for(now, places[0]), rule.window.at_start,
+                          rule.window.at_end};
+  if (places.size() > 1 || written.find(wanted).empty()) return {Outcome::Kind::harmed};
+
+  Name name = now;
+  const auto place = name.begin() + static_cast<ptrdiff_t>(places[0]);
+  name.insert(name.erase(place, place + std::ssize(rule.window.segments)), written.segments.begin(),
+              written.segments.end());
+  if (name == now) return {Outcome::Kind::untouched};  // As layer 0, where layers are halved.
+  if (!is_in_place(written, name, places[0], wanted)) return {Outcome::Kind::harmed};
+  const std::vector<int64_t> numbers = numbers_of(written.segments);
+  const int gain = distance_between(now, wanted) - distance_between(name, wanted);
+  if (gain <= 0 || name.empty() || std::ranges::any_of(numbers, [](int64_t n) { return n < 0; })) {
+    return {Outcome::Kind::harmed};
+  }
+  return {Outcome::Kind::improved, std::move(name), gain};
+}
+
+RenameRule literal_rule(Window window, std::span<const Segment> replacement) {
+  RenameRule rule{std::move(window), {replacement.begin(), replacement.end()}};
+  for (const int64_t number : numbers_of(replacement)) rule.numbers.push_back({.plus = number});
+  return rule;
+}
+
+// Renamings that differ only in their numbers, and how the wanted numbers follow from the present.
+class Kind {
+ public:
+  explicit Kind(const std::vector<const Renaming*>& members) : last_(*members.back()) {
+    const auto before = columns(members, &Renaming::now);
+    for (const std::vector<int64_t>& column : before) varies_.push_back(!is_constant(column));
+    for (const std::vector<int64_t>& column : columns(members, &Renaming::wanted)) {
+      std::optional<NumberRule>& rule = rules_.emplace_back();
+      if (is_constant(column)) rule = NumberRule{.plus = column[0]};
+      for (size_t from = 0; from < before.size() && !rule; ++from) {
+        rule = fit_numbers(before[from], column);
+        if (rule) rule->from = from;
+      }
+    }
+  }
+
+  // Every way to replace a run of the last member's segments with a run of its wanted ones.
+  std::vector<RenameRule> candidates() const {
+    std::vector<RenameRule> rules;
+    const auto& [now, wanted] = last_;
+    if (std::max(now.size(), wanted.size()) > kMostSearchedSegments) return rules;
+    for (const auto& [begin, end] : runs_of(now)) {
+      if (begin == end && begin != 0 && end != now.size()) continue;
+      for (const auto& [new_begin, new_end] : runs_of(wanted)) {
+        if ((begin == 0) != (new_begin == 0) || (end == now.size()) != (new_end == wanted.size())) {
+          continue;
+        }
+        RenameRule rule = literal_rule(Window::of(now, begin, end),
+                                       std::span(wanted).subspan(new_begin, new_end - new_begin));
+        if (outcome_of(rule, last_).kind != Outcome::Kind::improved) continue;
+        if (auto general = generalized(rule, begin, new_begin))
+          rules.push_back(std::move(*general));
+        rules.push_back(std::move(rule));
+      }
+    }
+    return rules;
+  }
+
+ private:
+  static std::vector<std::vector<int64_t>> columns(const std::vector<const Renaming*>& members,
+                                                   Name Renaming::* side) {
+    std::vector<std::vector<int64_t>> all;
+    for (const Renaming* member : members) {
+      const std::vector<int64_t> numbers = numbers_of(member->*side);
+      all.resize(numbers.size());
+      for (size_t i = 0; i < numbers.size(); ++i) all[i].push_back(numbers[i]);
+    }
+    return all;
+  }
+  static bool is_constant(const std::vector<int64_t>& column) {
+    return std::ranges::count(column, column[0]) == std::ssize(column);
+  }
+  static std::vector<std::pair<size_t, size_t>> runs_of(const Name& name) {
+    std::vector<std::pair<size_t, size_t>> runs;
+    for (size_t begin = 0; begin <= name.size(); ++begin) {
+      for (size_t end = begin; end <= name.size(); ++end) runs.emplace_back(begin, end);
+    }
+    return runs;
+  }
+
+  // Opens the window's varying numbers. Empty if it has none, or they do not give the new ones.
+  std::optional<RenameRule> generalized(RenameRule rule, size_t begin, size_t new_begin) const {
+    const size_t offset = numbers_of(std::span(last_.now).first(begin)).size();
+    const size_t new_offset = numbers_of(std::span(last_.wanted).first(new_begin)).size();
+    size_t next = offset;
+    size_t groups = 0;
+    for (Segment& segment : rule.window.segments) {
+      for (int64_t& number : segment.numbers) {
+        if (!varies_[next++]) continue;
+        number = kAnyNumber;
+        ++groups;
+      }
+    }
+    if (groups == 0 || groups > 9) return std::nullopt;
+    for (size_t i = 0; i < rule.numbers.size(); ++i) {
+      const std::optional<NumberRule>& known = rules_[new_offset + i];
+      if (!known || (known->from && (*known->from < offset || *known->from >= next))) {
+        return std::nullopt;
+      }
+      rule.numbers[i] = *known;
+      if (known->from) *rule.numbers[i].from -= offset;
+    }
+    return rule;
+  }
+
+  const Renaming& last_;
+  std::vector<bool> varies_;
+  std::vector<std::optional<NumberRule>> rules_;
+};
+
+class RenameSearch {
+ public:
+  explicit RenameSearch(std::vector<Renaming> renamings) : renamings_(std::move(renamings)) {
+    for (const Renaming& renaming : renamings_) taken_.insert(name_text(renaming.now));
+  }
+
+  std::vector<FoundRename> run() {
+    while (found_.size() < kMostSearchedRules && add_best_rule()) {
+    }
+    rename_one_by_one();
+    return std::move(found_);
+  }
+
+ private:
+  using Members = std::vector<const Renaming*>;
+
+  std::vector<Members> kinds() const {
+    std::vector<Members> all;
+    std::map<std::string, size_t> numbers;
+    for (const Renaming& one : renamings_) {
+      const std::string key = skeleton_of(one.now) + (one.now == one.wanted ? "=" : ">");
+      const auto [entry, is_new] = numbers.try_emplace(key + skeleton_of(one.wanted), all.size());
+      if (is_new) all.emplace_back();
+      all[entry->second].push_back(&one);
+    }
+    return all;
+  }
+
+  // What the rule gains on a sample of each kind. Zero if it harms one.
+  static double sampled_gain(const RenameRule& rule, const std::vector<Members>& kinds) {
+    double gain = 0;
+    for (const Members& members :
+         std::span(kinds).first(std::min(kinds.size(), kMostSampledKinds))) {
+      const size_t samples = std::min(members.size(), kSamplesOfAKind);
+      for (size_t i = 0; i < samples; ++i) {
+        const size_t index = i * (members.size() - 1) / std::max<size_t>(samples - 1, 1);
+        const Outcome outcome = outcome_of(rule, *members[index]);
+        if (outcome.kind == Outcome::Kind::harmed) return 0;
+        gain += outcome.gain / static_cast<double>(samples);
+      }
+    }
+    return gain;
+  }
+
+  // Works on the first kind that is not yet right, and for which some rule does no harm.
+  bool add_best_rule() {
+    const std::vector<Members> all = kinds();
+    for (const Members& members : std::span(all).first(std::min(all.size(), kMostSampledKinds))) {
+      if (members[0]->now == members[0]->wanted) continue;
+      const std::vector<RenameRule> rules = Kind(members).candidates();
+      std::vector<std::pair<double, size_t>> ranked;
+      for (size_t i = 0; i < rules.size(); ++i) {
+        const double gain = sampled_gain(rules[i], all);
+        const auto length = rules[i].window.segments.size() + rules[i].replacement.size();
+        if (gain > 0) ranked.emplace_back(1e-3 * static_cast<double>(length) - gain, i);
+      }
+      std::ranges::sort(ranked);
+      for (const auto& [cost, index] : ranked) {
+        if (try_rule(rules[index])) return true;
+      }
+    }
+    return false;
+  }
+
+  bool try_rule(const RenameRule& rule) {
+    std::vector<size_t> touched;
+    std::vector<Name> names;
+    std::unordered_set<std::string> freed;
+    for (size_t i = 0; i < renamings_.size(); ++i) {
+      Outcome outcome = outcome_of(rule, renamings_[i]);
+      if (outcome.kind == Outcome::Kind::harmed) return false;
+      if (outcome.kind == Outcome::Kind::untouched) continue;
+      touched.push_back(i);
+      names.push_back(std::move(outcome.name));
+      freed.insert(name_text(renamings_[i].now));
+    }
+    std::unordered_set<std::string> given;
+    for (const Name& name : names) {
+      const std::string text = name_text(name);
+      if ((taken_.contains(text) && !freed.contains(text)) || !given.insert(text).second)
+        return false;
+    }
+    for (const std::string& text : freed) taken_.erase(text);
+    taken_.merge(given);
+    for (size_t i = 0; i < touched.size(); ++i) renamings_[touched[i]].now = std::move(names[i]);
+    found_.push_back({rule, std::move(touched)});
+    return true;
+  }
+
+  void rename_exactly(size_t index, const Name& name) {
+    Name& now = renamings_[index].now;
+    found_.push_back({literal_rule(Window::of(now, 0, now.size()), name), {index}});
+    taken_.erase(name_text(now));
+    taken_.insert(name_text(name));
+    now = name;
+  }
+
+  // A name whose place is still taken steps aside, and moves in once the rest have moved.
+  void rename_one_by_one() {
+    std::vector<size_t> waiting;
+    for (size_t i = 0; i < renamings_.size(); ++i) {
+      Name name = renamings_[i].wanted;
+      if (renamings_[i].now == name) continue;
+      while (taken_.contains(name_text(name))) name.insert(name.begin(), {"moving"});
+      if (name != renamings_[i].wanted) waiting.push_back(i);
+      rename_exactly(i, name);
+    }
+    for (const size_t i : waiting) rename_exactly(i, renamings_[i].wanted);
+  }
+
+  std::vector<Renaming> renamings_;
+  std::unordered_set<std::string> taken_;
+  std::vector<FoundRename> found_;
+};
+
+}  // namespace
+
+std::vector<FoundRename> find_renames(std::vector<Renaming> renamings) {
+  return RenameSearch(std::move(renamings)).run();
+}
+
+}  // namespace regraft::suggest

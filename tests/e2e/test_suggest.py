@@ -1,0 +1,140 @@
+"""Drafts are judged by running them."""
+
+import random
+import re
+
+import pytest
+import torch
+from torch import randn
+from workbench import ROOT, assert_bits, codes
+
+
+def draft(bench, old, new, *, values=True, status=0):
+    """The draft's text. What it makes of `old` is left in new.pt."""
+    files = bench.save(old), bench.save({k: t.contiguous() for k, t in new.items()}, "want.pt")
+    if not values:
+        files = bench.describe(old, "old.yaml"), bench.describe(new)
+    bench.run("suggest", *files, "-o", "drafts/migrate.yaml", "--force")
+    bench.run("drafts/migrate.yaml", "old.pt", "-o", "new.pt", "--force", status=status)
+    return (bench / "drafts/migrate.yaml").read_text()
+
+
+def rule_count(text):
+    return len(re.findall(r"^  - ", text, re.M))
+
+
+def transformer_pair(layers=12, order="qkv"):
+    old, new = {}, {}
+    for i in range(layers):
+        qkv, out, up, gain = randn(8, 24), randn(8, 8), randn(8, 32), randn(8)
+        old |= {f"module.h.{i}.attn.c_attn.weight": qkv, f"module.h.{i}.attn.c_proj.weight": out}
+        old |= {f"module.h.{i}.mlp.c_fc.weight": up, f"module.h.{i}.ln.gamma": gain}
+        parts = dict(zip(order, qkv.T.chunk(3), strict=True)) | {"o": out.T}
+        new |= {f"layers.{i + 1}.attn.{part}_proj.weight": parts[part] for part in "qkvo"}
+        new |= {f"layers.{i + 1}.mlp.fc1.weight": up.T, f"layers.{i + 1}.norm.weight": gain}
+    return old, new
+
+
+@pytest.mark.parametrize("values", [True, False])
+def test_renames_transposes_and_a_split_hold_for_every_layer(bench, values):
+    old, new = transformer_pair()
+    text = draft(bench, old, new, values=values)
+    assert_bits(bench.load(), new)
+    assert rule_count(text) <= 8
+    assert ("GUESS" in text) != values
+
+
+def test_shapes_alone_mark_the_square_matrix_and_the_fusion(bench):
+    text = draft(bench, *transformer_pair(), values=False)
+    marks = dict(re.findall(r"((?:  # GUESS: .*\n)+)((?:  #   .*\n)+)", text))
+    assert any("square" in why and re.search(r"o[}_]", names) for why, names in marks.items())
+    assert any("another order," in why and "{q,k,v}" in names for why, names in marks.items())
+    assert not any("fc1" in names for names in marks.values())
+
+
+def test_values_settle_an_unusual_order_through_a_cast(bench):
+    new, old = transformer_pair(3, order="vqk")
+    new = {name.removeprefix("module."): t.bfloat16() for name, t in new.items()}
+    assert "GUESS" not in draft(bench, old, new)
+    assert_bits(bench.load(), new)
+
+
+@pytest.mark.parametrize("kept", [[0, 2, 4, 7, 9, 11], [11, 10, 9], [5, 0, 3], [1, 3, 5, 7]])
+def test_values_tell_which_layers_were_kept(bench, kept):
+    layers = [{"w": randn(4, 4), "b": torch.zeros(4)} for _ in range(12)]
+    old = {f"l.{i}.{k}": t for i, layer in enumerate(layers) for k, t in layer.items()}
+    new = {f"l.{i}.{k}": t for i, n in enumerate(kept) for k, t in layers[n].items()}
+    assert "GUESS" not in draft(bench, old, new)
+    assert_bits(bench.load(), new)
+    assert "differ in depth" in draft(bench, old, new, values=False)
+
+
+@pytest.mark.parametrize("backwards", [False, True])
+def test_experts_are_stacked_and_fused(bench, backwards):
+    old, new = {}, {}
+    for i in range(2):
+        gate, up, down = randn(12, 6, 4), randn(12, 6, 4), randn(12, 4, 6)
+        for name, stack in {"w1": gate, "w2": down, "w3": up}.items():
+            old |= {f"l.{i}.experts.{e}.{name}.weight": stack[e].clone() for e in range(12)}
+        new[f"l.{i}.experts.gate_up_proj"] = torch.cat([gate, up], 1)
+        new[f"l.{i}.experts.down_proj"] = down
+    old, new = (new, old) if backwards else (old, new)
+    assert rule_count(draft(bench, old, new)) <= 6
+    assert_bits(bench.load(), new)
+
+
+def test_tensorflow_kernels_and_slots(bench):
+    conv, dense, gain = randn(3, 3, 4, 4), randn(5, 5), randn(4)
+    old = {"conv/kernel": conv, "dense/kernel": dense, "bn/gamma": gain}
+    old |= {f"{name}/Adam": torch.zeros_like(t) for name, t in old.items()}
+    new = {"conv.weight": conv.permute(3, 2, 0, 1), "fc.weight": dense.T, "bn.weight": gain}
+    assert r"{match: '\.Adam$', drop: true}" in draft(bench, old, new, values=False)
+    assert_bits(bench.load(), new)
+
+
+def test_a_new_head_waits_for_a_decision(bench):
+    old = {"body.weight": randn(9, 9), "fc.weight": randn(7, 9), "fc.bias": randn(7)}
+    new = old | {"fc.weight": randn(2, 9), "fc.bias": randn(2)}
+    text = draft(bench, old, new, status=1)
+    assert "NO PLACE" in text and "NO SOURCE" in text
+    report = bench.json("drafts/migrate.yaml", "old.pt", "-n", status=1)
+    assert codes(report) == {"missing": ["fc.weight", "fc.bias"]}
+    bench.run(bench.write("drafts/decided.yaml", text.replace("# - ", "- ")), "old.pt", "-n")
+
+
+def test_values_that_differ_are_marked(bench):
+    old = {name: randn(4, 6) for name in ["wq", "wk", "wv"]}
+    text = draft(bench, old, old | {"wq": old["wq"].flip(0)})
+    assert re.search(r"values differ.*\n  #   wq\n", text)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_any_renaming_is_reproduced(bench, seed):
+    chance = random.Random(seed)
+    words = ["a", "b", "fc1", "fc2", "0", "1", "2", "07", "x$y", "(", "it's", "\\1", "层", "n\n"]
+
+    def names():
+        found = set()
+        while len(found) < 12:
+            found.add(".".join(chance.choices(words, k=chance.randint(1, 4))))
+        return chance.sample(sorted(found), 12)
+
+    old = {name: randn(3, 3) for name in names()}
+    new_names = chance.sample(list(old), 12) if seed % 3 == 0 else names()
+    pairs = list(zip(new_names, old.values(), strict=True))[:10]
+    new = {name: t.T if chance.random() < 0.3 else t for name, t in pairs}
+    draft(bench, old, new)
+    assert_bits(bench.load(), new)
+
+
+def test_a_recipe_is_not_overwritten(bench):
+    files = bench.describe({"a": (1,)}, "old.yaml"), bench.describe({"b": (1,)})
+    recipe = bench.recipe("rules: []")
+    assert "--force" in bench.run("suggest", *files, "-o", recipe, status=2).stderr
+
+
+def test_the_example_and_the_manual_hold_the_real_draft(bench):
+    folder = ROOT / "examples/suggest"
+    text = bench.run("suggest", "old.yaml", "new.yaml", cwd=folder).stdout
+    assert text == (folder / "migrate.yaml").read_text()
+    assert text in (ROOT / "docs/suggest.md").read_text()
