@@ -74,7 +74,7 @@ std::optional<Path> torch_under(const Path& prefix) {
   }
   std::sort(packages.rbegin(), packages.rend(), natural_less);  // The newest Python first.
   for (const std::string& folder : packages) {
-    const Path library = Path(folder) / "torch/lib" / kTorchName;
+    Path library = Path(folder) / "torch/lib" / kTorchName;
     if (std::filesystem::exists(library, unreadable)) return library;
   }
   return std::nullopt;
