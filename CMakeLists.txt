@@ -10,6 +10,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
+# Only the loops over elements, below, repay the time that -O3 takes to compile.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 option(REGRAFT_TESTS "Offer the unit tests, as the target unit_tests" ON)
 option(REGRAFT_PYTHON_PACKAGE "Build the Python package" ON)

@@ -1,6 +1,11 @@
 add_library(regraft_options INTERFACE)
 target_include_directories(regraft_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_options(regraft_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # Once it optimizes, g++ 12 gives these for sound uses of std::vector, optional and string.
+  target_compile_options(regraft_options INTERFACE -Wno-array-bounds -Wno-maybe-uninitialized
+                         -Wno-restrict -Wno-stringop-overflow -Wno-stringop-overread)
+endif()
 target_compile_definitions(regraft_options INTERFACE JSON_USE_IMPLICIT_CONVERSIONS=0)
 # Of RE2's many Abseil libraries, load only those that are called.
 target_link_options(regraft_options INTERFACE LINKER:--as-needed)
