@@ -10,6 +10,7 @@
 #include "api/saved_plan.h"
 #include "engine/core/text.h"
 #include "engine/io/staging.h"
+#include "engine/ranks/shards.h"
 #include "engine/ranks/shared_output.h"
 #include "rules/compile/live_output.h"
 #include "rules/compile/run_rules.h"
@@ -135,6 +136,7 @@ void Migration::State::prepare_output(const Compiled& planned) {
                                      : "if that is intended, name them in `output.drop`, or add "
                                        "`allow: [not-stored]`"});
   }
+  if (team) report.notes.push_back(sharing_note(layout.files, team->launch().size));
   const Estimate needs = estimate(planned.plan, shelf.sources(), request.execution);
   report.memory_bytes = needs.memory_bytes;
   report.device = needs.device;
@@ -168,6 +170,10 @@ void Migration::State::apply_with_team() {
         .write(identity, [&](Diagnostics findings) { return accept(std::move(findings)); });
   });
   speaks = team->end(report.diagnostics);
+  if (output && output->kept_count() > 0) {
+    report.notes.push_back(
+        fmt::format("Kept {} of an earlier attempt", counted(output->kept_count(), "shard")));
+  }
   output.reset();
   team.reset();
   report.written = is_to_write && report.ok();

@@ -108,9 +108,13 @@ int run_migrate(const Arguments& arguments, Console& console) {
   is_first_rank = migration.speaks();
   if (arguments.has("distributed") || (!arguments.has("dry-run") && migration.report().ok())) {
     if (is_first_rank) console.show_plan(migration.report());
+    const size_t shown_notes = migration.report().notes.size();
     defer_stop_signals();
     migration.apply();
     bar.wipe();
+    for (const std::string& note : std::span(migration.report().notes).subspan(shown_notes)) {
+      console.remark(note);
+    }
   }
   const Report& report = migration.report();
   if (is_first_rank) {

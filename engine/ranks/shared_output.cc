@@ -69,6 +69,7 @@ std::vector<size_t> SharedOutput::assign(const Identity& identity) {
       staging_.emplace(destination_of(work_.layout, work_.options.force), *work_.options.disk,
                        SharedJob{identity.job_name(), true});
   const std::vector<size_t> unfinished = markers().keep_only_finished();
+  kept_count_ = std::ranges::count_if(work_.layout.files, is_shard) - std::ssize(unfinished);
   int64_t wanted_bytes = 0;
   for (size_t i = 0; i < work_.layout.files.size(); ++i) {
     const FileLayout& file = work_.layout.files[i];

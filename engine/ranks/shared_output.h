@@ -21,6 +21,9 @@ class SharedOutput {
   // gives what the data showed on all ranks to `accept`, and publishes if that returns true.
   void write(const Identity& identity, const std::function<bool(Diagnostics)>& accept);
 
+  // On rank 0: how many shards an earlier attempt had finished.
+  int64_t kept_count() const { return kept_count_; }
+
  private:
   std::vector<size_t> assign(const Identity& identity);
   std::vector<size_t> take_assignment();
@@ -31,6 +34,7 @@ class SharedOutput {
   Work work_;
   Team& team_;
   std::optional<Staging> staging_;
+  int64_t kept_count_ = 0;
 };
 
 }  // namespace regraft

@@ -68,6 +68,7 @@ def interrupted_job(bench, faulty):
 )
 def test_any_number_of_ranks_writes_and_prints_what_one_does(bench, weights, size, launcher):
     printed = Job(bench, size, launcher).run(*TO_MANY).stdout
+    assert f"8 shards for {size} rank" in printed
     assert printed.count("Wrote many") == 1 and "transpose" in printed
     assert_bits(bench.load("many"), {name: tensor.T for name, tensor in weights.items()})
     assert_as_one_process(bench)
@@ -86,7 +87,8 @@ def test_every_kind_of_output_has_the_same_bytes(bench, weights, name, kind):
           - {{match: w3, initialize: normal}}
           - {{match: w4, compute: 'exp(x / 1000)'}}
         output: {{format: {kind}{shards}}}""")
-    Job(bench, 2).run("migrate.yaml", "old.pt", "-o", f"many/{name}")
+    printed = Job(bench, 2).run("migrate.yaml", "old.pt", "-o", f"many/{name}").stdout
+    assert ("to use every rank" in printed) == (kind != "dcp")
     bench.run("migrate.yaml", "old.pt", "-o", f"one/{name}")
     assert files_in(bench, "many") == files_in(bench, "one")
 
@@ -220,8 +222,8 @@ def test_a_shard_is_kept_only_while_it_is_still_right(bench, weights, faulty, ch
         shard.write_bytes(bytes(shard.stat().st_size))
     elif change == "marker":
         os.truncate(next(staging.glob("job-*/*")), 10)
-    Job(bench, 2).run(*TO_MANY)
-    assert (versions(bench / "many")[name] == version) == (change == "nothing")
+    says_so = "Kept 1 shard" in Job(bench, 2).run(*TO_MANY).stdout
+    assert (versions(bench / "many")[name] == version) == says_so == (change == "nothing")
     assert_as_one_process(bench)
 
 
