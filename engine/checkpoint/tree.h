@@ -50,7 +50,8 @@ struct Object {
   std::vector<ValueId> appended{};
   Items items{};
   std::optional<ValueId> state{};
-  bool is_map = false;  // Even while it has no items.
+  std::optional<ValueId> setter_call{};  // Made for its effect, in the place of `state`.
+  bool is_map = false;                   // Even while it has no items.
 };
 // Nodes with one id are tied.
 struct Tensor {
@@ -89,6 +90,7 @@ void for_each_child(ValueOrConst& node, Visit visit) {
     for (auto& item : object->appended) visit(item);
     visit_items(object->items);
     if (object->state) visit(*object->state);
+    if (object->setter_call) visit(*object->setter_call);
   } else if (auto* tensor = std::get_if<value::Tensor>(&node)) {
     if (tensor->type) visit(*tensor->type);
     if (tensor->attributes) visit(*tensor->attributes);

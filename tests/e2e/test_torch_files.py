@@ -39,6 +39,15 @@ class Sized:
         return (), {"size": self.size}
 
 
+def wind(clock, state):
+    clock.ticks = state
+
+
+class Clock:
+    def __reduce__(self):
+        return Clock, (), numbered(3), None, None, wind
+
+
 def rezip(path, edit=lambda name, data: data, method=zipfile.ZIP_STORED, **options):
     old = zipfile.ZipFile(io.BytesIO(path.read_bytes()))
     with zipfile.ZipFile(path, "w", method) as new:
@@ -115,6 +124,7 @@ def test_objects_come_out_as_they_went_in(bench, protocol):
     source = {
         "model": {"w": numbered(2)},
         "objects": [Schedule(), Sized(size=4), ring, collections.deque([1], 3), frozenset([1])],
+        "clock": Clock(),
         "numpy": [
             np.arange(6).reshape(2, 3).T,
             np.float16(1.5),
@@ -129,6 +139,7 @@ def test_objects_come_out_as_they_went_in(bench, protocol):
     schedule, sized, ring, *containers = loaded["objects"]
     assert (schedule.phase, schedule.me, sized.size) == (Schedule.Phase.WARM, schedule, 4)
     assert_bits(schedule.scale, numbered(2))
+    assert_bits(loaded["clock"].ticks, numbered(3))
     assert ring[0][0] is ring
     assert repr(containers) == repr(source["objects"][3:])
     assert repr(loaded["numpy"]) == repr(source["numpy"])

@@ -127,6 +127,10 @@ void Pickler::spell_contents(const Value& value) {
     node(*object->state);
     opcode(Opcode::build);
   }
+  if (object && object->setter_call) {
+    node(*object->setter_call);
+    opcode(Opcode::pop);
+  }
 }
 
 void Pickler::spell_bytes(const value::Bytes& bytes) {

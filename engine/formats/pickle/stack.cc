@@ -94,8 +94,7 @@ void PickleStack::fail(std::string_view what) const {
 }
 
 void PickleStack::require(size_t count) const {
-  if (stack_.size() < count + (marks_.empty() ? 0 : marks_.back()))
-    fail("takes more values than it has");
+  if (depth() < count) fail("takes more values than it has");
 }
 
 size_t PickleStack::memo_index(const Instruction& instruction) const {

@@ -18,6 +18,8 @@ class PickleStack {
   bool perform(const Instruction& instruction);
 
   void push(ValueId id) { stack_.push_back(id); }
+  // How many values lie above the last mark.
+  size_t depth() const { return stack_.size() - (marks_.empty() ? 0 : marks_.back()); }
   ValueId top() const;
   ValueId pop();
   std::vector<ValueId> pop_last(size_t count);

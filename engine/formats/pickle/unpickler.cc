@@ -23,6 +23,7 @@ class Unpickler {
   Pickle run() && {
     for (Instruction* next = &scanner_.next(); next->opcode != Opcode::stop;
          next = &scanner_.next()) {
+      if (next->opcode == Opcode::pop) keep_setter_call();
       if (!stack_.perform(*next) && !collect(next->opcode) && !construct(*next))
         push_literal(*next);
     }
@@ -123,6 +124,19 @@ class Unpickler {
       default:
         return false;
     }
+  }
+
+  // An object with a state setter is followed by `setter(object, state)`, whose result is popped.
+  void keep_setter_call() {
+    if (stack_.depth() < 2) return;
+    const ValueId popped = stack_.pop();
+    const auto* call = pickle_.tree.get<Object>(popped);
+    const auto* arguments = call ? pickle_.tree.elements(call->arguments) : nullptr;
+    auto* object = std::get_if<Object>(&pickle_.tree[stack_.top()]);
+    if (object && arguments && arguments->size() == 2 && arguments->front() == stack_.top()) {
+      object->setter_call = popped;
+    }
+    stack_.push(popped);
   }
 
   // Constants are shared, which halves the nodes of a state dict.
