@@ -17,7 +17,8 @@ class BackwardWalk {
       : graph_(graph), through_arithmetic_(through_arithmetic) {}
 
   void give_whole(Expr node, Expr value) {
-    // Most tensors are only renamed, and with no values to compare there is nothing to work out.
+    // Most tensors only move as a whole, and with no values to compare that needs no pieces.
+    while (!graph_ && whole_input(node)) node = whole_input(node);
     if (!graph_ && is<op::Read>(node)) {
       reads_[node] = nullptr;
     } else {
@@ -45,6 +46,24 @@ class BackwardWalk {
   }
 
  private:
+  // The input, if all of the node gives all of it.
+  Expr whole_input(Expr node) const {
+    if (const auto* reshape = std::get_if<op::Reshape>(&node->op)) return reshape->input;
+    if (const auto* cast = std::get_if<op::Cast>(&node->op)) {
+      return passes_cast(node, *cast) ? cast->input : nullptr;
+    }
+    const auto* view = std::get_if<op::View>(&node->op);
+    const auto keeps_axis = [&](const op::ViewAxis& axis, int64_t size) {
+      return axis.step != 0 && size == view->input->shape[axis.axis];
+    };
+    return view && std::ranges::equal(view->axes, node->shape, keeps_axis) ? view->input : nullptr;
+  }
+
+  bool passes_cast(Expr node, const op::Cast& cast) const {
+    const DType old = cast.input->dtype;
+    return through_arithmetic_ || (old != DType::any_float && holds_exactly(node->dtype, old));
+  }
+
   void undo(Expr node, Piece piece) {
     const bool is_all = is_whole(piece, node->shape);
     const auto give_to_all = [&] {
@@ -137,10 +156,9 @@ class BackwardWalk {
   }
 
   void undo_cast(Expr node, const op::Cast& cast, Piece piece) {
-    const DType old = cast.input->dtype;
-    if (!through_arithmetic_ && (old == DType::any_float || !holds_exactly(node->dtype, old)))
-      return;
+    if (!passes_cast(node, cast)) return;
     if (graph_) {
+      const DType old = cast.input->dtype;
       const Expr there_and_back =
           graph_->cast(graph_->cast(piece.value, old, true), piece.value->dtype);
       piece.value = graph_->cast(graph_->assert_equal({piece.value, there_and_back}), old, true);

@@ -58,6 +58,8 @@ TEST_CASE_FIXTURE(Matrix, "a read is recoverable only if its parts cover it") {
   const Expr narrowed = graph.cast(w, DType::float16);
   CHECK(recoverable_reads({narrowed}).empty());
   CHECK(wholly_used_reads({narrowed}).contains(w));
+  CHECK(recoverable_reads({graph.permute(graph.slice(w, 1, 5, 6, -1), kSwap)}).contains(w));
+  CHECK(recoverable_reads({graph.slice(w, 1, 0, 6, 0)}).empty());  // One column, six times.
 }
 
 TEST_CASE_FIXTURE(Matrix, "the inverse of a plan, applied to its results, is the source") {
