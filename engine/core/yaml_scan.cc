@@ -52,6 +52,14 @@ class TrapScanner {
     return peek(skip(" \t", line)) == '\n' || skip(" ", line) - line >= value_indent_;
   }
 
+  // It comes with text that is copied from a web page, and looks like a space.
+  void refuse_no_break_space(size_t offset) const {
+    if (text_.substr(offset).starts_with("\xc2\xa0")) {
+      fail(offset, 2, "this is a no-break space, which YAML takes for a letter",
+           "type an ordinary space in its place");
+    }
+  }
+
   void start_line() {
     line_ = at_;
     at_ = skip(" \t", at_);
@@ -67,6 +75,7 @@ class TrapScanner {
 
   void next_token() {
     const char c = text_[at_];
+    refuse_no_break_space(at_ + (is_one_of(c, "-:") ? 1 : 0));
     if (c == '\n') {
       ++at_;
       start_line();
@@ -91,6 +100,9 @@ class TrapScanner {
     if (is_one_of(c, "[{]}")) return bracket(c);
     if (is_one_of(c, "&*!")) return property(c);
     if (is_one_of(c, "|>") && !in_flow()) return skip_continuation_lines();
+    if (text_.substr(at_).starts_with("```")) {
+      fail(at_, 3, "this line is a Markdown fence", "remove it, and the one that closes it");
+    }
     if (is_one_of(c, "@`%,"))
       fail(at_, 1, fmt::format("a value cannot start with {}", c), kQuoteIt);
     plain();
@@ -192,6 +204,7 @@ class TrapScanner {
     for (++at_; at_ < text_.size(); ++at_) {
       const char c = text_[at_];
       if (c == ':' && (is_blank(at_ + 1) || (in_flow() && is_one_of(peek(at_ + 1), ",]}")))) return;
+      if (c == ':') refuse_no_break_space(at_ + 1);
       if (c == '#' && is_blank(at_ - 1)) return;
       if (!in_flow()) {
         if (c == '\n') break;

@@ -94,7 +94,9 @@ const Key* find_key(const Keys& keys, std::string_view name) {
 
 Json normalize(const Key& key, Json value) {
   for (const std::string& choice : key.choices) {
-    if (value.is_string() && with_dashes(text_of(value)) == with_dashes(choice)) return choice;
+    if (value.is_string() && with_dashes(lower_case(text_of(value))) == with_dashes(choice)) {
+      return choice;
+    }
   }
   switch (key.kind) {
     case Kind::yes:

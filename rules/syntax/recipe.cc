@@ -177,6 +177,10 @@ class RecipeParser {
   }
 
   RecipePointer load_used(const Recipe& user, const std::string& name) {
+    if (name.find("${") != std::string::npos) {
+      reject("use takes a fixed name, so that a recipe can be checked before its params are known",
+             "write a `use` for each choice, each with its own `when`");
+    }
     const bool is_path = name.find_first_of("./") != std::string::npos;
     const Path path = is_path ? (user.folder / name).lexically_normal() : Path(name);
     if (std::ranges::count(open_, path.string()) > 0 || open_.size() > kMaxNesting) {

@@ -169,7 +169,7 @@ void check_is_description(Yaml& document, const std::string& path) {
   }
   const Yaml* version = document.find("version");
   if (!version) fail_at(document.keys.front(), "a description needs `version: 1`");
-  if (to_json(*version) != 1) {
+  if (version->text != "1") {
     fail_at(*version, fmt::format("there is no version {} of descriptions", version->text),
             "write `version: 1`, or upgrade Regraft");
   }

@@ -73,6 +73,10 @@ TEST_CASE("YAML's traps are reported at their cause") {
       {"a: [1, 2\nb: 3\n", "1:4 this [ is never closed"},
       {"a:\n\tb: 1\n", "2:1 this line is indented with a tab"},
       {"a: 1\n\tb: 1\n", "2:1 this line is indented with a tab"},
+      {"a:\u00a01\nb: 2\n", "1:3 this is a no-break space"},
+      {"a:\n\u00a0\u00a0b: 2\n", "2:1 this is a no-break space"},
+      {"a:\n  -\u00a0b\n", "2:4 this is a no-break space"},
+      {"```yaml\na: 1\n```\n", "1:1 this line is a Markdown fence"},
       {"a: b: c\n", "1:5 this is not valid YAML"},
       {"<<: 1\n", "1:5 << takes a map"},
       {std::string(100'000, '['), "1:201 this is nested over 200 levels deep"},
@@ -92,8 +96,9 @@ TEST_CASE("aliases that double or deepen are refused before they are expanded") 
 }
 
 TEST_CASE("any string comes back from yaml_string, as a key and in a flow") {
-  const std::vector<std::string> pieces = {"a", "no", "1",  ".", "'", "\"", "\\",   "\n", " ", ":",
-                                           "#", "{",  "\b", "-", "~", "é",  "null", "<<", ","};
+  const std::vector<std::string> pieces = {"a",  "no", "1",    ".",  "'", "\"",    "\\",
+                                           "\n", " ",  ":",    "#",  "{", "\b",    "-",
+                                           "~",  "é",  "null", "<<", ",", "\u00a0"};
   std::mt19937 random(1);
   for (int round = 0; round < 500; ++round) {
     std::string text;

@@ -46,6 +46,16 @@ TEST_CASE("a rule acts on all that it selects at once") {
   CHECK(outcome_of("{match: '0', rename: '1', overwrite: true}", kLayers) == "l.1.w [2]; head [4]");
 }
 
+TEST_CASE("a choice may be written in any letter case") {
+  CHECK(outcome_of("{match: b, initialize: ZEROS}", {{"a", {4}}}, {{"a", {4}}, {"b", {1}}}) ==
+        "a [4]; b [1]");
+}
+
+TEST_CASE("use says that its name cannot be computed") {
+  CHECK(outcome_of("{use: '${kind}'}", kLayers)
+            .starts_with("invalid-recipe: use takes a fixed name"));
+}
+
 TEST_CASE("several matches of which one is empty are refused") {
   CHECK(outcome_of("{match: '.*', rename: 'm.\\0'}", {{"a", {1}}}) == "m.a [1]");
   CHECK(outcome_of("{match: 'x*', rename: y}", {{"a", {1}}}) ==
