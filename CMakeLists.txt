@@ -64,6 +64,6 @@ file(GLOB kernels CONFIGURE_DEPENDS engine/execute/kernels/*.cc)
 set_source_files_properties(${kernels} engine/checkpoint/strided_copy.cc engine/io/checksum.cc
   PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-math-errno;-fno-trapping-math")
 
-if(REGRAFT_SANITIZE MATCHES "fuzzer")
-  add_subdirectory(tests/fuzz)
+if(REGRAFT_TESTS)
+  add_subdirectory(tests/fuzz EXCLUDE_FROM_ALL)
 endif()

@@ -46,6 +46,10 @@ export MIGRATE := $(abspath $(BUILD))/migrate
 
 CONFIGURE = cmake -G Ninja --log-level=WARNING $(FIND_TOOLS) \
 	-DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 $(CMAKE_FLAGS)
+# The flags are g++'s, and libstdc++ 12's stable_sort calls a function that it deprecates.
+TIDY_FLAGS = -Wno-unknown-warning-option -Wno-deprecated-declarations
+TORCH_INCLUDES = $$(python3 python/find_torch.py | \
+	sed 's,.*,-isystem &/include -isystem &/include/torch/csrc/api/include,')
 SOURCES = git ls-files --cached --others --exclude-standard
 
 all: $(BUILD_TOOLS)
@@ -118,16 +122,19 @@ fuzz: $(TEST_TOOLS) $(TENSORFLOW) $(CLANG)
 	done
 
 # mypy takes a folder at a time, since scripts in different folders share names.
+# fault.c replaces functions of libc, whose parameters have reserved names.
 lint: all $(LINT_TOOLS)
 	actionlint docs/review-workflow.yml
-	$(SOURCES) '*.cc' '*.h' | xargs clang-format --dry-run --Werror
+	$(SOURCES) '*.cc' '*.c' '*.h' | xargs clang-format --dry-run --Werror
 	ruff check
 	ruff format --check
 	$(SOURCES) '*.py' ':!tests' | xargs -r dirname | sort -u | xargs -r -n 1 mypy
-	run-clang-tidy -quiet -j $(JOBS) -p $(BUILD)
+	run-clang-tidy -quiet -j $(JOBS) -p $(BUILD) $(TIDY_FLAGS:%=-extra-arg=%)
+	clang-tidy -quiet '-checks=-readability-inconsistent-*' tests/e2e/fault.c --
+	clang-tidy -quiet examples/cpp/load_model.cc -- -std=c++20 -I cpp $(TORCH_INCLUDES)
 
 format: $(LINT_TOOLS)
-	$(SOURCES) '*.cc' '*.h' | xargs clang-format -i
+	$(SOURCES) '*.cc' '*.c' '*.h' | xargs clang-format -i
 	ruff check --select I --fix
 	ruff format
 

@@ -41,6 +41,8 @@ function(regraft_component name folder)
     add_dependencies(unit_tests test_${name})
     # Tests take far longer to optimize than to run.
     target_compile_options(test_${name} PRIVATE -O0)
+    # Under clang, doctest would number tests by their lines, which clash in a unity build.
+    target_compile_definitions(test_${name} PRIVATE DOCTEST_COUNTER=__COUNTER__)
     target_link_libraries(test_${name} PRIVATE regraft_${name} regraft_test_main doctest::doctest)
     add_test(NAME ${name} COMMAND test_${name})
   endif()

@@ -75,7 +75,7 @@ class TaskQueue {
       auto tiling = std::make_shared<const Tiling>(value, sources_);
       next_ = {tensor, tiling, 0, piece_count(tiling->root->shape, tiling->tile_size)};
     }
-    const Task task = next_;
+    Task task = next_;
     ++next_.index;
     return task;
   }

@@ -118,7 +118,7 @@ void finish_swap(Disk& disk, const Path& staging) {
 
 }  // namespace
 
-Staging::Staging(Destination destination, Disk& disk, std::optional<SharedJob> job)
+Staging::Staging(const Destination& destination, Disk& disk, std::optional<SharedJob> job)
     : disk_(disk),
       shown_folder_(destination.folder),
       destination_(destination),

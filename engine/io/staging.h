@@ -21,7 +21,7 @@ class Staging {
  public:
   // Finishes or clears what a dead run left. Throws BadInput as check_destination does, and if a
   // live run is writing the same output.
-  Staging(Destination destination, Disk& disk, std::optional<SharedJob> job = {});
+  Staging(const Destination& destination, Disk& disk, std::optional<SharedJob> job = {});
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
   ~Staging();

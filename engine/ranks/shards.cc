@@ -10,7 +10,7 @@ namespace regraft {
 std::string sharing_note(std::span<const FileLayout> files, int ranks) {
   const int64_t shards =
       std::ranges::count_if(files, [](const FileLayout& file) { return !file.placements.empty(); });
-  const std::string note = counted(shards, "shard") + " for " + counted(ranks, "rank");
+  std::string note = counted(shards, "shard") + " for " + counted(ranks, "rank");
   if (shards >= ranks) return note;
   return note + "; to use every rank, write huggingface or dcp with a smaller `output.shard-size`";
 }

@@ -91,7 +91,7 @@ class ShareWriter {
                   *options_.disk);
     Marker marker{.findings = run.execute(sink)};
     const std::vector<uint32_t> checksums = sink.checksums();
-    for (const Placement& placement : file(shard).front().placements) {
+    for (const Placement& placement : work_.layout.files[shard].placements) {
       marker.checksums.push_back(checksums[placement.tensor]);
     }
     const auto finish = [&](const Poll& poll) {

@@ -211,7 +211,7 @@ int axis_of(const Args& args, std::string_view key, size_t rank) {
   return at(args.span(key), [&] { return checked_axis(args.integer(key), rank); });
 }
 
-const Shape& checked_shape(const Shape& shape) {
+Shape checked_shape(Shape shape) {
   if (!is_valid(shape)) {
     reject(fmt::format("{} is not a shape that a tensor can have", shape_text(shape)));
   }

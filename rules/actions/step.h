@@ -78,6 +78,6 @@ class Step {
 int axis_of(const Args& args, std::string_view key, size_t rank);
 int checked_axis(int64_t axis, size_t rank);
 // Rejects a shape past the limits.
-const Shape& checked_shape(const Shape& shape);
+Shape checked_shape(Shape shape);
 
 }  // namespace regraft

@@ -55,7 +55,8 @@ std::string dead_pattern_help(const Pattern& pattern, const std::vector<std::str
       return fmt::format("it matches {}, but `except`, `where` or an earlier pattern takes that",
                          name);
     }
-    if ((steps += std::ssize(text) * std::ssize(name)) > kMostSteps) continue;
+    steps += std::ssize(text) * std::ssize(name);
+    if (steps > kMostSteps) continue;
     const size_t edits = edits_to_part(text, name);
     if (edits < fewest) std::tie(best, fewest) = std::pair(&name, edits);
   }

@@ -24,7 +24,7 @@ bool apply_floating(Operation kind, T* values, const T* others, int64_t count) {
       const T a = values[i];
       const T b = others[i];
       values[i] = operation(a, b);
-      overflowed |= is_finite(a) & is_finite(b) & !is_finite(values[i]);
+      overflowed |= int{is_finite(a)} & int{is_finite(b)} & int{!is_finite(values[i])};
     }
     return overflowed != 0;
   };
@@ -34,8 +34,8 @@ bool apply_floating(Operation kind, T* values, const T* others, int64_t count) {
     case Operation::subtract: return apply([](T a, T b) { return a - b; });
     case Operation::multiply: return apply([](T a, T b) { return a * b; });
     case Operation::divide: return apply([](T a, T b) { return a / b; });
-    case Operation::minimum: return apply([](T a, T b) { return b < a || b != b ? b : a; });
-    case Operation::maximum: return apply([](T a, T b) { return b > a || b != b ? b : a; });
+    case Operation::minimum: return apply([](T a, T b) { return b < a || std::isnan(b) ? b : a; });
+    case Operation::maximum: return apply([](T a, T b) { return b > a || std::isnan(b) ? b : a; });
     case Operation::negate: return apply([](T a, T) { return -a; });
     case Operation::abs: return apply([](T a, T) { return std::abs(a); });
     case Operation::sqrt: return apply([](T a, T) { return std::sqrt(a); });

@@ -19,7 +19,9 @@ static_assert(std::numeric_limits<long double>::digits >= 64);
 template <class T>
 struct Native {
   using Bits = T;
-  static T decode(T value) { return value != value ? std::numeric_limits<T>::quiet_NaN() : value; }
+  static T decode(T value) {
+    return std::isnan(value) ? std::numeric_limits<T>::quiet_NaN() : value;
+  }
   static T encode(auto value) { return decode(static_cast<T>(value)); }
 };
 

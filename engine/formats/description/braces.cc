@@ -87,11 +87,14 @@ class BraceParser {
     BracePieces pieces(1);
     for (size_t i = begin; i < end; ++i) {
       const size_t next = pattern_[i] == '{' ? partner_[i] : 0;
+      const bool has_choices = next != 0 && pattern_[next] == ',';
       BracePiece group;
-      if (next != 0 && pattern_[next] == ',') {
+      if (next != 0 && !has_choices)
+        group.range = parse_range(pattern_.substr(i + 1, next - i - 1));
+      if (has_choices) {
         for (; pattern_[i] != '}'; i = partner_[i])
           group.choices.push_back(parse(i + 1, partner_[i]));
-      } else if (next != 0 && (group.range = parse_range(pattern_.substr(i + 1, next - i - 1)))) {
+      } else if (group.range) {
         i = next;
       } else {
         pieces.back().text += pattern_[is_escape(i) ? ++i : i];

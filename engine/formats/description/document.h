@@ -19,6 +19,7 @@ std::string print_document(const Json& document, bool as_json);
 [[noreturn]] void fail_at(const Yaml& node, std::string message, std::string help = {});
 // `what` names the node in the message.
 const Yaml& expect_kind(const Yaml& node, Yaml::Kind kind, std::string_view what);
+const Yaml& expect_kind(Yaml&& node, Yaml::Kind kind, std::string_view what) = delete;
 const std::string& expect_text(const Yaml& node, std::string_view what);
 bool expect_flag(const Yaml& node, std::string_view what);
 void expect_keys(const Yaml& map, std::span<const std::string_view> known, std::string_view what);

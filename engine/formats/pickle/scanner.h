@@ -9,7 +9,7 @@
 namespace regraft {
 
 struct Instruction {
-  Opcode opcode{};
+  Opcode opcode = Opcode::stop;
   uint64_t number = 0;  // A fixed-width argument, as unsigned little-endian.
   std::string bytes{};  // A counted argument, or the lines of text with "\n" between them.
 };

@@ -33,7 +33,8 @@ TEST_CASE("Philox gives its authors' known answer") {
 }
 
 TEST_CASE("normal quantiles invert the distribution, far into the tail") {
-  for (double x = -30; x < 4; x += 0.37) {
+  for (int step = 0; step < 92; ++step) {
+    const double x = -30 + (0.37 * step);
     CHECK(normal_quantile(std::erfc(-x / std::sqrt(2)) / 2) == doctest::Approx(x).epsilon(1e-11));
   }
 }
