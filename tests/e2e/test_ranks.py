@@ -15,7 +15,7 @@ from workbench import MIGRATE, ROOT, assert_bits, codes, numbered
 
 SHARDED = "output: {format: huggingface, shard-size: 20KB}"
 TO_MANY = ("migrate.yaml", "old.pt", "-o", "many")
-IMPATIENT = "--rank-timeout=3"
+IMPATIENT = "--rank-timeout=5"
 
 
 @pytest.fixture
@@ -182,8 +182,9 @@ def test_a_lost_rank_fails_the_job_and_a_restart_keeps_its_shard(
     kept = kept_shards(bench)
     Job(bench, 1).run(*TO_MANY)
     unchanged = kept.items() & versions(bench / "many").items()
-    # A store that dies stops the other rank at once, wherever it is.
-    assert len(unchanged) == 5 or ((victim, fault) == (0, "die") and unchanged)
+    # The store goes with rank 0's process, perhaps before the other rank has heard to start.
+    store_is_lost = victim == 0 and fault != "hang"
+    assert len(unchanged) == 5 or (store_is_lost and unchanged)
     assert_as_one_process(bench)
 
 
