@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <utility>
 
 #include "engine/core/limits.h"
 #include "engine/formats/bytes.h"
@@ -27,10 +28,8 @@ bool PickleStack::perform(const Instruction& instruction) {
     case Opcode::frame:
       return true;
     case Opcode::mark:
-      if (marks_.size() == kMaxPickleNesting) {
-        fail_past_limit(path_, kMaxPickleNesting, "levels of nesting in a pickle");
-      }
       marks_.push_back(stack_.size());
+      check_nesting(marks_.size());
       return true;
     case Opcode::pop:
       // With nothing above the mark, it is the mark that goes.
@@ -39,9 +38,11 @@ bool PickleStack::perform(const Instruction& instruction) {
       } else {
         pop();
       }
+      taken_nesting_ = 0;
       return true;
     case Opcode::pop_mark:
       pop_marked();
+      taken_nesting_ = 0;
       return true;
     case Opcode::dup:
       push(top());
@@ -64,21 +65,28 @@ bool PickleStack::perform(const Instruction& instruction) {
   }
 }
 
+void PickleStack::nest_taken_values() {
+  int& nesting = stack_.back().nesting;
+  nesting = std::max(nesting, std::exchange(taken_nesting_, 0));
+  check_nesting(nesting);
+}
+
 ValueId PickleStack::top() const {
   require(1);
-  return stack_.back();
+  return stack_.back().id;
 }
 
 ValueId PickleStack::pop() {
   const ValueId id = top();
+  taken_nesting_ = std::max(taken_nesting_, stack_.back().nesting + 1);
   stack_.pop_back();
   return id;
 }
 
 std::vector<ValueId> PickleStack::pop_last(size_t count) {
   require(count);
-  std::vector<ValueId> items(stack_.end() - static_cast<ptrdiff_t>(count), stack_.end());
-  stack_.resize(stack_.size() - count);
+  std::vector<ValueId> items(count);
+  for (size_t i = count; i-- > 0;) items[i] = pop();
   return items;
 }
 
@@ -91,6 +99,12 @@ std::vector<ValueId> PickleStack::pop_marked() {
 
 void PickleStack::fail(std::string_view what) const {
   fail_damaged(path_, fmt::format("its pickle {}", what));
+}
+
+void PickleStack::check_nesting(size_t levels) const {
+  if (levels > kMaxPickleNesting) {
+    fail_past_limit(path_, kMaxPickleNesting, "levels of nesting in a pickle");
+  }
 }
 
 void PickleStack::require(size_t count) const {

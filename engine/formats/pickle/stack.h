@@ -17,7 +17,11 @@ class PickleStack {
   // Runs an instruction that makes no value. False for any other.
   bool perform(const Instruction& instruction);
 
-  void push(ValueId id) { stack_.push_back(id); }
+  // After any other: the top value now holds what the instruction took off the stack. This refuses
+  // deep nesting as it is built, and not once all of it is in memory.
+  void nest_taken_values();
+
+  void push(ValueId id) { stack_.push_back({id}); }
   // How many values lie above the last mark.
   size_t depth() const { return stack_.size() - (marks_.empty() ? 0 : marks_.back()); }
   ValueId top() const;
@@ -30,6 +34,12 @@ class PickleStack {
   [[noreturn]] void fail(std::string_view what) const;
 
  private:
+  struct Entry {
+    ValueId id = 0;
+    int nesting = 0;  // Not counting values that came from the memo.
+  };
+
+  void check_nesting(size_t levels) const;
   void require(size_t count) const;
   size_t memo_index(const Instruction& instruction) const;
   void remember(size_t index);
@@ -37,7 +47,8 @@ class PickleStack {
 
   const Path& path_;
   uint64_t max_memo_index_;
-  std::vector<ValueId> stack_;
+  std::vector<Entry> stack_;
+  int taken_nesting_ = 0;
   std::vector<size_t> marks_;
   std::vector<ValueId> memo_;
 };

@@ -24,8 +24,9 @@ class Unpickler {
     for (Instruction* next = &scanner_.next(); next->opcode != Opcode::stop;
          next = &scanner_.next()) {
       if (next->opcode == Opcode::pop) keep_setter_call();
-      if (!stack_.perform(*next) && !collect(next->opcode) && !construct(*next))
-        push_literal(*next);
+      if (stack_.perform(*next)) continue;
+      if (!collect(next->opcode) && !construct(*next)) push_literal(*next);
+      stack_.nest_taken_values();
     }
     pickle_.root = stack_.pop();
     pickle_.end_bytes = scanner_.offset_bytes();

@@ -56,6 +56,12 @@ TEST_CASE("a malformed pickle is refused, with what is wrong") {
 TEST_CASE("a pickle past a limit is refused") {
   CHECK(refusal(torch_of(repeated("(", 100'000))) == Contains("levels of nesting"));
   CHECK(refusal(torch_of("N" + repeated("\x85", 100'000))) == Contains("levels of nesting"));
+  // Before it gets to the faulty APPEND at the end.
+  CHECK(refusal(torch_of("N" + repeated("\x85", 3000) + "a")) == Contains("levels of nesting"));
+  // Each level comes out of the memo, so the stack never sees two.
+  CHECK(refusal(torch_of("N" + repeated("q\x01"
+                                        "0h\x01\x85",
+                                        3000))) == Contains("levels of nesting"));
   CHECK(refusal(torch_of(repeated("Q", kMaxTensors + 1))) == Contains("limit of 1000000 tensors"));
   CHECK(refusal(torch_of(std::string(kMaxPickleValues + 1, ']'))) ==
         Contains("values in a pickle"));
