@@ -1,5 +1,6 @@
 version: 1
 description: Renames weight_g and weight_v as parametrizations.weight_norm names them
+allow: [stale-config]
 rules:
   - match: '^(?P<layer>(?:.*\.)?)(?P<tensor>[^.]+)_(?P<part>g|v)$'
     where: has(layer + tensor + '_g') and has(layer + tensor + '_v')
