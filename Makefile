@@ -116,10 +116,9 @@ fuzz: $(TEST_TOOLS) $(TENSORFLOW) $(CLANG)
 		-DCMAKE_CXX_FLAGS=-O1 -DREGRAFT_SANITIZE=address,undefined,fuzzer-no-link
 	cmake --build $(BUILD)-fuzz -j $(JOBS) --target $(FUZZ:%=fuzz_%)
 	python3 tests/fuzz/seeds.py $(BUILD)-fuzz/corpus
-	cd $(BUILD)-fuzz && for name in $(FUZZ); do \
-		tests/fuzz/fuzz_$$name corpus/$$name -max_total_time=$(FUZZ_SECONDS) -max_len=8192 \
-			-timeout=25 -artifact_prefix=$$name- -print_final_stats=1 -verbosity=0; \
-	done
+	cd $(BUILD)-fuzz && printf '%s\n' $(FUZZ) | xargs -t -P $(JOBS) -I NAME \
+		env tests/fuzz/fuzz_NAME corpus/NAME -max_total_time=$(FUZZ_SECONDS) -max_len=8192 \
+			-timeout=25 -artifact_prefix=NAME- -print_final_stats=1 -verbosity=0 -print_funcs=0
 
 # mypy takes a folder at a time, since scripts in different folders share names.
 # fault.c replaces functions of libc, whose parameters have reserved names.

@@ -2,6 +2,33 @@
 #include "engine/core/text.h"
 #include "rules/syntax/recipe.h"
 #include "tests/fuzz/exercise.h"
+#include "tests/unit/rules/compile_text.h"
+
+namespace regraft {
+namespace {
+
+// Plans the recipe for a small model, so that its actions meet tensors of each kind of shape.
+void dry_run(const std::shared_ptr<const Recipe>& recipe, bool has_target) {
+  ShapeShelf shelf;
+  shelf.put("old.pt", {{"l.0.q.weight", {4, 6}},
+                       {"l.0.k.weight", {4, 6}},
+                       {"l.1.q.weight", {4, 6}},
+                       {"l.1.k.weight", {4, 6}},
+                       {"l.1.k.bias", {4}},
+                       {"conv.weight", {2, 3, 2, 2}},
+                       {"empty", {0, 2}},
+                       {"scale", {}}});
+  shelf.put("new.pt", {{"l.0.q.weight", {6, 4}}, {"conv.weight", {2, 4, 3, 3}}, {"scale", {1}}});
+  Job job{.sources = {"old.pt"}, .dry_run = true};
+  if (has_target) job.target = "new.pt";
+  Report report;
+  attempt(report.diagnostics, [&] { compile({{recipe}}, job, shelf, report); });
+  render_diff(report);
+  render_diagnostics(report.diagnostics);
+}
+
+}  // namespace
+}  // namespace regraft
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace regraft;
@@ -21,7 +48,10 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     return 0;
   }
   Diagnostics diagnostics;
-  const bool parsed = parse_recipe(file, read_text, diagnostics) != nullptr;
-  if (parsed == has_errors(diagnostics)) std::abort();
+  const auto recipe = parse_recipe(file, read_text, diagnostics);
+  if ((recipe != nullptr) == has_errors(diagnostics)) std::abort();
+  for (const bool has_target : {false, true}) {
+    if (recipe) dry_run(recipe, has_target);
+  }
   return 0;
 }

@@ -165,8 +165,36 @@ entries:
 """
 
 
+# Each fits the model in recipe_fuzzer.cc.
+RULES = rb"""{match: 'q\.', rename: v., overwrite: true}
+{match: '^l', except: bias, only: true}
+{match: conv, do: [{tie: twin}, {flip: [2, -1]}, {cast: {to: int8, saturate: true}}]}
+{match: scale, do: [{copy: other}, {reshape: [1, -1]}]}
+{match: conv, rearrange: {pattern: '(a b) ... -> b ... a', axes: {a: 2}}}
+{match: bias, repeat: {pattern: 'a -> (n a) 1', axes: {n: 3}}}
+{match: weight, slice: {dim: -1, start: 1, stop: -1, step: 2}}
+{match: weight, take: {dim: 0, indices: [1, 0, -1]}}
+{match: conv, resize: {shape: [-1, 5, 2, 2], fill: mean, at: center}}
+{where: in_target and ndim == 4, resize: {shape: target, fill: {method: uniform, a: -1}}}
+{match: '\.q\.', split: {dim: 1, into: [.a., .b.], sizes: [2, -1]}}
+{match: bias, unstack: {into: 'b${index:02d}'}}
+{match: '\.(q|k)\.w', concat: {dim: 1, into: .qk.w, order: [q, k]}}
+{match: 'l\.(\d)\.q', stack: {dim: -1, into: q}}
+{match: 'l\.(\d)\.q', dedupe: {into: q}}
+{match: 'l\.(\d)\.q', average: {into: q}}
+{match: conv, reduce: {pattern: 'a b ... -> a 1', op: mean}}
+{match: conv, interpolate: {size: [3, 5], mode: bicubic, antialias: true}}
+{match: 'q\.', compute: {value: 'sum(x @ transpose(k), [0])[:, 1:] ** 2', with: {k: k.}}}
+{compute: 'clamp(reshape(x, [-1]) / norm(x, range(ndim)), 0, 1)'}
+{match: weight, add: {name: gate, shape: [2, 2, 1], method: identity, groups: 2}}
+{initialize: {method: kaiming_normal, mode: fan_out, existing: replace}}
+{copy-if-shape-equal: {else: {method: trunc_normal, std: 0.1}}}
+{match: '(?P<i>\d)', expect: {count: 5, shape: [-1, 6], that: ordinal(i) < count(i)}}"""
+
+
 def recipe_seeds(_):
     yield from yaml_files(b"\nrules:")
+    yield from (b"version: 1\nrules:\n- %s\n" % rule for rule in RULES.splitlines())
     yield rb"""version: 1
 params: {n: 2, names: [a, b]}
 source: {weights: [model, /], follow: [{entry: optimizer, groups: ['.'], order: sorted}]}
