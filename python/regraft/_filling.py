@@ -102,8 +102,8 @@ class Filling:
                 real = torch.Tensor._make_subclass(
                     type(tensor), made_real[key].detach(), tensor.requires_grad
                 )
-                real.__dict__.update(tensor.__dict__)
-                torch.utils.swap_tensors(tensor, real)
+                # Not `swap_tensors`: it refuses weakly referenced tensors, such as an LSTM's.
+                torch._C._swap_tensor_impl(tensor, real)
         named = [*self.model.named_parameters(), *self.model.named_buffers()]
         if left := [name for name, tensor in named if tensor.is_meta]:
             warnings.warn(

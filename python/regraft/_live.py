@@ -101,7 +101,9 @@ def plain_name(model: nn.Module, name: str) -> str:
     for segment in name.split("."):
         if module is None or segment != wrapped_name(module):
             kept.append(segment)
-        module = None if module is None else module._modules.get(segment)
+        # A scripted module's table of children has no `get`.
+        children = {} if module is None else module._modules
+        module = children[segment] if segment in children else None  # noqa: SIM401
     return ".".join(kept)
 
 

@@ -157,6 +157,23 @@ def test_a_meta_model_keeps_its_objects_and_ties():
     assert isinstance(weight, nn.Parameter) and weight.requires_grad
 
 
+def test_a_recurrent_model_leaves_the_meta_device_and_trains():
+    old, new = nn.LSTM(2, 3), nn.LSTM(2, 3, device="meta")
+    optimizers = [torch.optim.SGD(model.parameters(), lr=0.1) for model in (old, new)]
+    regraft.load_into(new, recipe(), old)
+    for model, optimizer in zip((old, new), optimizers, strict=True):
+        model(numbered(4, 2))[0].sum().backward()
+        optimizer.step()
+    assert_bits(new.state_dict(), old.state_dict())
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_scripted_model_is_filled():
+    old, new = network(), torch.jit.script(network())
+    regraft.load_into(new, recipe(), old)
+    assert_bits(new.state_dict(), old.state_dict())
+
+
 @pytest.mark.parametrize("on_meta", [slice(None), slice(2, None)])
 def test_a_meta_tensor_has_no_value_to_keep(on_meta):
     model = network()

@@ -18,7 +18,7 @@ KERNEL = torch.arange(6.0).view(2, 3)
 
 FILL = """
 import regraft, torch
-model = torch.nn.Linear(2, 3, bias=False)
+model = torch.nn.Linear(2, 3, bias=False, device="meta")
 regraft.load_into(model, "turn.yaml", "old.pt")
 assert torch.equal(model.weight, torch.load("old.pt")["kernel"].T)
 regraft.migrate("sum.yaml", "old.pt", "python.pt")
