@@ -95,7 +95,10 @@ TEST_CASE("a line break in a class's name cannot become instructions") {
 }
 
 TEST_CASE("deep values are written without recursion") {
-  const std::string deep = pickled_again("N" + repeated("\x85", 30'000) + ".");
+  Tree tree;
+  ValueId root = tree.add(value::None{});
+  for (int level = 0; level < 30'000; ++level) root = tree.add_tuple({root});
+  const std::string deep = Pickler::dump(tree, root, nullptr);
   CHECK(std::count(deep.begin(), deep.end(), '(') >= 30'000);
 }
 
