@@ -120,7 +120,7 @@ std::string choice_help(const Checkpoint& checkpoint, const std::vector<Weights>
         fmt::format("{} ({})", candidate.entry, counted(std::ssize(candidate.items), "tensor")));
   }
   if (!names.empty()) return "set source.weights or --weights to one of: " + list_text(names, 20);
-  if (named_weights(checkpoint, checkpoint.root)) {
+  if (const auto top = named_weights(checkpoint, checkpoint.root); top && !top->empty()) {
     return "its top level mixes tensors and other values: `--weights /` takes it as the weights";
   }
   for_each_entry(checkpoint.tree, checkpoint.root,

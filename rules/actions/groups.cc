@@ -85,9 +85,12 @@ KeyList expected_keys(const std::vector<Group>& groups, size_t key, bool order_m
   KeyList with_gaps;
   for (const std::string& text : keys) {
     const int64_t number = parse_digits(text).value();
-    if (!with_gaps.empty() && parse_digits(with_gaps.back()).value() < number - 1) {
-      with_gaps.push_back(std::to_string(number - 1));
+    const int64_t before = with_gaps.empty() ? number - 1 : parse_digits(with_gaps.back()).value();
+    if (before == number) {
+      reject(fmt::format("the keys {} and {} are one number", with_gaps.back(), text),
+             "list the keys under `order`", {}, Code::incomplete_group);
     }
+    if (before < number - 1) with_gaps.push_back(std::to_string(number - 1));
     with_gaps.push_back(text);
   }
   return with_gaps;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "engine/core/dtype.h"
 #include "engine/core/text.h"
@@ -53,7 +54,14 @@ Json as_list(Json value) {
 
 Json to_boolean(const Key& key, const Json& value) {
   if (!value.is_boolean()) {
-    wrong_kind(key, value, "true or false", "yes, no, on and off are only words in YAML 1.2");
+    constexpr std::array kOldBooleans = {"y", "n", "yes", "no", "on", "off"};
+    const bool is_old = std::ranges::count(kOldBooleans, lower_case(text_of(value))) > 0;
+    if (key.kind == Kind::yes && !is_old) {
+      wrong_kind(key, value, "true",
+                 fmt::format("select with `match`, beside `{}: true`", key.name));
+    }
+    wrong_kind(key, value, "true or false",
+               is_old ? "yes, no, on and off are only words in YAML 1.2" : "");
   }
   if (key.kind == Kind::yes && value == false) {
     reject(fmt::format("{}: false would do nothing", key.name), "switch a rule off with `when`");

@@ -51,6 +51,14 @@ TEST_CASE("a choice may be written in any letter case") {
         "a [4]; b [1]");
 }
 
+TEST_CASE("a pattern given to drop is pointed to match") {
+  const auto help_for = [](const std::string& value) {
+    return compile_text("rules: [{drop: " + value + "}]", kLayers).diagnostics.at(0).help;
+  };
+  CHECK(help_for("'^head'") == "select with `match`, beside `drop: true`");
+  CHECK(help_for("Yes") == "yes, no, on and off are only words in YAML 1.2");
+}
+
 TEST_CASE("use says that its name cannot be computed") {
   CHECK(outcome_of("{use: '${kind}'}", kLayers)
             .starts_with("invalid-recipe: use takes a fixed name"));
@@ -92,6 +100,8 @@ TEST_CASE("groups are never guessed") {
   CHECK(outcome_of(join, {{"e.10", {1}}, {"e.9", {2}}}) == "e [3]");
   CHECK(outcome_of(join, {{"e.0", {1}}, {"e.2", {1}}}) ==
         "incomplete-group: e.0 [1]: the group for e has no member 1");
+  CHECK(outcome_of(join, {{"e.01", {1}}, {"e.1", {1}}}) ==
+        "incomplete-group: e.01 [1]: the keys 01 and 1 are one number");
   CHECK(outcome_of(join, {{"e.q", {1}}, {"e.k", {1}}}) ==
         "incomplete-group: e.q [1]: the order of k, q is not known");
   CHECK(outcome_of(R"({match: '^(\w)\.(\d)', stack: {into: '\1'}})",
