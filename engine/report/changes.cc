@@ -102,7 +102,8 @@ using CountedLines = std::vector<std::pair<ChangeLine, int64_t>>;
 CountedLines unfolded_lines(const Report& report) {
   CountedLines lines;
   std::vector<Siblings> siblings;
-  std::unordered_map<std::string, size_t> by_origin;
+  std::unordered_map<std::string, size_t> by_origin(report.tensors.size());
+  lines.reserve(report.tensors.size() + report.dropped.size());
   for (const TensorRow& tensor : report.tensors) {
     if (tensor.status == Status::kept) continue;
     ChangeLine line = history_of(report, tensor);

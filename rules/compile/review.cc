@@ -48,7 +48,7 @@ bool may_reorder(Expr value) {
 }  // namespace
 
 void check_ties(const Result& result, Diagnostics& diagnostics) {
-  std::unordered_map<Expr, int> first_names;
+  std::unordered_map<Expr, int> first_names(result.origins.size());
   std::map<int, int> twins;  // From a later name to the first.
   std::unordered_map<int, std::vector<const Tensor*>> outputs;
   for (int i = 0; i < std::ssize(result.origins); ++i) {
@@ -141,7 +141,7 @@ double copied_share(const Result& result) {
   const std::function is_origin = [&](const op::Read& read) {
     return sources.contains(read.source);
   };
-  std::unordered_set<uint64_t> counted;
+  std::unordered_set<uint64_t> counted(result.tensors.size());
   double total = 0;
   double copied = 0;
   for (const Tensor& tensor : result.tensors) {

@@ -95,7 +95,7 @@ value::Tensor node_like_origin(const Tree& tree, const Result& result, const Ten
 ValueId add_state_dict(Draft& draft, const Result& result, ValueId old, const std::string& label) {
   Tree& tree = draft.tree();
   const bool is_map = tree.items(old) != nullptr;
-  std::unordered_map<uint64_t, TensorId> stored;
+  std::unordered_map<uint64_t, TensorId> stored(result.tensors.size());
   Items items;
   items.reserve(result.tensors.size());
   for (const Tensor& tensor : result.tensors) {

@@ -66,7 +66,7 @@ void summarize_result(const Result& result, Report& report) {
   const Provenance provenance(result);
   const ReadMap whole = wholly_used_reads(values_of(result.tensors));
   std::vector<bool> is_reached(result.origins.size());
-  std::unordered_map<uint64_t, const Tensor*> first_names;
+  std::unordered_map<uint64_t, const Tensor*> first_names(result.tensors.size());
   report.tensors.reserve(result.tensors.size());
   for (const Tensor& tensor : result.tensors) {
     const std::vector<int> from = provenance.origins_in(tensor);

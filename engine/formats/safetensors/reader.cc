@@ -87,7 +87,7 @@ StoredCheckpoint read_safetensors(const Probe& probe) {
   StoredCheckpoint stored = flat_checkpoint(path, "safetensors");
   Checkpoint& checkpoint = stored.checkpoint;
   checkpoint.has_order = false;
-  std::unordered_set<std::string_view> names;
+  std::unordered_set<std::string_view> names(header.rows.size());
   std::vector<TensorInfo> infos;
   for (const SafetensorsRow& row : header.rows) {
     if (!names.insert(row.name).second) fail_damaged(path, "it has two tensors named " + row.name);
