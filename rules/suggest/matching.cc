@@ -69,6 +69,14 @@ bool names_settle(const Candidate& candidate) {
   return candidate.has_same_name() || (source.role == target.role && source.words == target.words);
 }
 
+bool has_left_over_layers(const Candidate& candidate) {
+  const auto has_one = [](const Family* family) {
+    return std::ranges::any_of(family->members, &Item::is_left_over);
+  };
+  return std::ranges::any_of(candidate.sources, has_one) ||
+         std::ranges::any_of(candidate.targets, has_one);
+}
+
 // One round of matching, among families with a given count of open numbers.
 class Round {
  public:
@@ -185,6 +193,7 @@ class Round {
 
   void try_to_commit(const Candidate& candidate) {
     const bool agrees = candidate.evidence == Evidence::agree;
+    if (!agrees && has_left_over_layers(candidate)) return;
     if (!candidate.has_same_depth() && !agrees && !may_differ_in_depth(candidate)) return;
     const StackOfLayers stack = layers_for(candidate);
     std::vector<Pairing> made = pairings_of(candidate, stack.layers);
@@ -206,11 +215,23 @@ class Round {
     if (candidate.sources[0]->open_numbers() > 0) {
       stems_.try_emplace({candidate.sources[0]->stem, candidate.targets[0]->stem}, stack);
     }
-    // Layers that are left over are not offered to other tensors.
+    take(candidate, made);
+  }
+
+  // Layers that are left over are offered only to tensors with the same values.
+  void take(const Candidate& candidate, const std::vector<Pairing>& made) const {
     for (const auto side : {&Candidate::sources, &Candidate::targets}) {
       for (Family* family : candidate.*side) {
         family->is_free = false;
-        for (Item* item : family->members) item->is_free = false;
+        for (Item* item : family->members) {
+          item->is_left_over = true;
+          item->is_free = !models_.values_may_differ;
+        }
+      }
+    }
+    for (const Pairing& pairing : made) {
+      for (const auto side : {&Pairing::sources, &Pairing::targets}) {
+        for (Item* item : pairing.*side) item->is_free = false;
       }
     }
   }
@@ -231,6 +252,7 @@ std::vector<Pairing> match_in_rounds(ModelPair models) {
   for (Model* model : {&models.source, &models.target}) {
     for (Item& item : model->items) {
       item.is_free = true;
+      item.is_left_over = false;
       most_open = std::max(most_open, item.varying.size());
     }
   }
@@ -239,6 +261,9 @@ std::vector<Pairing> match_in_rounds(ModelPair models) {
   for (const bool values_may_differ : {false, true}) {
     if (!values_may_differ && !models.use_values) continue;
     models.values_may_differ = values_may_differ;
+    for (Model* model : {&models.source, &models.target}) {
+      for (Item& item : model->items) item.is_free = item.is_free && !item.is_left_over;
+    }
     for (size_t open = std::min(most_open, kMostOpenNumbers) + 1; open-- > 0;) {
       Round(models, open, pairings).run();
     }

@@ -18,6 +18,7 @@ struct Item {
   std::vector<size_t> varying{};       // Which of its numbers differ among names like it.
   int64_t module_elements = 0;         // Of the largest tensor beside it, itself included.
   bool is_free = true;
+  bool is_left_over = false;  // Its family is paired, perhaps without it.
 
   bool is_stack() const { return weights.size() > 1; }
 };

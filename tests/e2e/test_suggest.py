@@ -92,6 +92,18 @@ def test_tensorflow_kernels_and_slots(bench):
     assert_bits(bench.load(), new)
 
 
+def test_values_part_a_sequence_whose_numbers_name_roles(bench):
+    old = {f"features.{i}.{j}.weight": randn(4 + i) for i in (0, 2, 4, 6) for j in (0, 1)}
+    stages = {0: "stem", 2: "stages.1.down", 4: "stages.2.down", 6: "stages.3.down"}
+    new = {
+        f"{stage}.{j}.weight": old[f"features.{i}.{j}.weight"]
+        for i, stage in stages.items()
+        for j in (0, 1)
+    }
+    assert "NO PLACE" not in draft(bench, old, new)
+    assert_bits(bench.load(), new)
+
+
 def test_a_new_head_waits_for_a_decision(bench):
     old = {"body.weight": randn(9, 9), "fc.weight": randn(7, 9), "fc.bias": randn(7)}
     new = old | {"fc.weight": randn(2, 9), "fc.bias": randn(2)}
