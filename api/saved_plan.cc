@@ -15,6 +15,7 @@ namespace regraft {
 namespace {
 
 constexpr const char* kPlanKind = "regraft plan";
+constexpr size_t kKindWithinBytes = 48;  // It is the first key.
 
 template <class Value>
 Json or_null(const std::optional<Value>& value) {
@@ -99,6 +100,15 @@ std::string plan_text(const Json& document) {
   return text + "\n}\n";
 }
 
+// A slip on the command line must not cost a checkpoint or a recipe.
+void check_replaceable(const Path& path) {
+  const Probe old = probe_path(path);
+  const std::string_view start = std::string_view(old.head).substr(0, kKindWithinBytes);
+  if (start.empty() || start.find(fmt::format("\"{}\"", kPlanKind)) != std::string::npos) return;
+  throw BadInput(path.string() + " exists, and is not a saved plan",
+                 "give --save-plan another name, or delete the file");
+}
+
 // Turns a key that is absent, or of the wrong type, into an error that names the file.
 template <class Body>
 auto reading_plan(const std::string& path, Body body) {
@@ -131,6 +141,7 @@ void blame_the_source(Diagnostics& diagnostics) {
 
 void save_plan(const Path& path, const ProgramFiles& program, const Request& request,
                const Compiled& compiled, const FileShelf& shelf, const Report& report) {
+  check_replaceable(path);
   const bool has_steps = program.is_chain && !compiled.steps.empty();
   Json document = {
       {"kind", kPlanKind},

@@ -33,6 +33,18 @@ def test_a_plan_holds_to_the_config_values_that_it_used(bench):
         assert list(codes(report)) == ["stale-plan"]
 
 
+def test_a_plan_replaces_a_plan_and_nothing_else(bench):
+    job = bench.recipe("rules: []"), bench.save({"w": numbered(2)}), "-o", "new.pt", "--force"
+    before = bench.contents()
+    for name in "old.pt", "migrate.yaml":
+        assert "not a saved plan" in bench.run(*job, "--save-plan", name, status=2).stderr
+    assert bench.contents() == before
+    bench.write("plan.json", "")
+    for seed in 1, 2:
+        bench.run(*job, "--save-plan", "plan.json", "--seed", seed)
+        assert json.loads((bench / "plan.json").read_text())["options"]["seed"] == seed
+
+
 def test_a_plan_carries_the_real_entries_and_gives_the_same_bytes(bench):
     bench.run("describe", bench.save({"model": {"w": numbered(2)}, "epoch": 1}), "-o", "old.yaml")
     bench.recipe("rules: [{rename: v}]", "common.yaml")
