@@ -62,10 +62,22 @@ ExecuteOptions execute_options(const Arguments& arguments) {
   return options;
 }
 
+// The first word may be a misspelt command.
+std::string help_without_output(const Arguments& arguments) {
+  std::vector<std::string> names;
+  for (const Command& command : std::span(commands()).subspan(1)) names.emplace_back(command.name);
+  const std::vector<std::string>& words = arguments.operands();
+  const std::string help = words.empty() ? "" : spelling_help(words.front(), names);
+  return help.starts_with("did you mean") ? help : "`migrate --help` has examples";
+}
+
 Request request_of(const Arguments& arguments) {
   if (!arguments.has("output") && !arguments.has("dry-run")) {
     fail_usage("give -o OUTPUT to write the result, or --dry-run to see only the diff",
-               "`migrate --help` has examples");
+               help_without_output(arguments));
+  }
+  if (arguments.text("output") == "-") {
+    fail_usage("a checkpoint cannot go to standard output", "give -o a path");
   }
   // A saved plan has all of these settled.
   for (const char* option : {"set", "seed", "reverse", "from", "to", "save-plan"}) {

@@ -25,7 +25,7 @@ struct Format {
   bool (*recognize)(const Probe&);
   StoredCheckpoint (*read)(const Probe&);
   Layout (*lay_out)(const Checkpoint&, const WriteOptions&) = nullptr;
-  std::array<std::string_view, 4> extensions{};  // Of an output.
+  std::array<std::string_view, 6> endings{};  // Of an output's name.
   bool holds_entries = false;
   bool is_folder = false;
 };
@@ -35,13 +35,23 @@ constexpr Format kFormats[] = {
     {"safetensors", is_safetensors, read_safetensors, lay_out_safetensors, {".safetensors"}},
     {"npz", is_npz, read_npz, lay_out_npz, {".npz"}},
     {"npy", is_npy, read_npy},
-    {"torch", is_torch_zip, read_torch_zip, lay_out_torch, {".pt", ".pth", ".bin", ".ckpt"}, true},
+    {"torch",
+     is_torch_zip,
+     read_torch_zip,
+     lay_out_torch,
+     {".pt", ".pth", ".bin", ".ckpt", ".pt.tar", ".pth.tar"},
+     true},
     {"legacy torch", is_legacy_torch, read_legacy_torch},
     {"huggingface", is_huggingface, read_huggingface, lay_out_huggingface, {}, false, true},
     {"dcp", is_dcp, read_dcp, lay_out_dcp, {}, true, true},
     {"tensorflow", is_tensorflow, read_tensorflow, lay_out_tensorflow},
     {"description", is_description, read_description},
 };
+
+// Whoever names an output so expects a format that is not written.
+constexpr std::string_view kForeignEndings[] = {".gguf",  ".h5",      ".hdf5", ".json",
+                                                ".keras", ".msgpack", ".npy",  ".onnx",
+                                                ".pb",    ".tflite",  ".yaml", ".yml"};
 
 const Format* writable_format(std::string_view name) {
   const auto* found = std::ranges::find(kFormats, name, &Format::name);
@@ -83,12 +93,15 @@ bool format_is_folder(std::string_view name) {
 }
 
 std::string default_format(const std::optional<Path>& output, const Checkpoint& source) {
-  const std::string extension = lower_case(output.value_or("").extension().string());
-  const bool is_tensorflow_prefix = extension == ".ckpt" && source.format == "tensorflow";
-  if (!extension.empty() && !is_tensorflow_prefix) {
-    for (const Format& format : kFormats) {
-      if (std::ranges::count(format.extensions, extension) > 0) return std::string(format.name);
-    }
+  const std::string name = lower_case(output.value_or("").filename().string());
+  const auto ends_name = [&](std::string_view end) { return !end.empty() && name.ends_with(end); };
+  if (ends_name(".ckpt") && source.format == "tensorflow") return source.format;
+  for (const Format& format : kFormats) {
+    if (std::ranges::any_of(format.endings, ends_name)) return std::string(format.name);
+  }
+  if (std::ranges::any_of(kForeignEndings, ends_name)) {
+    throw BadInput(fmt::format("{} is named for a format that cannot be written", output->string()),
+                   "end its name with .safetensors, .pt or .npz, or give --format");
   }
   return writable_format(source.format) ? source.format : "torch";
 }

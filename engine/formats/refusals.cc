@@ -107,6 +107,9 @@ bool is_refused_kind(const Probe& probe) { return refusal_by_signature(probe) !=
 
 void refuse(const Probe& probe) {
   if (probe.is_folder) refuse_folder(probe.path);
+  if (!probe.file && probe.path.string().find("://") != std::string::npos) {
+    refuse_as(probe, "a URL, and only local files are read", "download it first");
+  }
   if (!probe.file) {
     open_input(probe.path);  // Throws, with the system's reason.
     refuse_as(probe, "still being written", "try again once it is complete");

@@ -27,6 +27,8 @@ COMMANDS = ["describe", "diff", "check", "suggest", "completion"]
         ("-n --plan p.json --set a=1", "cannot go with"),
         ("-o a.pt -o b.pt", "given twice"),
         ("-o --dry-run", "output"),
+        ("-o -", "standard output"),
+        ("descibe a.pt", "did you mean describe?"),
         ("diff a.pt", "migrate diff A B"),
         ("diff a.pt b.pt --atol nan", "--atol"),
         ("describe a.pt b.pt", "too many"),
@@ -37,6 +39,10 @@ def test_bad_usage_names_the_fix_in_text_and_in_json(bench, arguments, hint):
     assert hint in result.stderr and result.stdout == ""
     report = bench.json(*arguments.split(), status=2)
     assert not report["ok"] and list(codes(report)) == ["usage"]
+
+
+def test_a_url_is_not_taken_for_a_missing_file(bench):
+    assert "download it first" in bench.run("describe", "s3://bucket/old.pt", status=2).stderr
 
 
 def test_help_and_the_manual_list_the_same_options(bench):

@@ -144,6 +144,16 @@ def test_what_a_format_cannot_hold_is_a_warning_but_in_place_an_error(bench):
     assert bench.load("old.pt")["epoch"] == 1
 
 
+def test_an_outputs_name_never_belies_its_format(bench):
+    job = bench.recipe("rules: []"), bench.save({"w": numbered(2)}, "old.safetensors")
+    bench.run(*job, "-o", "best.pth.tar")
+    assert_bits(bench.load("best.pth.tar"), {"w": numbered(2)})
+    for name in "new.GGUF", "new.onnx", "migrate.yaml":
+        assert "cannot be written" in bench.run(*job, "-o", name, "--force", status=2).stderr
+    bench.run(*job, "-o", "new.h5", "--format=torch")
+    assert_bits(bench.load("new.h5"), {"w": numbered(2)})
+
+
 def test_values_cannot_come_from_a_description(bench):
     target = bench.describe({"w": (2, 3), "b": (2,)})
     recipe = bench.recipe("rules: [{match: b, initialize: target}]")
