@@ -1,5 +1,7 @@
 #include "rules/compile/draft.h"
 
+#include <utility>
+
 namespace regraft {
 
 Draft::Draft(const Loaded& source, Graph& graph)
@@ -61,6 +63,31 @@ void Draft::finish() {
   }
   for (size_t id = 0; id < tensors.size(); ++id) {
     if (!is_written[id]) tensors[id] = {};
+  }
+}
+
+void Draft::compact() {
+  Tree old = std::exchange(output.tree, {});
+  const std::vector<TensorInfo> old_infos = std::exchange(output.tensors, {});
+  std::vector<PlannedTensor> old_tensors = std::exchange(tensors, {});
+  std::vector<TensorId> tensor_ids(old_tensors.size());
+  for (size_t id = 0; id < old_tensors.size(); ++id) {
+    if (!old_tensors[id].value) continue;
+    tensor_ids[id] = static_cast<TensorId>(tensors.size());
+    output.tensors.push_back(old_infos[id]);
+    tensors.push_back(std::move(old_tensors[id]));
+  }
+  constexpr ValueId kNotMoved = -1;
+  std::vector<ValueId> moved_to(old.size(), kNotMoved);
+  const auto move = [&](ValueId& id) {
+    if (moved_to[id] == kNotMoved) moved_to[id] = tree().add(std::move(old[id]));
+    id = moved_to[id];
+  };
+  move(output.root);
+  for (auto& [name, root] : packaging.companions) move(root);
+  for (ValueId id = 0; id < std::ssize(tree()); ++id) {
+    for_each_child(tree()[id], move);
+    if (auto* tensor = std::get_if<value::Tensor>(&tree()[id])) tensor->id = tensor_ids[tensor->id];
   }
 }
 

@@ -38,6 +38,8 @@ class Draft {
   ValueId graft(const Opened& other, const std::string& name);
   // Gives a value to each tensor that will be written, and to no other.
   void finish();
+  // After finish(): forgets what will not be written, and numbers nodes and tensors anew.
+  void compact();
 
  private:
   Graph& graph_;

@@ -63,16 +63,17 @@ Event losing_event(const std::vector<Life>& lives, Expr origin, const Sequence& 
 
 std::vector<Loss> find_losses(const Result& result, const Sequence& sequence, size_t most) {
   const ReadMap recoverable = recoverable_reads(values_of(result.tensors));
-  std::unordered_set<ValueId> kept_extras;
+  std::unordered_set<int> kept_extras;
   for (const Tensor& tensor : result.tensors) {
-    if (tensor.extra) kept_extras.insert(*tensor.extra);
+    const std::vector<int>& origins = tensor.lineage.origin_list();
+    if (tensor.extra) kept_extras.insert(origins.begin(), origins.end());
   }
   std::map<int, std::vector<Life>> lost;
   for (int i = 0; i < std::ssize(result.origins) && lost.size() < most; ++i) {
     const Origin& origin = result.origins[i];
     const bool is_kept =
         origin.value ? element_count(origin.value->shape) == 0 || recoverable.contains(origin.value)
-                     : kept_extras.contains(origin.node.value_or(-1));
+                     : kept_extras.contains(i);
     if (!origin.is_input && (!is_kept || origin.is_average)) lost[i];
   }
   const auto note = [&](const Life& life) {

@@ -57,6 +57,7 @@ Sequence::Sequence(Compilation& compilation, Recipes recipes, const std::vector<
 
 Loaded Sequence::as_source(const Stage& next) {
   Draft& draft = *outcome_.draft;
+  draft.compact();  // Or each step would copy what all steps before it have left behind.
   const Stage& last = stages_[stages_.size() - 2];
   draft.output.path = "the result of " + last.recipe().name;
   std::vector<Expr> values;

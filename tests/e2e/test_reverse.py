@@ -163,6 +163,25 @@ def chain(bench):
     bench.recipe("source: {like: v2.yaml}\nrules: [{transpose: true}]", "migrations/2-turn.yaml")
 
 
+def test_a_long_chain_needs_little_memory_and_carries_everything(bench):
+    weights = {f"v0.{i}": numbered(2) + i for i in range(200)}
+    weights |= {"v0.tied": weights["v0.0"], "v0._extra_state": {"scale": numbered(3)}}
+    old = bench.save({"model": weights, "noise": numbered(4)})
+    bench.run("describe", old, "-o", "old.yaml")
+    for step in range(100):
+        like = "source: {like: ../old.yaml}\n" if step == 0 else ""
+        rule = f"{{match: '^v{step}\\b', rename: v{step + 1}}}"
+        bench.recipe(f"{like}rules: [{rule}]", f"steps/{step}.yaml")
+    job = "steps", old, "--from=0", "--max-memory=200MiB"
+    assert "Reversible." in bench.run(*job, "-n").stdout
+    bench.run(*job, "-o", "new.pt")
+    new = bench.load()
+    assert_bits(new["noise"], numbered(4))
+    assert_bits(new["model"].pop("v100._extra_state"), weights.pop("v0._extra_state"))
+    assert_bits(new["model"], {name.replace("v0", "v100"): each for name, each in weights.items()})
+    assert new["model"]["v100.tied"].data_ptr() == new["model"]["v100.0"].data_ptr()
+
+
 def test_an_unstamped_source_is_placed_by_its_shapes(bench):
     chain(bench)
     w = numbered(2, 3)
