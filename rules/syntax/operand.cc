@@ -38,7 +38,7 @@ Operand Operand::of_capture(std::string_view text) {
 
 Operand Operand::part(const Json& inner) const {
   Operand operand = *this;
-  operand.data_ = std::shared_ptr<const Json>(data_, &inner);
+  operand.data_ = &inner;
   operand.readings_ = nullptr;
   return operand;
 }
@@ -50,11 +50,24 @@ void Operand::watch(Readings& readings, const std::string& path) {
 }
 
 std::optional<Operand> Operand::member(const std::string& key) const {
-  const auto found = data_->find(key);
-  const bool is_there = found != data_->end();
-  Operand inner = is_there ? part(*found) : Operand(nullptr);
+  const Json* found = data_->is_object() ? find_text(key) : nullptr;
+  Operand inner = found ? part(*found) : Operand(nullptr);
   if (readings_) inner.watch(*readings_, path_ + "/" + key);
-  return is_there ? std::optional(inner) : std::nullopt;
+  return found ? std::optional(inner) : std::nullopt;
+}
+
+const Json* Operand::find_text(const std::string& text) const {
+  const auto [entry, is_new] = whole_->indexes.try_emplace(data_);
+  auto& index = entry->second;
+  for (auto item = data_->begin(); is_new && item != data_->end(); ++item) {
+    if (data_->is_object()) {
+      index.emplace(item.key(), &*item);
+    } else if (item->is_string()) {
+      index.emplace(item->get_ref<const std::string&>(), &*item);
+    }
+  }
+  const auto found = index.find(text);
+  return found == index.end() ? nullptr : found->second;
 }
 
 std::optional<Json> Operand::as_number() const {

@@ -5,6 +5,8 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <unordered_map>
 #include <utility>
 
 #include "engine/core/json.h"
@@ -18,7 +20,8 @@ using Readings = std::map<std::string, Json>;
 // The value of an expression: plain data or, under `compute`, a tensor.
 class Operand {
  public:
-  explicit Operand(Json data) : data_(std::make_shared<const Json>(std::move(data))) {}
+  explicit Operand(Json data)
+      : whole_(std::make_shared<Whole>(std::move(data))), data_(&whole_->data) {}
   static Operand of_tensor(Expr tensor);
   // Text that a group captured. Where a number is wanted, its digits count as one.
   static Operand of_capture(std::string_view text);
@@ -33,6 +36,8 @@ class Operand {
   void watch(Readings& readings, const std::string& path);
   // The value under a key of this table.
   std::optional<Operand> member(const std::string& key) const;
+  // The value under this key of a table, or the item of a list that is this text. Else null.
+  const Json* find_text(const std::string& text) const;
 
   std::optional<Json> as_number() const;
   Json number() const;
@@ -40,7 +45,16 @@ class Operand {
   bool truth() const;
 
  private:
-  std::shared_ptr<const Json> data_;
+  // A value that parts point into. A rule may search one of its tables for every tensor, so each
+  // gets an index on its first search.
+  struct Whole {
+    explicit Whole(Json value) : data(std::move(value)) {}
+    const Json data;
+    std::map<const Json*, std::unordered_map<std::string_view, const Json*>> indexes;
+  };
+
+  std::shared_ptr<Whole> whole_;
+  const Json* data_;
   Expr tensor_ = nullptr;
   bool is_capture_ = false;
   Readings* readings_ = nullptr;

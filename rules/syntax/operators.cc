@@ -89,6 +89,9 @@ bool contains_operand(const Operand& container, const Operand& wanted) {
   if (!data.is_array()) {
     reject(fmt::format("cannot look for {} in {}", quote(wanted.data()), quote(data)));
   }
+  if (wanted.data().is_string() && !wanted.as_number()) {
+    return container.find_text(text_of(wanted.data())) != nullptr;
+  }
   return std::any_of(data.begin(), data.end(), [&](const Json& item) {
     return std::is_eq(order_of(wanted, container.part(item)));
   });

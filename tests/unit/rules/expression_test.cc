@@ -22,6 +22,12 @@ std::string value_text(const std::string& text) {
   }
 }
 
+TEST_CASE("text is found among a list's texts, and captured digits among its numbers too") {
+  CHECK(value_text("['a' in [1, ['a'], 'a'], 'a' in [['a'], {'a': 1}], '7' in [7], i in [7]]") ==
+        "[true, false, false, true]");
+  CHECK(value_text("['base' in config, 'base' in config.rope]") == "[false, true]");
+}
+
 TEST_CASE("expressions mean what they do in Python") {
   CHECK(value_text("[-7 // 2, -7 % 2, 7 % -2, 7 / 2, 7.5 // 2]") == "[-4, 1, -1, 3.5, 3.0]");
   CHECK(value_text("[-2 ** 2, 2 ** -1, 2 ** 3 ** 2, 1 + 2 * 3]") == "[-4, 0.5, 512, 7]");
