@@ -97,6 +97,14 @@ bool contains_operand(const Operand& container, const Operand& wanted) {
   });
 }
 
+std::string absent_key_help(const Operand& table, const std::string& key) {
+  // A table of names may fail for every tensor, and searching it each time would take minutes.
+  constexpr size_t kMostKeysSearched = 256;
+  if (table.data().empty()) return "the table is empty, as a config is if its file is not there";
+  if (table.data().size() > kMostKeysSearched) return "add it, or use get(table, key, default)";
+  return spelling_help(key, items_of(table).get<std::vector<std::string>>());
+}
+
 }  // namespace
 
 Operand calculate(std::string_view symbol, const Operand& left, const Operand& right) {
@@ -171,10 +179,8 @@ Operand item_of(const Operand& container, const Operand& key) {
   if (!container.data().is_object()) {
     reject(fmt::format("{} has no item {}", quote(container.data()), quote(key.data())));
   }
-  const auto keys = items_of(container).get<std::vector<std::string>>();
   reject(fmt::format("there is no key {} here", quote(key.data())),
-         keys.empty() ? "the table is empty, as a config is if its file is not there"
-                      : spelling_help(text_of(key.data()), keys));
+         absent_key_help(container, text_of(key.data())));
 }
 
 Stride resolve_slice(const Json& bounds, int64_t length) {

@@ -154,6 +154,15 @@ def test_an_outputs_name_never_belies_its_format(bench):
     assert_bits(bench.load("new.h5"), {"w": numbered(2)})
 
 
+def test_a_large_table_of_names_comes_from_a_file(bench):
+    table = {f"old{i}": f"new{i}" for i in range(300)}
+    option = "--set=table=@" + bench.write("table.json", json.dumps(table))
+    recipe = "params: {table: null}\nrules: [{rename: '${table[name]}'}]"
+    assert_bits(bench.migrate(recipe, {"old299": numbered(2)}, option), {"new299": numbered(2)})
+    [mistake] = bench.fail(recipe, {"old300": numbered(2)}, option)["diagnostics"]
+    assert mistake["tensor"] == "old300" and "get(table, key, default)" in mistake["help"]
+
+
 def test_values_cannot_come_from_a_description(bench):
     target = bench.describe({"w": (2, 3), "b": (2,)})
     recipe = bench.recipe("rules: [{match: b, initialize: target}]")
