@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "engine/checkpoint/pruning.h"
+
 namespace regraft {
 
 Draft::Draft(const Loaded& source, Graph& graph)
@@ -67,7 +69,6 @@ void Draft::finish() {
 }
 
 void Draft::compact() {
-  Tree old = std::exchange(output.tree, {});
   const std::vector<TensorInfo> old_infos = std::exchange(output.tensors, {});
   std::vector<PlannedTensor> old_tensors = std::exchange(tensors, {});
   std::vector<TensorId> tensor_ids(old_tensors.size());
@@ -77,16 +78,10 @@ void Draft::compact() {
     output.tensors.push_back(old_infos[id]);
     tensors.push_back(std::move(old_tensors[id]));
   }
-  constexpr ValueId kNotMoved = -1;
-  std::vector<ValueId> moved_to(old.size(), kNotMoved);
-  const auto move = [&](ValueId& id) {
-    if (moved_to[id] == kNotMoved) moved_to[id] = tree().add(std::move(old[id]));
-    id = moved_to[id];
-  };
-  move(output.root);
-  for (auto& [name, root] : packaging.companions) move(root);
+  std::vector<ValueId*> roots = {&output.root};
+  for (auto& [name, root] : packaging.companions) roots.push_back(&root);
+  prune_tree(tree(), roots);
   for (ValueId id = 0; id < std::ssize(tree()); ++id) {
-    for_each_child(tree()[id], move);
     if (auto* tensor = std::get_if<value::Tensor>(&tree()[id])) tensor->id = tensor_ids[tensor->id];
   }
 }
