@@ -23,9 +23,11 @@ include(cmake/Components.cmake)
 # A component links only what it may include.
 regraft_component(core engine/core PUBLIC fmt::fmt nlohmann_json::nlohmann_json
                   PRIVATE PkgConfig::yaml_cpp PkgConfig::xxhash)
-regraft_component(io engine/io PUBLIC regraft_core PRIVATE PkgConfig::isal)
-regraft_component(checkpoint engine/checkpoint PUBLIC regraft_io PRIVATE PkgConfig::isal)
-regraft_component(formats engine/formats PUBLIC regraft_checkpoint PRIVATE Snappy::snappy)
+regraft_component(platform engine/platform PUBLIC regraft_core)
+regraft_component(storage engine/storage PUBLIC regraft_platform PRIVATE PkgConfig::isal)
+regraft_component(checkpoint engine/checkpoint PUBLIC regraft_storage PRIVATE PkgConfig::isal)
+regraft_component(conventions engine/conventions PUBLIC regraft_checkpoint)
+regraft_component(formats engine/formats PUBLIC regraft_conventions PRIVATE Snappy::snappy)
 regraft_component(plan engine/plan PUBLIC regraft_checkpoint)
 regraft_component(execute engine/execute PUBLIC regraft_plan Threads::Threads ${CMAKE_DL_LIBS})
 include(cmake/Backend.cmake)
@@ -34,16 +36,19 @@ target_compile_definitions(regraft_ranks PRIVATE REGRAFT_VERSION="${PROJECT_VERS
 regraft_component(report engine/report PUBLIC regraft_core)
 regraft_component(compare engine/compare PUBLIC regraft_checkpoint regraft_report)
 regraft_component(suggest rules/suggest PUBLIC regraft_compare)
-regraft_component(rules rules PUBLIC regraft_plan regraft_report PRIVATE PkgConfig::re2)
+regraft_component(language "rules/library;rules/syntax;rules/actions;rules/parse"
+                  PUBLIC regraft_plan regraft_conventions PRIVATE PkgConfig::re2)
+regraft_component(rules rules PUBLIC regraft_language regraft_report)
 include(cmake/Library.cmake)
 if(TARGET test_rules)
   target_compile_definitions(test_rules PRIVATE REGRAFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 endif()
-regraft_component(api api PUBLIC regraft_rules regraft_formats regraft_ranks regraft_suggest)
+regraft_component(driver frontends/driver
+                  PUBLIC regraft_rules regraft_formats regraft_ranks regraft_suggest)
 
-file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc cli/*.h)
+file(GLOB cli_sources CONFIGURE_DEPENDS frontends/cli/*.cc frontends/cli/*.h)
 add_executable(migrate ${cli_sources})
-target_link_libraries(migrate PRIVATE regraft_api Boost::program_options)
+target_link_libraries(migrate PRIVATE regraft_driver Boost::program_options)
 target_compile_definitions(migrate PRIVATE REGRAFT_VERSION="${PROJECT_VERSION}")
 find_package(mimalloc QUIET)
 if(mimalloc_FOUND AND NOT REGRAFT_SANITIZE)
@@ -61,7 +66,7 @@ include(cmake/Install.cmake)
 
 # The loops over elements are optimized in every build, and round the same way on every processor.
 file(GLOB kernels CONFIGURE_DEPENDS engine/execute/kernels/*.cc)
-set_source_files_properties(${kernels} engine/checkpoint/strided_copy.cc engine/io/checksum.cc
+set_source_files_properties(${kernels} engine/checkpoint/strided_copy.cc engine/storage/checksum.cc
   PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-math-errno;-fno-trapping-math")
 
 if(REGRAFT_TESTS)

@@ -48,7 +48,7 @@ CONFIGURE = cmake -G Ninja --log-level=WARNING $(FIND_TOOLS) \
 	-DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 $(CMAKE_FLAGS)
 # The flags are g++'s, and libstdc++ 12's stable_sort calls a function that it deprecates.
 TIDY_FLAGS = -Wno-unknown-warning-option -Wno-deprecated-declarations
-TORCH_INCLUDES = $$(python3 python/find_torch.py | \
+TORCH_INCLUDES = $$(python3 frontends/python/find_torch.py | \
 	sed 's,.*,-isystem &/include -isystem &/include/torch/csrc/api/include,')
 SOURCES = git ls-files --cached --others --exclude-standard
 
@@ -65,7 +65,7 @@ install: all
 # Against the system's libraries, since conda's would need conda's C++ runtime. The LibTorch
 # that `make` installed lends its headers, which saves a download.
 wheel: $(BUILD_TOOLS) $(WHEEL_TOOLS)
-	REGRAFT_TORCH_ROOT="$$(python3 python/find_torch.py)" \
+	REGRAFT_TORCH_ROOT="$$(python3 frontends/python/find_torch.py)" \
 		PATH=/usr/bin:/bin "$$(command -v $(WHEEL_PYTHON))" -m pip wheel --wheel-dir dist .
 
 test-install: $(TEST_TOOLS) $(WHEEL_TOOLS)
@@ -96,10 +96,10 @@ test-gpu: $(BUILD_TOOLS)
 BENCH_FOLDER ?= $(BUILD)/bench
 BENCH_FLAGS ?= --rivals .env/rivals
 bench: all $(TEST_TOOLS)
-	python3 bench/bench.py --migrate $(MIGRATE) --folder $(BENCH_FOLDER) $(BENCH_FLAGS)
+	python3 tests/bench/bench.py --migrate $(MIGRATE) --folder $(BENCH_FOLDER) $(BENCH_FLAGS)
 
 bench-suggest: all $(TEST_TOOLS)
-	python3 bench/suggest/score.py
+	python3 tests/bench/suggest/score.py
 
 # Every unit test under ASan and UBSan, and the executor's under TSan.
 sanitize: $(BUILD_TOOLS)
@@ -127,10 +127,11 @@ lint: all $(LINT_TOOLS)
 	$(SOURCES) '*.cc' '*.c' '*.h' | xargs clang-format --dry-run --Werror
 	ruff check
 	ruff format --check
-	$(SOURCES) '*.py' ':!tests' | xargs -r dirname | sort -u | xargs -r -n 1 mypy
+	{ $(SOURCES) '*.py' ':!tests'; $(SOURCES) 'tests/bench/*.py'; } | \
+		xargs -r dirname | sort -u | xargs -r -n 1 mypy
 	run-clang-tidy -quiet -j $(JOBS) -p $(BUILD) $(TIDY_FLAGS:%=-extra-arg=%)
 	clang-tidy -quiet '-checks=-readability-inconsistent-*' tests/e2e/fault.c --
-	clang-tidy -quiet examples/cpp/load_model.cc -- -std=c++20 -I cpp $(TORCH_INCLUDES)
+	clang-tidy -quiet examples/cpp/load_model.cc -- -std=c++20 -I frontends/cpp $(TORCH_INCLUDES)
 
 format: $(LINT_TOOLS)
 	$(SOURCES) '*.cc' '*.c' '*.h' | xargs clang-format -i

@@ -24,11 +24,12 @@ if(REGRAFT_TESTS)
   target_compile_options(regraft_test_main PRIVATE -O0)
 endif()
 
-# The library regraft_NAME from every source under FOLDER, and test_NAME from tests/unit/NAME.
+# The library regraft_NAME from every source under FOLDERS, and test_NAME from tests/unit/NAME.
 # Sources that an earlier component has taken are left out.
 # Further arguments go to target_link_libraries.
-function(regraft_component name folder)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc ${folder}/*.h)
+function(regraft_component name folders)
+  list(TRANSFORM folders APPEND /*.cc)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
   get_directory_property(taken regraft_sources)
   list(REMOVE_ITEM sources ${taken})
   set_property(DIRECTORY APPEND PROPERTY regraft_sources ${sources})

@@ -5,16 +5,16 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m pybind11 --cmakedir
 find_package(pybind11 CONFIG REQUIRED HINTS ${pybind11_hint})
 
 set(package ${PROJECT_BINARY_DIR}/python/regraft)
-file(GLOB native_sources CONFIGURE_DEPENDS python/native/*.cc)
+file(GLOB native_sources CONFIGURE_DEPENDS frontends/python/native/*.cc)
 pybind11_add_module(regraft_python NO_EXTRAS ${native_sources})
-target_link_libraries(regraft_python PRIVATE regraft_api)
+target_link_libraries(regraft_python PRIVATE regraft_driver)
 target_link_options(regraft_python PRIVATE LINKER:--exclude-libs,ALL)
 target_compile_definitions(regraft_python PRIVATE REGRAFT_VERSION="${PROJECT_VERSION}")
 set_target_properties(regraft_python PROPERTIES OUTPUT_NAME _native
                       LIBRARY_OUTPUT_DIRECTORY ${package})
 
 file(MAKE_DIRECTORY ${package})
-file(GLOB package_files CONFIGURE_DEPENDS python/regraft/*.py* python/regraft/py.typed)
+file(GLOB package_files CONFIGURE_DEPENDS frontends/python/regraft/*.py* frontends/python/regraft/py.typed)
 foreach(path IN LISTS package_files ITEMS ${PROJECT_BINARY_DIR}/libregraft_backend.so)
   cmake_path(GET path FILENAME name)
   file(CREATE_LINK ${path} ${package}/${name} SYMBOLIC)

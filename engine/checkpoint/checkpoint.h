@@ -9,7 +9,7 @@
 #include "engine/checkpoint/tree.h"
 #include "engine/core/dtype.h"
 #include "engine/core/shape.h"
-#include "engine/io/file_system.h"
+#include "engine/storage/file_system.h"
 
 namespace regraft {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/checkpoint/checkpoint.h"
-#include "engine/io/checksum.h"
+#include "engine/storage/checksum.h"
 
 namespace regraft {
 

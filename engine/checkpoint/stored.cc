@@ -8,7 +8,7 @@
 #include "engine/checkpoint/boxes.h"
 #include "engine/checkpoint/stored_chunk.h"
 #include "engine/core/errors.h"
-#include "engine/io/inflate.h"
+#include "engine/storage/inflate.h"
 
 namespace regraft {
 namespace {

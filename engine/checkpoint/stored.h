@@ -6,8 +6,8 @@
 
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/checkpoint/source.h"
-#include "engine/io/checksum.h"
-#include "engine/io/file_system.h"
+#include "engine/storage/checksum.h"
+#include "engine/storage/file_system.h"
 
 namespace regraft {
 

@@ -11,7 +11,7 @@
 
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
-#include "engine/io/folders.h"
+#include "engine/storage/folders.h"
 
 namespace regraft {
 namespace {

@@ -9,8 +9,8 @@
 #include "engine/checkpoint/source.h"
 #include "engine/core/diagnostic.h"
 #include "engine/execute/sink.h"
-#include "engine/io/destination.h"
 #include "engine/plan/plan.h"
+#include "engine/storage/destination.h"
 
 namespace regraft {
 

@@ -6,8 +6,8 @@
 #include "engine/checkpoint/layout.h"
 #include "engine/execute/sink.h"
 #include "engine/execute/workers.h"
-#include "engine/io/output_file.h"
-#include "engine/io/staging.h"
+#include "engine/storage/output_file.h"
+#include "engine/storage/staging.h"
 
 namespace regraft {
 

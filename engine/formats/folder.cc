@@ -11,7 +11,7 @@
 #include "engine/core/text.h"
 #include "engine/formats/probe.h"
 #include "engine/formats/writing.h"
-#include "engine/io/folders.h"
+#include "engine/storage/folders.h"
 
 namespace regraft {
 namespace {

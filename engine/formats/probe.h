@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "engine/io/file_system.h"
+#include "engine/storage/file_system.h"
 
 namespace regraft {
 

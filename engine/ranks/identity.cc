@@ -9,7 +9,7 @@
 #include "engine/core/errors.h"
 #include "engine/core/overloaded.h"
 #include "engine/core/text.h"
-#include "engine/io/open_file.h"
+#include "engine/storage/open_file.h"
 
 namespace regraft {
 namespace {

@@ -5,9 +5,9 @@
 #include <set>
 
 #include "engine/core/errors.h"
-#include "engine/io/folders.h"
 #include "engine/ranks/shards.h"
 #include "engine/ranks/wire.h"
+#include "engine/storage/folders.h"
 
 namespace regraft {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "engine/checkpoint/layout.h"
 #include "engine/core/diagnostic.h"
-#include "engine/io/staging.h"
+#include "engine/storage/staging.h"
 
 namespace regraft {
 

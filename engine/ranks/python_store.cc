@@ -14,7 +14,7 @@
 #include <system_error>
 #include <vector>
 
-#include "engine/io/folders.h"
+#include "engine/storage/folders.h"
 
 namespace regraft {
 namespace {

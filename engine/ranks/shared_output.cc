@@ -7,9 +7,9 @@
 
 #include "engine/core/errors.h"
 #include "engine/execute/file_sink.h"
-#include "engine/io/folders.h"
 #include "engine/ranks/shards.h"
 #include "engine/ranks/wire.h"
+#include "engine/storage/folders.h"
 
 namespace regraft {
 namespace {

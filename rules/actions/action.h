@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "rules/syntax/recipe.h"
+#include "rules/parse/recipe.h"
 
 namespace regraft {
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "engine/checkpoint/plain_data.h"
-#include "rules/compile/entries.h"
-#include "rules/compile/find.h"
-#include "rules/compile/live_output.h"
-#include "rules/compile/side_files.h"
-#include "rules/compile/state_dict.h"
+#include "rules/follow/live_optimizer.h"
+#include "rules/output/entries.h"
+#include "rules/output/side_files.h"
+#include "rules/output/state_dict.h"
+#include "rules/sources/find.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "rules/compile/dependents.h"
+#include "rules/follow/dependents.h"
 
 namespace regraft {
 

@@ -5,10 +5,10 @@
 #include <algorithm>
 
 #include "engine/checkpoint/plain_data.h"
-#include "rules/compile/review.h"
-#include "rules/compile/run_rules.h"
-#include "rules/compile/settle.h"
-#include "rules/compile/target.h"
+#include "rules/apply/checks.h"
+#include "rules/apply/match_target.h"
+#include "rules/apply/run_rules.h"
+#include "rules/sources/target.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {

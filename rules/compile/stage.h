@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "rules/compile/assemble.h"
-#include "rules/compile/params.h"
+#include "rules/sources/params.h"
 
 namespace regraft {
 

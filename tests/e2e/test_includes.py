@@ -7,20 +7,22 @@ from workbench import ROOT
 # What each folder may include, together with all that those may.
 USES = {
     "engine/core": [],
-    "engine/io": ["engine/core"],
+    "engine/platform": ["engine/core"],
+    "engine/storage": ["engine/platform"],
     "engine/report": ["engine/core"],
-    "engine/checkpoint": ["engine/io"],
-    "engine/formats": ["engine/checkpoint"],
+    "engine/checkpoint": ["engine/storage"],
+    "engine/conventions": ["engine/checkpoint"],
+    "engine/formats": ["engine/conventions"],
     "engine/plan": ["engine/checkpoint"],
     "engine/compare": ["engine/checkpoint", "engine/report"],
     "engine/backend": ["engine/plan"],
     "engine/execute": ["engine/plan", "engine/backend"],
     "engine/ranks": ["engine/execute"],
-    "rules": ["engine/plan", "engine/report", "engine/compare"],
-    "api": ["rules", "engine/formats", "engine/ranks"],
-    "cli": ["api"],
-    "python": ["api"],
-    "cpp": ["api"],
+    "rules": ["engine/plan", "engine/conventions", "engine/report", "engine/compare"],
+    "frontends/driver": ["rules", "engine/formats", "engine/ranks"],
+    "frontends/cli": ["frontends/driver"],
+    "frontends/python": ["frontends/driver"],
+    "frontends/cpp": ["frontends/driver"],
 }
 # Libraries that one folder keeps from the rest of the engine.
 CONFINED = {"torch": "engine/backend", "yaml-cpp": "engine/core"}

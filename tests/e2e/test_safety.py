@@ -1,6 +1,6 @@
 """The promises of docs/guarantees.md, on the command itself.
 
-The unit tests of engine/io and engine/execute fail, and kill, every single call.
+The unit tests of engine/storage and engine/execute fail, and kill, every single call.
 """
 
 import os

@@ -1,6 +1,6 @@
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
-#include "rules/syntax/recipe.h"
+#include "rules/parse/recipe.h"
 #include "tests/fuzz/exercise.h"
 #include "tests/unit/rules/compile_text.h"
 

@@ -5,7 +5,7 @@
 #include "engine/formats/bytes.h"
 #include "engine/formats/tensorflow/table.h"
 #include "engine/formats/tensorflow/tensorflow.h"
-#include "engine/io/checksum.h"
+#include "engine/storage/checksum.h"
 #include "tests/fuzz/exercise.h"
 
 namespace regraft {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/io/file_system.h"
+#include "engine/storage/file_system.h"
 
 namespace regraft {
 

@@ -12,7 +12,7 @@
 #include "engine/formats/safetensors/safetensors.h"
 #include "engine/formats/torch/torch.h"
 #include "engine/formats/writing.h"
-#include "engine/io/folders.h"
+#include "engine/storage/folders.h"
 
 namespace regraft {
 namespace {

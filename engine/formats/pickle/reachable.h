@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/checkpoint/tree.h"
-#include "engine/io/file_system.h"
+#include "engine/storage/file_system.h"
 
 namespace regraft {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "engine/formats/pickle/opcodes.h"
-#include "engine/io/file_system.h"
+#include "engine/storage/file_system.h"
 
 namespace regraft {
 

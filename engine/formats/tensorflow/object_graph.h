@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/io/file_system.h"
+#include "engine/storage/file_system.h"
 
 namespace regraft {
 

@@ -4,7 +4,7 @@
 
 #include "engine/formats/bytes.h"
 #include "engine/formats/tensorflow/table.h"
-#include "engine/io/checksum.h"
+#include "engine/storage/checksum.h"
 
 namespace regraft {
 namespace {

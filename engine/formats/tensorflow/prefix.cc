@@ -10,7 +10,7 @@
 #include "engine/formats/tensorflow/state_file.h"
 #include "engine/formats/tensorflow/table.h"
 #include "engine/formats/tensorflow/tensorflow.h"
-#include "engine/io/folders.h"
+#include "engine/storage/folders.h"
 
 namespace regraft {
 namespace {

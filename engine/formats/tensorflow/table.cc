@@ -8,7 +8,7 @@
 
 #include "engine/core/limits.h"
 #include "engine/formats/bytes.h"
-#include "engine/io/checksum.h"
+#include "engine/storage/checksum.h"
 
 namespace regraft {
 namespace {

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/io/file_system.h"
+#include "engine/storage/file_system.h"
 
 namespace regraft {
 

@@ -11,7 +11,7 @@
 #include "engine/formats/tensorflow/table.h"
 #include "engine/formats/tensorflow/tensorflow.h"
 #include "engine/formats/writing.h"
-#include "engine/io/folders.h"
+#include "engine/storage/folders.h"
 
 namespace regraft {
 namespace {

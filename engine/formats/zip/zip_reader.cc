@@ -8,7 +8,7 @@
 #include "engine/core/limits.h"
 #include "engine/formats/bytes.h"
 #include "engine/formats/zip/zip_fields.h"
-#include "engine/io/inflate.h"
+#include "engine/storage/inflate.h"
 
 namespace regraft {
 namespace {

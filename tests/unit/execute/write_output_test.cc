@@ -6,7 +6,7 @@
 
 #include "engine/core/errors.h"
 #include "tests/unit/execute/test_plans.h"
-#include "tests/unit/io/test_disks.h"
+#include "tests/unit/storage/test_disks.h"
 
 using namespace regraft;
 using namespace regraft::testing;

@@ -7,7 +7,7 @@
 
 #include "engine/core/errors.h"
 #include "engine/report/render.h"
-#include "rules/compile/compile.h"
+#include "rules/history/program.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {

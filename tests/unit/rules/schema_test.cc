@@ -1,10 +1,10 @@
-#include "rules/syntax/schema.h"
+#include "rules/parse/schema.h"
 
 #include <doctest/doctest.h>
 
 #include <cstdlib>
 
-#include "engine/io/file_system.h"
+#include "engine/storage/file_system.h"
 
 namespace regraft {
 namespace {

@@ -1,0 +1,78 @@
+#include "engine/platform/disk.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+
+namespace regraft {
+
+int Disk::open(const Path& path, int flags) {
+  return ::open(path.c_str(), flags | O_CLOEXEC, 0666);
+}
+
+int64_t Disk::read(int descriptor, int64_t offset_bytes, std::span<std::byte> out) {
+  return ::pread(descriptor, out.data(), out.size(), offset_bytes);
+}
+
+int64_t Disk::write(int descriptor, int64_t offset_bytes, std::span<const std::byte> bytes) {
+  return ::pwrite(descriptor, bytes.data(), bytes.size(), offset_bytes);
+}
+
+int64_t Disk::copy(int from, int to, int64_t offset_bytes, int64_t count_bytes) {
+  off64_t from_offset = offset_bytes;
+  off64_t to_offset = offset_bytes;
+  return ::copy_file_range(from, &from_offset, to, &to_offset, count_bytes, 0);
+}
+
+int Disk::allocate(int descriptor, int64_t size_bytes) {
+  if (size_bytes > 0 && ::fallocate(descriptor, 0, 0, size_bytes) == 0) return 0;
+  if (size_bytes > 0 && (errno == ENOSPC || errno == EDQUOT)) return -1;
+  return ::ftruncate(descriptor, size_bytes);
+}
+
+int Disk::flush(int descriptor, int64_t offset_bytes, int64_t count_bytes) {
+  return ::sync_file_range(descriptor, offset_bytes, count_bytes,
+                           SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
+}
+
+int Disk::sync(int descriptor) { return ::fsync(descriptor); }
+
+int Disk::rename(const Path& from, const Path& to, Rename mode) {
+  if (mode == Rename::replace) return ::rename(from.c_str(), to.c_str());
+  return ::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_EXCHANGE);
+}
+
+int Disk::link(const Path& from, const Path& to) {
+  return ::linkat(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), 0);
+}
+
+int Disk::make_folder(const Path& path) { return ::mkdir(path.c_str(), 0777); }
+
+int Disk::remove(const Path& path) { return std::remove(path.c_str()); }
+
+int64_t Disk::free_bytes(const Path& folder) {
+  struct statvfs facts{};
+  // Mounts of object stores report no blocks at all.
+  if (::statvfs(folder.c_str(), &facts) != 0 || facts.f_blocks == 0) return -1;
+  return static_cast<int64_t>(facts.f_bavail * facts.f_frsize);
+}
+
+bool Disk::take_descriptor_place() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  if (static_cast<rlim_t>(++places_taken_) <= limit.rlim_cur / 4) return true;
+  --places_taken_;
+  return false;
+}
+
+Disk& real_disk() {
+  static Disk disk;
+  return disk;
+}
+
+}  // namespace regraft

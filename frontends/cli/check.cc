@@ -1,0 +1,70 @@
+#include <algorithm>
+
+#include "engine/core/errors.h"
+#include "engine/core/text.h"
+#include "frontends/cli/arguments.h"
+#include "frontends/cli/console.h"
+#include "frontends/driver/migration.h"
+#include "frontends/driver/recipe_search.h"
+
+namespace regraft::cli {
+namespace {
+
+constexpr std::string_view kCheckDetails = R"(
+A recipe is a YAML file with both `version` and `rules`. Each is dry-run on its `source.like` and
+its `checks`, and a folder named `migrations` as a chain too. No weights are needed. The default
+PATH is the current folder.
+
+Examples:
+  migrate check models/ --strict
+  migrate check --report github          # annotations on the recipes' lines
+  migrate check --report markdown        # every diff, as a pull-request comment
+)";
+
+// Among many recipes, a diagnostic has to say whose it is.
+void point_at_recipe(Report& report, const Path& recipe) {
+  if (report.recipe.empty()) report.recipe = recipe.string();
+  const auto file = std::make_shared<const TextFile>(TextFile{.path = report.recipe});
+  for (Diagnostic& diagnostic : report.diagnostics) {
+    if (!diagnostic.span.file) diagnostic.span = {.file = file};
+  }
+}
+
+int run_check(const Arguments& arguments, Console& console) {
+  std::vector<std::string> names = arguments.operands();
+  if (names.empty()) names.emplace_back(".");
+  const std::vector<Path> recipes = find_recipes(std::vector<Path>(names.begin(), names.end()));
+  if (recipes.empty()) {
+    throw BadInput("found no recipe in " + list_text(names),
+                   "a recipe is a YAML file with both `version` and `rules`");
+  }
+  std::vector<Report> reports;
+  int status = 0;
+  for (const Path& recipe : recipes) {
+    for (Report& report : check_recipe(recipe, arguments.has("strict"))) {
+      point_at_recipe(report, recipe);
+      status = std::max(status, exit_code(report.diagnostics));
+      reports.push_back(std::move(report));
+    }
+  }
+  console.show(reports);
+  return status;
+}
+
+}  // namespace
+
+Command check_command() {
+  return {.name = "check",
+          .usage = "migrate check [PATH...] [options]",
+          .summary = "Validate and dry-run every recipe at or under the paths.",
+          .details = kCheckDetails,
+          .options = {kStrictOption,
+                      kReportOption,
+                      {"verbose", 'v', "", "print each diff, and fold no diagnostic"},
+                      kQuietOption,
+                      kColorOption,
+                      kHelpOption},
+          .run = run_check};
+}
+
+}  // namespace regraft::cli

@@ -1,0 +1,146 @@
+#include "frontends/cli/console.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <iostream>
+
+#include "engine/compare/comparison_report.h"
+#include "engine/core/text.h"
+#include "frontends/cli/arguments.h"
+
+namespace regraft::cli {
+namespace {
+
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+bool is_terminal(int descriptor) {
+  return isatty(descriptor) != 0 && environment("TERM") != "dumb";
+}
+
+}  // namespace
+
+Console::Console(const std::vector<std::string>& words) {
+  const std::vector<std::string> forms = split(kReportOption.value, '|');
+  for (size_t i = 0; i < words.size() && words[i] != "--"; ++i) {
+    const std::string word =
+        words[i] == "--report" && i + 1 < words.size() ? "--report=" + words[i + 1] : words[i];
+    for (size_t form = 0; form < forms.size(); ++form) {
+      if (word == "--report=" + forms[form]) form_ = static_cast<Form>(form);
+    }
+  }
+}
+
+void Console::configure(const Arguments& arguments) {
+  arguments.forbid_together("verbose", "quiet");
+  color_ = arguments.text("color").value_or("auto");
+  verbose_ = arguments.has("verbose");
+  quiet_ = arguments.has("quiet");
+}
+
+bool Console::shows_progress() const { return !quiet_ && is_terminal(STDERR_FILENO); }
+
+TextStyle Console::style_for(int descriptor) const {
+  const bool fitting = is_terminal(descriptor) && environment("NO_COLOR").empty();
+  return {.color = color_ == "always" || (color_ == "auto" && fitting), .verbose = verbose_};
+}
+
+void Console::flush() {
+  if (std::cout.flush()) return;
+  lost_output_ = lost_output_ || errno != EPIPE;
+  std::cout.clear();
+}
+
+void Console::print(std::string_view text) {
+  std::cout << text;
+  flush();
+}
+
+void Console::remark(std::string_view line) {
+  if (form_ == Form::text && !quiet_) print(printable(line) + '\n');
+}
+
+void Console::show_diagnostics(std::span<const Diagnostic> diagnostics) {
+  Diagnostics errors;
+  if (quiet_) {
+    std::ranges::copy_if(diagnostics, std::back_inserter(errors),
+                         [](const Diagnostic& one) { return one.severity == Severity::error; });
+    diagnostics = errors;
+  }
+  if (diagnostics.empty()) return;
+  std::cerr << (plan_is_shown_ && !quiet_ ? "\n" : "")
+            << render_diagnostics(diagnostics, style_for(STDERR_FILENO));
+}
+
+void Console::show_plan(const Report& report) {
+  if (form_ != Form::text) return;
+  if (report.planned && !plan_is_shown_) {
+    if (!quiet_) print(render_diff(report, style_for(STDOUT_FILENO)));
+    plan_is_shown_ = true;
+  }
+  const std::span<const Diagnostic> all = report.diagnostics;
+  show_diagnostics(all.subspan(std::min(diagnostics_shown_, all.size())));
+  diagnostics_shown_ = all.size();
+}
+
+void Console::show(const Report& report) {
+  if (form_ == Form::text) {
+    show_plan(report);
+    diagnostics_shown_ = 0;
+  } else if (form_ == Form::json) {
+    write_json(std::cout, report, verbose_);
+    flush();
+  } else {
+    show({&report, 1});
+  }
+}
+
+void Console::show(std::span<const Report> reports) {
+  switch (form_) {
+    case Form::text:
+      for (const Report& report : reports) {
+        std::string line = fmt::format("{} {}", report.ok() ? "ok    " : "FAILED", report.recipe);
+        if (report.planned) line += ": " + summary_text(summarize(report));
+        remark(line);
+        if (verbose_) print(render_diff(report, {.color = style_for(STDOUT_FILENO).color}) + '\n');
+        show_diagnostics(report.diagnostics);
+      }
+      break;
+    case Form::json:
+      write_json(std::cout, reports, verbose_);
+      flush();
+      break;
+    case Form::markdown:
+      print(render_markdown(reports, verbose_));
+      break;
+    case Form::github:
+      for (const Report& report : reports) print(render_annotations(report));
+      break;
+  }
+}
+
+void Console::show(const Comparison& comparison) {
+  switch (form_) {
+    case Form::text:
+      if (!quiet_) print(render_comparison(comparison, style_for(STDOUT_FILENO)));
+      break;
+    case Form::json:
+      write_json(std::cout, comparison);
+      flush();
+      break;
+    case Form::markdown:
+      print(render_markdown(comparison));
+      break;
+    case Form::github:
+      print(render_annotations(comparison));
+      break;
+  }
+}
+
+}  // namespace regraft::cli

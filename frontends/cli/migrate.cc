@@ -1,0 +1,182 @@
+#include <algorithm>
+#include <array>
+
+#include "engine/core/text.h"
+#include "frontends/cli/arguments.h"
+#include "frontends/cli/console.h"
+#include "frontends/cli/progress_bar.h"
+#include "frontends/cli/signals.h"
+#include "frontends/driver/migration.h"
+
+namespace regraft::cli {
+namespace {
+
+constexpr std::string_view kMigrateDetails = R"(
+RECIPE is a YAML file, a folder of them or a library set; by default migrate.yaml, else migrations/.
+SOURCE is a checkpoint in any format. A dry run needs none if the recipe has `source.like`.
+
+A recipe:
+  version: 1
+  target: new.yaml                       # every tensor is checked against it
+  rules:
+    - use: strip-wrappers
+    - {match: '^encoder\.(\d+)\.', rename: 'blocks.\1.'}
+    - {match: '\.qkv\.', split: {dim: 0, into: [.q., .k., .v.]}}
+
+Examples:
+  migrate describe new.pt -o new.yaml    # list a model's tensors, to commit in its place
+  migrate recipe.yaml old.pt -n          # see the diff; no tensor is read
+  migrate recipe.yaml old.pt -o out.pt   # see it, then write the result
+  migrate strip-wrappers ddp.pt -o model.safetensors
+)";
+
+// Lets `migrate old.pt -o new.pt` use the folder's recipe.
+bool is_plainly_a_checkpoint(const Path& path) {
+  constexpr std::array kExtensions = {".pt",  ".pth", ".bin",   ".ckpt",
+                                      ".npz", ".tar", ".index", ".safetensors"};
+  if (std::ranges::count(kExtensions, lower_case(path.extension().string())) > 0) return true;
+  std::error_code absent;
+  return std::filesystem::exists(path / "config.json", absent);
+}
+
+void read_operands(const Arguments& arguments, Request& request) {
+  for (const std::string& operand : arguments.operands()) {
+    const bool is_first = !request.recipe && request.sources.empty();
+    if (is_first && !request.plan && !is_plainly_a_checkpoint(operand)) {
+      request.recipe = operand;
+    } else {
+      request.sources.emplace_back(operand);
+    }
+  }
+}
+
+ExecuteOptions execute_options(const Arguments& arguments) {
+  ExecuteOptions options;
+  options.device = arguments.text("device").value_or(options.device);
+  options.max_memory_bytes = arguments.size_bytes("max-memory").value_or(options.max_memory_bytes);
+  options.threads = arguments.number("threads", 1).value_or(options.threads);
+  options.force = arguments.has("force");
+  options.distributed = arguments.has("distributed");
+  options.rank_timeout_seconds =
+      arguments.number("rank-timeout", 1).value_or(options.rank_timeout_seconds);
+  return options;
+}
+
+// The first word may be a misspelt command.
+std::string help_without_output(const Arguments& arguments) {
+  std::vector<std::string> names;
+  for (const Command& command : std::span(commands()).subspan(1)) names.emplace_back(command.name);
+  const std::vector<std::string>& words = arguments.operands();
+  const std::string help = words.empty() ? "" : spelling_help(words.front(), names);
+  return help.starts_with("did you mean") ? help : "`migrate --help` has examples";
+}
+
+Request request_of(const Arguments& arguments) {
+  if (!arguments.has("output") && !arguments.has("dry-run")) {
+    fail_usage("give -o OUTPUT to write the result, or --dry-run to see only the diff",
+               help_without_output(arguments));
+  }
+  if (arguments.text("output") == "-") {
+    fail_usage("a checkpoint cannot go to standard output", "give -o a path");
+  }
+  // A saved plan has all of these settled.
+  for (const char* option : {"set", "seed", "reverse", "from", "to", "save-plan"}) {
+    arguments.forbid_together("plan", option);
+  }
+  Request request;
+  request.target = arguments.text("target");
+  request.output = arguments.text("output");
+  request.params = arguments.assignments("set");
+  request.inputs = arguments.assignments("input");
+  request.weights = arguments.text("weights");
+  request.seed = arguments.number<uint64_t>("seed", 0);
+  request.format = arguments.text("format");
+  request.dry_run = arguments.has("dry-run");
+  request.strict = arguments.has("strict");
+  request.again = arguments.has("again");
+  request.reverse = arguments.has("reverse");
+  request.from = arguments.text("from");
+  request.to = arguments.text("to");
+  request.save_plan = arguments.text("save-plan");
+  request.plan = arguments.text("plan");
+  request.execution = execute_options(arguments);
+  read_operands(arguments, request);
+  return request;
+}
+
+int run_migrate(const Arguments& arguments, Console& console) {
+  if (arguments.has("version")) {
+    console.print("Regraft " REGRAFT_VERSION "\n");
+    return 0;
+  }
+  ProgressBar bar(console.shows_progress());
+  Request request = request_of(arguments);
+  bool is_first_rank = true;
+  request.execution.progress = [&](int64_t done_bytes, int64_t total_bytes) {
+    throw_if_asked_to_stop();
+    if (is_first_rank && total_bytes > 0) bar.update(done_bytes, total_bytes);
+  };
+  Migration migration(std::move(request));
+  is_first_rank = migration.speaks();
+  if (arguments.has("distributed") || (!arguments.has("dry-run") && migration.report().ok())) {
+    if (is_first_rank) console.show_plan(migration.report());
+    const size_t shown_notes = migration.report().notes.size();
+    defer_stop_signals();
+    migration.apply();
+    bar.wipe();
+    for (const std::string& note : std::span(migration.report().notes).subspan(shown_notes)) {
+      console.remark(note);
+    }
+  }
+  const Report& report = migration.report();
+  if (is_first_rank) {
+    console.show(report);
+    if (report.written) console.remark("Wrote " + *arguments.text("output"));
+  } else if (migration.speaks()) {
+    console.show(Report{.diagnostics = report.diagnostics});
+  }
+  return exit_code(report.diagnostics);
+}
+
+}  // namespace
+
+Command migrate_command() {
+  return {
+      .usage = "migrate [RECIPE] [SOURCE...] (-o OUTPUT | --dry-run) [options]",
+      .summary = "Migrate model weights by a recipe, with every tensor accounted for.",
+      .details = kMigrateDetails,
+      .options =
+          {
+              {"dry-run", 'n', "", "print the diff; read no tensor and write no checkpoint"},
+              {"output", 'o', "PATH", "where to write; missing folders are made"},
+              {"target", 't', "PATH", "a description or checkpoint that the result must fit"},
+              {"set", 0, "NAME=VALUE", "a param of the recipe; @FILE reads a file", true},
+              {"input", 0, "NAME=PATH", "a further checkpoint that the recipe declares", true},
+              kWeightsOption,
+              {"seed", 0, "N", "for random initializers"},
+              {"format", 0, "torch|safetensors|huggingface|tensorflow|npz|dcp",
+               "default: by the recipe, else by the extension, else the source's"},
+              {"force", 0, "", "replace the output, which may be the source"},
+              kStrictOption,
+              kReportOption,
+              kVerboseOption,
+              kQuietOption,
+              kColorOption,
+              {"device", 0, "DEVICE", "auto (default), cpu, cuda or cuda:N"},
+              {"max-memory", 0, "SIZE", "a cap on peak memory (default: 1GiB)"},
+              {"threads", 0, "N", "default: the cores that the process may use"},
+              {"again", 0, "", "apply a recipe that the source's stamp already lists"},
+              {"reverse", 0, "", "run the recipe backwards"},
+              {"from", 0, "NAME", "the first recipe of a chain to run"},
+              {"to", 0, "NAME", "the last recipe of a chain to run"},
+              {"save-plan", 0, "FILE", "save the plan that is shown"},
+              {"plan", 0, "FILE", "apply a saved plan, in the place of RECIPE"},
+              {"distributed", 0, "", "share the work among the ranks of torchrun, srun or mpirun"},
+              {"rank-timeout", 0, "SECONDS", "when a rank without progress is lost (default: 300)"},
+              {"version", 0, "", "print the version"},
+              kHelpOption,
+          },
+      .run = run_migrate};
+}
+
+}  // namespace regraft::cli

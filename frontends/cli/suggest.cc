@@ -1,0 +1,54 @@
+#include "frontends/driver/suggest.h"
+
+#include <fmt/format.h>
+
+#include "engine/core/text.h"
+#include "frontends/cli/text_result.h"
+
+namespace regraft::cli {
+namespace {
+
+constexpr std::string_view kSuggestDetails = R"(
+SOURCE and TARGET are checkpoints or descriptions. Tensors are paired by shapes, names and order,
+and by their values if both sides hold the same ones. Comments mark each GUESS, the source tensors
+with NO PLACE, and the target tensors with NO SOURCE, which fail the dry run until you decide.
+
+Examples:
+  migrate suggest old.yaml new.yaml -o migrate.yaml && migrate --dry-run
+  migrate suggest original.pt converted/     # recover what a script did
+)";
+
+int run_suggest(const Arguments& arguments, Console& console) {
+  const std::vector<std::string>& paths = arguments.operands(2, 2);
+  const Path output = arguments.text("output").value_or("-");
+  const suggest::Suggestion suggestion =
+      suggest_recipe(paths[0], paths[1], arguments.text("weights"), output.parent_path());
+  deliver_text(suggestion.text, arguments, console, false);
+  if (output != "-") {
+    console.remark(
+        fmt::format("Wrote {}, with {}. Of the target's tensors, {} placed ({} by a "
+                    "guess) and {} without a source.",
+                    output.string(), counted(suggestion.rules, "rule"), suggestion.placed,
+                    suggestion.guessed, suggestion.unplaced));
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command suggest_command() {
+  return {.name = "suggest",
+          .usage = "migrate suggest SOURCE TARGET [-o FILE] [options]",
+          .summary = "Draft a short recipe that turns one model into another.",
+          .details = kSuggestDetails,
+          .options = {{"output", 'o', "FILE", "default: standard output"},
+                      kWeightsOption,
+                      {"force", 0, "", "replace FILE"},
+                      kReportOption,
+                      kQuietOption,
+                      kColorOption,
+                      kHelpOption},
+          .run = run_suggest};
+}
+
+}  // namespace regraft::cli

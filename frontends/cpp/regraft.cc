@@ -1,0 +1,118 @@
+#include "frontends/cpp/regraft/regraft.h"
+
+#include <sstream>
+#include <unordered_map>
+
+#include "engine/core/errors.h"
+#include "engine/report/render.h"
+#include "frontends/driver/live_migration.h"
+
+namespace regraft {
+namespace {
+
+LiveRequest request_for(const std::string& recipe, const std::string& source,
+                        const Settings& settings) {
+  Request request;
+  request.recipe = recipe;
+  if (!source.empty()) request.sources = {source};
+  request.params.assign(settings.params.begin(), settings.params.end());
+  request.inputs.assign(settings.inputs.begin(), settings.inputs.end());
+  request.target = settings.target;
+  request.weights = settings.weights;
+  request.seed = settings.seed;
+  request.strict = settings.strict;
+  request.dry_run = settings.dry_run;
+  request.execution.device = settings.device;
+  request.execution.force = settings.force;
+  return {std::move(request)};
+}
+
+MigrationReport rendered(const Report& report) {
+  std::ostringstream json;
+  write_json(json, report);
+  return {report.ok(), render_diff(report), render_diagnostics(report.diagnostics), json.str()};
+}
+
+MigrationReport checked(const Report& report) {
+  if (!report.ok()) throw MigrationError(rendered(report));
+  return rendered(report);
+}
+
+LiveTensor live_tensor(const ModelTensor& tensor) {
+  const std::optional<DType> dtype = parse_dtype(tensor.dtype);
+  if (!dtype || dtype == DType::any_float) {
+    throw BadInput(tensor.name + " has the unknown dtype " + tensor.dtype);
+  }
+  LiveTensor live{*dtype, tensor.shape, tensor.strides, static_cast<std::byte*>(tensor.data)};
+  if (!tensor.transfer) return live;
+  live.transfer = [&tensor](const Box& box, std::byte* host, bool to_host) {
+    tensor.transfer(box.start, box.size, host, to_host);
+  };
+  return live;
+}
+
+using IdsByName = std::unordered_map<std::string, TensorId>;
+
+std::unique_ptr<LiveSource> as_target(const std::vector<ModelTensor>& model, IdsByName& ids) {
+  auto target = std::make_unique<LiveSource>("the model");
+  Tree& tree = target->tree();
+  std::unordered_map<const void*, TensorId> by_address;
+  value::Dict root;
+  for (const ModelTensor& tensor : model) {
+    const LiveTensor live = live_tensor(tensor);
+    const auto twin = by_address.find(live.data);
+    const bool is_tied = twin != by_address.end() && target->tensor(twin->second).is_same_as(live);
+    const TensorId id = is_tied ? twin->second : target->add_tensor(live, tensor.is_buffer);
+    if (live.data) by_address[live.data] = id;
+    ids[tensor.name] = id;
+    root.items.emplace_back(tree.add(tensor.name), tree.add(value::Tensor{id}));
+  }
+  target->set_root(tree.add(std::move(root)), true);
+  return target;
+}
+
+}  // namespace
+
+MigrationReport plan(const std::string& recipe, const std::string& source,
+                     const Settings& settings) {
+  LiveRequest live = request_for(recipe, source, settings);
+  live.request.dry_run = true;
+  return rendered(LiveMigration(std::move(live)).report());
+}
+
+MigrationReport migrate(const std::string& recipe, const std::string& source,
+                        const std::string& output, const Settings& settings) {
+  LiveRequest live = request_for(recipe, source, settings);
+  live.request.output = output;
+  LiveMigration migration(std::move(live));
+  migration.write_files();
+  return checked(migration.report());
+}
+
+MigrationReport load_into(const std::vector<ModelTensor>& model, const std::string& recipe,
+                          const std::string& source, const Settings& settings) {
+  LiveRequest live = request_for(recipe, source, settings);
+  live.output = LiveRequest::Output::model;
+  IdsByName ids;
+  try {
+    live.target = as_target(model, ids);
+  } catch (const Failure& failure) {
+    throw MigrationError(rendered({.diagnostics = {failure.diagnostic()}}));
+  }
+  const LiveSource& target = *live.target;
+  LiveMigration migration(std::move(live));
+  if (!migration.report().ok() || settings.dry_run) return checked(migration.report());
+
+  Places places;
+  std::vector<bool> is_placed(model.size());
+  for (const Weight& weight : migration.weights()) {
+    const auto found = ids.find(weight.name);
+    if (!weight.tensor || found == ids.end() || is_placed[found->second]) continue;
+    is_placed[found->second] = true;
+    places[*weight.tensor].push_back(target.tensor(found->second));
+  }
+  migration.fill(places);
+  return checked(migration.report());
+}
+
+}  // namespace regraft

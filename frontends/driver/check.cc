@@ -1,0 +1,99 @@
+#include <algorithm>
+
+#include "engine/formats/probe.h"
+#include "frontends/driver/migration.h"
+#include "frontends/driver/program.h"
+#include "rules/syntax/reject.h"
+
+namespace regraft {
+namespace {
+
+Request dry_run_of(const Path& recipe, bool strict) {
+  Request request;
+  request.recipe = recipe;
+  request.dry_run = true;
+  request.strict = strict;
+  return request;
+}
+
+bool has_like(const std::shared_ptr<const Recipe>& recipe) { return recipe->source.has("like"); }
+
+// In a chain, a step with no `like` is tried on the result of the one before.
+bool is_checked_by_chain(const Path& path) {
+  if (std::filesystem::absolute(path).parent_path().filename() != "migrations") return false;
+  FileShelf shelf;
+  Diagnostics mistakes;
+  std::optional<Program> chain;
+  attempt(mistakes, [&] {
+    chain =
+        parse_program(find_program(std::filesystem::absolute(path).parent_path()), shelf, mistakes);
+  });
+  if (!chain) return false;
+  const auto step = std::ranges::find(chain->recipes, path.filename().string(), &Recipe::name);
+  return std::any_of(chain->recipes.begin(), step, has_like);
+}
+
+std::vector<Report> check_one(const Path& path, const Recipe& recipe, bool strict) {
+  std::vector<Report> reports;
+  if (recipe.source.has("like")) {
+    reports.push_back(Migration(dry_run_of(path, strict)).report());
+    // The checks are there to give the params and inputs that have no default.
+    const Diagnostics& found = reports.back().diagnostics;
+    if (!recipe.checks.empty() && std::ranges::count(found, Code::usage, &Diagnostic::code) > 0)
+      reports.clear();
+  }
+  for (const Arguments& check : recipe.checks) {
+    Request request = dry_run_of(path, strict);
+    fill_from_check(recipe, check, request);
+    reports.push_back(Migration(std::move(request)).report());
+  }
+  if (!reports.empty()) return reports;
+  Report report{.recipe = path};
+  const Json* allowed = recipe.keys.constant("allow");
+  const bool is_allowed =
+      allowed && std::find(allowed->begin(), allowed->end(), "unchecked") != allowed->end();
+  if (!is_allowed && !is_checked_by_chain(path)) {
+    report.diagnostics.push_back(
+        {.severity = strict ? Severity::error : Severity::warning,
+         .code = Code::unchecked,
+         .message = "this recipe is valid, but there is nothing to try it on",
+         .span = {recipe.file},
+         .help = "name a description in `source.like`, or add `checks`"});
+  }
+  return {report};
+}
+
+// Each step has been checked alone, so this keeps only what running them in turn adds.
+std::vector<Report> check_chain(const Path& folder, const Program& chain, bool strict) {
+  const auto first = std::ranges::find_if(chain.recipes, has_like);
+  if (first == chain.recipes.end()) return {};
+  Request request = dry_run_of(folder, strict);
+  request.from = (*first)->name;
+  Report report = Migration(request).report();
+  std::erase_if(report.diagnostics, [&](const Diagnostic& found) {
+    const auto is_its_step = [&](const auto& step) {
+      return has_like(step) && found.span.file && step->file->path == found.span.file->path;
+    };
+    return found.code == Code::usage ||
+           (found.code != Code::source_mismatch && std::ranges::any_of(chain.recipes, is_its_step));
+  });
+  return {report};
+}
+
+}  // namespace
+
+std::vector<Report> check_recipe(const Path& recipe, bool strict) {
+  Report invalid{.recipe = recipe};
+  std::vector<Report> reports;
+  attempt(invalid.diagnostics, [&] {
+    FileShelf shelf;
+    const std::optional<Program> program =
+        parse_program(find_program(recipe), shelf, invalid.diagnostics);
+    if (!program) return;
+    reports = program->is_chain ? check_chain(recipe, *program, strict)
+                                : check_one(recipe, *program->recipes.front(), strict);
+  });
+  return invalid.ok() || is_folder(recipe) ? reports : std::vector{invalid};
+}
+
+}  // namespace regraft

@@ -1,0 +1,139 @@
+// regraft._native, which ../regraft/_native.pyi describes. It meets PyTorch only through addresses
+// and callbacks, so one build serves every release.
+
+#include <pybind11/stl.h>
+
+#include <sstream>
+
+#include "engine/core/errors.h"
+#include "engine/report/render.h"
+#include "frontends/driver/live_migration.h"
+#include "frontends/python/native/values.h"
+
+namespace regraft::python {
+namespace {
+
+py::tuple rendered(const Report& report, const std::string& entries_json) {
+  std::ostringstream json;
+  write_json(json, report);
+  return py::make_tuple(to_text(json.str()), to_text(entries_json), to_text(render_diff(report)),
+                        to_text(render_diagnostics(report.diagnostics)));
+}
+
+void stop_on_signal(int64_t /*done_bytes*/, int64_t /*total_bytes*/) {
+  const py::gil_scoped_acquire lock;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+LiveRequest to_request(const py::kwargs& options) {
+  LiveRequest live;
+  Request& request = live.request;
+  const auto take = [&]<class T>(const char* name, T& field) {
+    if (options.contains(name)) field = options[name].cast<T>();
+  };
+  const auto take_path = [&](const char* name) -> std::optional<Path> {
+    if (!options.contains(name)) return std::nullopt;
+    return options[name].cast<std::string>();
+  };
+  take("recipe", request.recipe);
+  take("recipe_text", request.recipe_text);
+  take("params", request.json_params);
+  take("inputs", request.inputs);
+  take("weights", request.weights);
+  take("start", request.from);
+  take("seed", request.seed);
+  take("strict", request.strict);
+  take("dry_run", request.dry_run);
+  take("force", request.execution.force);
+  take("device", request.execution.device);
+  std::vector<std::string> sources;
+  take("sources", sources);
+  request.sources.assign(sources.begin(), sources.end());
+  request.target = take_path("target");
+  request.output = take_path("output");
+  request.execution.progress = stop_on_signal;
+  if (options.contains("held_source")) live.source = to_live_source(options["held_source"]);
+  if (options.contains("held_target")) live.target = to_live_source(options["held_target"]);
+  if (options.contains("with_optimizer")) {
+    live.output = options["with_optimizer"].cast<bool>() ? LiveRequest::Output::model_and_optimizer
+                                                         : LiveRequest::Output::model;
+  }
+  return live;
+}
+
+std::unique_ptr<LiveMigration> make_migration(const py::kwargs& options) {
+  LiveRequest request = to_request(options);
+  const py::gil_scoped_release unlock;
+  return std::make_unique<LiveMigration>(std::move(request));
+}
+
+py::list output_weights(const LiveMigration& migration) {
+  py::list list;
+  for (const Weight& weight : migration.weights()) {
+    list.append(py::make_tuple(to_text(weight.name), weight.value, weight.tensor));
+  }
+  return list;
+}
+
+py::object output_value(const LiveMigration& migration, ValueId node,
+                        const py::function& make_tensor) {
+  Unfolding unfolding(migration.output().tree);
+  return to_python(migration.output(), node, make_tensor, unfolding);
+}
+
+void fill_places(LiveMigration& migration,
+                 const std::vector<std::pair<TensorId, py::object>>& memories) {
+  Places places;
+  for (const auto& [tensor, memory] : memories) places[tensor].push_back(to_live_tensor(memory));
+  const py::gil_scoped_release unlock;
+  migration.fill(places);
+}
+
+void refuse(LiveMigration& migration, const std::string& code, std::string message,
+            std::string help) {
+  migration.record(
+      {.code = parse_code(code).value(), .message = std::move(message), .help = std::move(help)});
+}
+
+void translate_failure(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
+  try {
+    if (thrown) std::rethrow_exception(thrown);
+  } catch (const Failure& failure) {
+    const py::module_ reports = py::module_::import("regraft._report");
+    const py::object report =
+        reports.attr("Report")(*rendered({.diagnostics = {failure.diagnostic()}}, "{}"));
+    PyErr_SetObject(reports.attr("MigrationError").ptr(), report.ptr());
+  }
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, module) {
+  using Unlocked = py::call_guard<py::gil_scoped_release>;
+  module.attr("version") = REGRAFT_VERSION;
+  py::register_local_exception_translator(translate_failure);
+
+  py::class_<LiveMigration>(module, "Migration")
+      .def(py::init(&make_migration))
+      .def("is_ok", [](const LiveMigration& self) { return self.report().ok(); })
+      .def("computes", [](const LiveMigration& self) { return !self.report().device.empty(); })
+      .def("rendered",
+           [](const LiveMigration& self) { return rendered(self.report(), self.entries_json()); })
+      .def("refuse", refuse)
+      .def("write_files", &LiveMigration::write_files, Unlocked())
+      .def("weights", output_weights)
+      .def("optimizer", &LiveMigration::optimizer)
+      .def("value", output_value)
+      .def("fill", fill_places)
+      .def("is_partly_filled", &LiveMigration::is_partly_filled);
+
+  module.def(
+      "describe_path",
+      [](const std::string& path, const std::optional<std::string>& weights) {
+        return describe_checkpoint(path, weights, std::nullopt, false);
+      },
+      Unlocked());
+  module.def("describe_held", [](py::handle held) { return to_live_source(held)->describe(); });
+}
+
+}  // namespace regraft::python

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "rules/apply/result.h"
+
+namespace regraft {
+
+// Mistakes that keep every shape right.
+
+// `untied`: names that the source ties get different values.
+void check_ties(const Result& result, Diagnostics& diagnostics);
+// `companion`: a weight's rows are reordered, and its bias is not.
+void check_companions(const Result& result, Diagnostics& diagnostics);
+
+// For a target that has no data: `needs-values` in a dry run, and else an error, if any is taken.
+void check_target_values(const Result& result, const Target& target, bool dry_run,
+                         Diagnostics& diagnostics);
+
+// The share of the output's elements that come from its origins.
+double copied_share(const Result& result);
+// `nothing-copied` and `little-copied`.
+void check_copied(const Result& result, const Args& keys, Diagnostics& diagnostics);
+
+}  // namespace regraft

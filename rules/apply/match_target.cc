@@ -1,0 +1,246 @@
+#include "rules/apply/match_target.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+namespace regraft {
+namespace {
+
+std::string shape_help(const Shape& have, const Shape& want) {
+  if (have.size() == 2 && Shape{have[1], have[0]} == want) return "`transpose: true` would fix it";
+  if (std::ranges::is_permutation(have, want) && have.size() == want.size()) {
+    Shape order;
+    for (const int64_t size : want) {
+      int64_t axis = 0;
+      while (have[axis] != size || std::ranges::count(order, axis) > 0) ++axis;
+      order.push_back(axis);
+    }
+    return fmt::format("a transpose would fix it, such as `transpose: {}`", shape_text(order));
+  }
+  if (element_count(have) == element_count(want)) {
+    return "the number of elements is the same, so `reshape: target` would fix it";
+  }
+  return "`resize` crops or pads it, and `copy-if-shape-equal` starts it afresh";
+}
+
+class Settlement {
+ public:
+  Settlement(Workspace& workspace, const Args& policies, Result& result)
+      : workspace_(workspace),
+        target_(*workspace.target),
+        policies_(policies),
+        result_(result),
+        slots_(target_.tensors.size()) {}
+
+  void run() {
+    for (Tensor& tensor : workspace_.tensors) {
+      const auto wanted = target_.by_name.find(tensor.name);
+      if (wanted == target_.by_name.end()) {
+        strays_.push_back(&tensor);
+        continue;
+      }
+      check_fit(tensor, target_.tensors[wanted->second]);
+      slots_[wanted->second] = tensor;
+      working_order_.push_back(wanted->second);
+    }
+    share_among_twins();
+    for (size_t i = 0; i < slots_.size(); ++i) {
+      if (!slots_[i]) unfilled_.push_back(target_.tensors[i].name);
+    }
+    fill_result();
+  }
+
+ private:
+  void complain(Code code, Severity severity, const std::string& name, Span span,
+                std::string message, std::string help) {
+    workspace_.diagnostics.push_back(
+        {severity, code, std::move(message), std::move(span), name, std::move(help)});
+  }
+
+  void check_fit(Tensor& tensor, const TargetTensor& wanted) {
+    tensor.buffer = tensor.buffer || wanted.buffer;
+    if (tensor.failed) return;
+    const auto differ = [&](Code code, std::string_view have, std::string_view want,
+                            std::string help) {
+      complain(code, Severity::error, tensor.name, tensor.last_span(),
+               fmt::format("{} is {}, but the target has {}", tensor.name, have, want),
+               std::move(help));
+    };
+    if (!tensor.value != !wanted.value) {
+      differ(Code::dtype, tensor.value ? "a tensor" : "no tensor", wanted.value ? "one" : "none",
+             "");
+    }
+    if (!tensor.value || !wanted.value) return;
+    if (tensor.value->shape != wanted.value->shape) {
+      differ(Code::shape, shape_text(tensor.value->shape), shape_text(wanted.value->shape),
+             shape_help(tensor.value->shape, wanted.value->shape));
+    }
+    if (!dtypes_agree(tensor.value->dtype, wanted.value->dtype)) {
+      differ(Code::dtype, dtype_name(tensor.value->dtype), dtype_name(wanted.value->dtype),
+             "a last rule `cast: target` would fix it");
+    }
+  }
+
+  void share_among_twins() {
+    std::map<size_t, std::vector<size_t>> groups;
+    for (size_t i = 0; i < slots_.size(); ++i) {
+      const size_t first = target_.tensors[i].first_twin;
+      if (first != i) groups.try_emplace(first, 1, first).first->second.push_back(i);
+    }
+    for (const auto& [first, twins] : groups) share_among(twins);
+  }
+
+  void share_among(const std::vector<size_t>& twins) {
+    std::vector<const Tensor*> givers;
+    for (const size_t twin : twins) {
+      if (const std::optional<Tensor>& slot = slots_[twin]; slot && slot->value)
+        givers.push_back(&*slot);
+    }
+    if (givers.empty()) return;
+    if (!std::ranges::all_of(givers, &Tensor::stopgap)) {
+      std::erase_if(givers, [](const Tensor* giver) { return giver->stopgap; });
+    } else {
+      givers.resize(1);
+    }
+    Tensor shared = *givers.front();
+    std::vector<Expr> values;
+    std::vector<const Lineage*> lineages;
+    for (const Tensor* giver : givers) {
+      if (giver->failed || giver->value->shape != shared.value->shape)
+        return fill_gaps(twins, shared);
+      if (giver->value->dtype != shared.value->dtype) {
+        return complain(Code::dtype, Severity::error, giver->name, giver->last_span(),
+                        fmt::format("the target ties {} to {}, but their dtypes differ",
+                                    giver->name, shared.name),
+                        "cast both to one dtype");
+      }
+      values.push_back(giver->value);
+      lineages.push_back(&giver->lineage);
+    }
+    shared.value = workspace_.arena.graph.assert_equal(values);
+    shared.identity = workspace_.arena.fresh_identity();
+    if (shared.value != values.front()) shared.lineage = join_lineages(lineages);
+    for (const size_t twin : twins) {
+      std::optional<Tensor>& slot = slots_[twin];
+      if (!slot || slot->value != shared.value) slot.reset();
+      if (slot) slot->identity = shared.identity;
+    }
+    fill_gaps(twins, shared);
+  }
+
+  void fill_gaps(const std::vector<size_t>& twins, const Tensor& shared) {
+    for (const size_t twin : twins) {
+      std::optional<Tensor>& slot = slots_[twin];
+      if (!slot) slot.emplace(shared).name = target_.tensors[twin].name;
+    }
+  }
+
+  void report_missing(const TargetTensor& wanted, const std::vector<std::string>& spare) {
+    const bool is_error = policies_.text("missing") == "error" && wanted.value;
+    std::string help = "`initialize` gives it a value, and `missing: omit` leaves it out";
+    if (const auto near = workspace_.nearest_among(wanted.name, spare)) {
+      help = "the nearest name that the target lacks is " + *near;
+    }
+    const std::string shape = wanted.value ? " " + shape_text(wanted.value->shape) : "";
+    complain(Code::missing, is_error ? Severity::error : Severity::warning, wanted.name,
+             {policies_.span("missing").file},
+             fmt::format("the target's {}{} {}", wanted.name, shape,
+                         is_error ? "has no value" : "is left out"),
+             is_error || !spare.empty() ? help : "");
+  }
+
+  // Returns whether the tensor is kept.
+  bool report_unexpected(const Tensor& tensor) {
+    const std::string policy = policies_.text("unexpected");
+    if (policy == "drop") {
+      workspace_.record_drop(tensor, policies_.span("unexpected"), "unexpected",
+                             "the target lacks it");
+    }
+    if (tensor.failed) return policy != "drop";
+    std::string help = policy == "error" ? "rename or drop it, or set `unexpected: drop`" : "";
+    if (const auto near = workspace_.nearest_among(tensor.name, unfilled_)) {
+      help = "the nearest target name without a value is " + *near;
+    }
+    const std::string fate = policy == "drop" ? ", so it is dropped" : ", but it is kept";
+    complain(Code::unexpected, policy == "error" ? Severity::error : Severity::warning, tensor.name,
+             tensor.last_span(),
+             "the target has no " + tensor.name + (policy == "error" ? "" : fate), help);
+    return policy != "drop";
+  }
+
+  void fill_result() {
+    std::vector<std::string> spare;
+    spare.reserve(strays_.size());
+    for (const Tensor* stray : strays_) spare.push_back(stray->name);
+    std::vector<size_t> places(slots_.size());
+    for (size_t i = 0; i < slots_.size(); ++i) {
+      places[i] = result_.tensors.size();
+      if (std::optional<Tensor>& slot = slots_[i]) {
+        result_.tensors.push_back(std::move(*slot));
+        result_.tensors.back().name = target_.tensors[i].stored_name;
+      } else {
+        report_missing(target_.tensors[i], spare);
+      }
+    }
+    result_.has_order = target_.has_order;
+    result_.model_order.resize(result_.tensors.size());
+    std::iota(result_.model_order.begin(), result_.model_order.end(), 0);
+    if (!target_.has_order) {
+      std::vector<size_t> ranks(result_.tensors.size(), SIZE_MAX);
+      for (size_t rank = 0; rank < working_order_.size(); ++rank)
+        ranks[places[working_order_[rank]]] = rank;
+      std::ranges::stable_sort(result_.model_order, {}, [&](size_t place) { return ranks[place]; });
+    }
+    for (const Tensor* stray : strays_) {
+      if (!report_unexpected(*stray)) continue;
+      result_.model_order.push_back(result_.tensors.size());
+      result_.tensors.push_back(*stray);
+    }
+  }
+
+  Workspace& workspace_;
+  const Target& target_;
+  const Args& policies_;
+  Result& result_;
+  std::vector<std::optional<Tensor>> slots_;  // One for each of the target's names.
+  std::vector<size_t> working_order_;         // Of the slots that the working set filled.
+  std::vector<const Tensor*> strays_;
+  std::vector<std::string> unfilled_;
+};
+
+// Whatever the policy: an input's tensor that no rule took is a part of it that would be ignored.
+void report_leftovers(Workspace& workspace, const Input& input) {
+  const std::string prefix = input.name + ":";
+  for (Tensor& tensor : workspace.tensors) {
+    if (!tensor.name.starts_with(prefix) || std::exchange(tensor.failed, true)) continue;
+    workspace.diagnostics.push_back(
+        {.code = Code::unexpected,
+         .message = fmt::format("no rule takes {} from the input", tensor.name),
+         .span = tensor.last_span(),
+         .tensor = tensor.name,
+         .help = "merge, rename or drop it"});
+  }
+}
+
+}  // namespace
+
+void settle(Workspace& workspace, const Args& policies, const std::vector<Input>& inputs,
+            Result& result) {
+  ++workspace.arena.moment;
+  for (const Input& input : inputs) report_leftovers(workspace, input);
+  if (workspace.target) {
+    Settlement(workspace, policies, result).run();
+  } else {
+    result.tensors.reserve(workspace.tensors.size());
+    for (Tensor& tensor : workspace.tensors) {
+      result.model_order.push_back(result.tensors.size());
+      result.tensors.push_back(std::move(tensor));
+    }
+  }
+  result.drops = std::move(workspace.drops);
+}
+
+}  // namespace regraft

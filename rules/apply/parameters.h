@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "rules/apply/result.h"
+
+namespace regraft {
+
+// The model's parameters before and after, as `model.parameters()` would list them: no buffers,
+// and a tied tensor once.
+struct Parameters {
+  explicit Parameters(const Result& result);
+
+  std::vector<const Origin*> before;
+  std::vector<const Tensor*> after;
+};
+
+// What the rules did that could make an entry wrong.
+struct Upheaval {
+  Upheaval(const Result& result, const Parameters& parameters);
+
+  bool names = false;   // Of any tensor, a tensor added or dropped included.
+  bool shapes = false;  // Of any tensor.
+  bool layout = false;  // Of any tensor, its shape included.
+  bool parameter_names = false;
+  std::string parameter_places;  // How parameters changed in number, order, shape or layout.
+  Span span;                     // Of a rule that is to blame.
+};
+
+// How the names of an entry differ from the weights': "module." before them, say.
+struct Prefixes {
+  std::string entry;
+  std::string weights;
+
+  std::string to_weights(const std::string& name) const;
+  std::string to_entry(const std::string& name) const;
+};
+
+// The prefixes under which each of `names` is a weight. `fits` may ask more of each pair.
+std::optional<Prefixes> match_names(const std::vector<std::string>& names,
+                                    const std::vector<Origin>& weights,
+                                    const std::function<bool(size_t, const Origin&)>& fits);
+
+}  // namespace regraft

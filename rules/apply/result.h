@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "rules/actions/workspace.h"
+#include "rules/sources/sources.h"
+
+namespace regraft {
+
+// A member of the working set before any rule.
+struct Origin {
+  std::string name;
+  Expr value{};                   // A Read, or null for `_extra_state`.
+  std::optional<ValueId> node{};  // In the source's tree. Inputs and further files have none.
+  bool buffer = false;
+  bool is_input = false;
+  bool is_average = false;
+};
+
+std::vector<Origin> origins_of(const std::vector<Part>& parts, Graph& graph);
+
+// The origin as a member of the working set.
+Tensor untouched(const Origin& origin, int index);
+
+// The weights that a recipe makes of its origins, forwards or backwards.
+struct Result {
+  std::vector<Origin> origins;
+  std::vector<Tensor> tensors{};  // In the output's order.
+  std::vector<Drop> drops{};
+  // Indices of `tensors` in the order of the model's parameters: the output's, unless the target
+  // has no order of its own.
+  std::vector<size_t> model_order{};
+  bool has_order = true;
+};
+
+// Does to other values, such as a copy of the weights, what was done to the weights.
+using Transform = std::function<Result(std::vector<Origin>, Diagnostics&)>;
+
+// Tells which origins an output tensor is made of.
+class Provenance {
+ public:
+  explicit Provenance(const Result& result);
+  // Those that reach its value, from left to right.
+  std::vector<int> origins_in(const Tensor& tensor) const;
+
+ private:
+  const Result& result_;
+  std::unordered_multimap<Expr, int> by_value_;
+  bool has_empty_origins_ = false;
+};
+
+// The floating dtype of 16 bits or more that most elements have.
+std::optional<DType> commonest_float(const std::vector<Expr>& values);
+
+template <class Holder>
+std::vector<Expr> values_of(const std::vector<Holder>& holders) {
+  std::vector<Expr> values;
+  values.reserve(holders.size());
+  for (const Holder& holder : holders) {
+    if (holder.value) values.push_back(holder.value);
+  }
+  return values;
+}
+
+}  // namespace regraft

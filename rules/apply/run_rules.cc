@@ -1,0 +1,204 @@
+#include "rules/apply/run_rules.h"
+
+#include <algorithm>
+
+#include "rules/apply/commit.h"
+#include "rules/apply/select.h"
+#include "rules/sources/params.h"
+#include "rules/syntax/functions.h"
+#include "rules/syntax/reject.h"
+
+namespace regraft {
+namespace {
+
+// Answers has(name) and shape_of(name).
+class WorkspaceScope : public Scope {
+ public:
+  WorkspaceScope(const Scope& outer, Workspace& workspace) : Scope(&outer), workspace_(workspace) {}
+
+  Operand ask(const std::string& function, const std::string& argument) const override {
+    if (!asks_about_name(function)) return Scope::ask(function, argument);
+    was_asked_ = true;
+    const auto place = workspace_.tensors.find(argument);
+    const bool is_held = place != workspace_.tensors.end();
+    if (function == "has") return Operand(is_held);
+    if (!is_held || !place->value) {
+      reject("there is no tensor " + argument, workspace_.nearest_help(argument));
+    }
+    return Operand(place->value->shape);
+  }
+
+  bool was_asked() const { return was_asked_; }
+
+ private:
+  Workspace& workspace_;
+  mutable bool was_asked_ = false;
+};
+
+// What a rule takes over from the `use` rules and rename tables around it.
+struct Surroundings {
+  const Recipe* recipe = nullptr;
+  const Scope* scope = nullptr;
+  const Span* caller = nullptr;  // The `use` that led into a library set, whose lines nobody sees.
+  bool optional = false;
+  bool overwrite = false;
+  std::vector<const Selector*> limits{};
+};
+
+// The names that a rule's actions look among. After a new name is given, the target's are not.
+Action::Selects names_wanted(const Rule& rule) {
+  using Selects = Action::Selects;
+  if (rule.actions.empty()) return Selects::both;
+  const Selects first = rule.actions.front().action->selects;
+  if (first != Selects::tensors && first != Selects::names) return first;
+  Selects wanted = Selects::tensors;
+  bool is_renamed = false;
+  for (const ActionCall& call : rule.actions) {
+    const Selects selects = call.action->selects;
+    if (selects == Selects::both && !is_renamed) return selects;
+    if (selects == Selects::names) wanted = selects;
+    is_renamed = is_renamed || makes_names(call);
+  }
+  return wanted;
+}
+
+// An argument that reads only params is wrong for every tensor or for none.
+void check_settled_arguments(const Rule& rule, const Recipe& recipe, const WorkspaceScope& scope) {
+  for (const ActionCall& call : rule.actions) {
+    for (const Argument& argument : call.arguments.all()) {
+      const auto is_settled = [&](const std::string& name) {
+        const Param* param = recipe.param(name);
+        const Argument* match = rule.keys.find("match");
+        const auto may_hide = [&](const PatternText& pattern) {
+          return std::ranges::count(pattern.groups().value_or(std::vector{name}), name) > 0;
+        };
+        return param && param->fallback.constant() &&
+               !(match && std::ranges::any_of(match->patterns, may_hide));
+      };
+      if (!argument.data || !std::ranges::all_of(argument.names_used(), is_settled)) continue;
+      Diagnostics mistakes;
+      attempt_parse(mistakes, argument.span,
+                    [&] { Args(call.arguments, scope).value(argument.key->name); });
+      if (!mistakes.empty() && !scope.was_asked()) throw Failure(mistakes.front());
+    }
+  }
+}
+
+bool expects_none(const Rule& rule, const Scope& scope) {
+  return std::ranges::any_of(rule.actions, [&](const ActionCall& call) {
+    return Args(call.arguments, scope).value("count") == 0;
+  });
+}
+
+class RuleRunner {
+ public:
+  RuleRunner(const Scope& facts, Workspace& workspace) : facts_(facts), workspace_(workspace) {}
+
+  void run_all(const std::vector<Rule>& rules, const Surroundings& around) {
+    for (const Rule& rule : rules) {
+      const size_t known = workspace_.diagnostics.size();
+      attempt(workspace_.diagnostics, [&] { at(rule.span, [&] { run(rule, around); }); });
+      for (size_t i = known; around.caller && i < workspace_.diagnostics.size(); ++i) {
+        workspace_.diagnostics[i].span = *around.caller;
+      }
+    }
+  }
+
+ private:
+  void run(const Rule& rule, Surroundings around) {
+    const WorkspaceScope scope(*around.scope, workspace_);
+    const Args keys(rule.keys, scope);
+    if (!keys.holds("when")) return;
+    around.optional = around.optional || keys.boolean("optional");
+    around.overwrite = around.overwrite || keys.boolean("overwrite");
+    check_settled_arguments(rule, *around.recipe, scope);
+
+    Selector selector(rule, scope);
+    RuleRun run{Selection(workspace_), scope, around.optional};
+    const int visibility = static_cast<int>(around.limits.size());
+    if (!rule.actions.empty() || selector.limits_names()) {
+      const size_t known = workspace_.diagnostics.size();
+      selector.select(run, names_wanted(rule), visibility, [&](std::string_view name) {
+        return std::ranges::all_of(around.limits,
+                                   [&](const Selector* s) { return s->admits(name); });
+      });
+      const bool is_explained = workspace_.diagnostics.size() != known;
+      if (!around.optional && !is_explained && !(run.items.empty() && expects_none(rule, scope))) {
+        selector.report_dead(run, names_wanted(rule));
+      }
+    }
+    if (rule.actions.empty()) {
+      run_inner_rules(rule, selector, run, std::move(around));
+      return;
+    }
+    std::vector<WorkingSet::Place> selected;
+    for (const Item& item : run.items) {
+      if (item.place != workspace_.tensors.end()) selected.push_back(item.place);
+    }
+    for (const ActionCall& call : rule.actions) {
+      Step(run, call, around.caller ? *around.caller : call.span).run();
+    }
+    commit(run, selected, visibility, around.overwrite);
+  }
+
+  // What the limit lets in stays in view, whatever the inner rules call it.
+  void run_inner_rules(const Rule& rule, const Selector& selector, const RuleRun& run,
+                       Surroundings around) {
+    const int outer_visibility = static_cast<int>(around.limits.size());
+    if (selector.limits_names()) {
+      if (run.items.empty()) return;
+      around.limits.push_back(&selector);
+      for (const Item& item : run.items) {
+        if (item.place != workspace_.tensors.end()) item.place->visibility = outer_visibility + 1;
+      }
+    }
+    if (rule.used) {
+      run_used(rule, run.scope, std::move(around));
+    } else {
+      run_all(rule.lines, around);
+    }
+    for (Tensor& tensor : workspace_.tensors) {
+      tensor.visibility = std::min(tensor.visibility, outer_visibility);
+    }
+  }
+
+  void run_used(const Rule& rule, const Scope& user, Surroundings around) {
+    Params params(*rule.used, facts_);
+    for (const auto& [name, value] : rule.with) params.set(name, value.value(user));
+    around.recipe = rule.used.get();
+    around.scope = &params;
+    if (rule.used->is_library_set && !around.caller) around.caller = &rule.keys.span("use");
+    const size_t known = workspace_.diagnostics.size();
+    run_all(rule.used->rules, around);
+    remove_warnings(workspace_.diagnostics, allowed_warnings(*rule.used, params), known);
+  }
+
+  const Scope& facts_;
+  Workspace& workspace_;
+};
+
+}  // namespace
+
+void run_rules(const Recipe& recipe, const Scope& params, const Scope& facts,
+               Workspace& workspace) {
+  RuleRunner(facts, workspace).run_all(recipe.rules, {&recipe, &params});
+}
+
+std::vector<Code> allowed_warnings(const Recipe& recipe, const Scope& params) {
+  std::vector<Code> codes;
+  for (const std::string& name : Args(recipe.keys, params).texts("allow")) {
+    if (const std::optional<Code> code = parse_code(with_dashes(name))) codes.push_back(*code);
+  }
+  return codes;
+}
+
+void remove_warnings(Diagnostics& diagnostics, const std::vector<Code>& allowed, size_t first) {
+  const auto is_allowed = [&](const Diagnostic& diagnostic) {
+    return diagnostic.severity == Severity::warning &&
+           std::ranges::count(allowed, diagnostic.code) > 0;
+  };
+  const auto start = diagnostics.begin() + static_cast<ptrdiff_t>(first);
+  diagnostics.erase(std::remove_if(start, diagnostics.end(), is_allowed), diagnostics.end());
+}
+
+}  // namespace regraft

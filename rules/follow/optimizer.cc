@@ -1,0 +1,196 @@
+#include "rules/follow/optimizer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "engine/core/text.h"
+#include "rules/syntax/reject.h"
+
+namespace regraft {
+namespace {
+
+constexpr const char* kGroupsHelp =
+    "say which parameters it holds: `follow: [{entry: NAME, groups: [PATTERN, ...], order: "
+    "model}]`, "
+    "with a pattern for each group";
+
+// Adafactor's rows and columns tell nothing sure. Else the largest tensor has the parameter's
+// shape.
+std::optional<Shape> shape_in_state(const Checkpoint& checkpoint, ValueId state) {
+  std::optional<Shape> shape;
+  for (const auto& [key, item] : *checkpoint.tree.items(state)) {
+    const std::string_view name = checkpoint.tree.text(key).value_or("");
+    const auto* tensor = checkpoint.tree.get<value::Tensor>(item);
+    if (name.starts_with("row") || name.ends_with("_row")) return std::nullopt;
+    if (!tensor || name == "step") continue;
+    const Shape& own = checkpoint.tensors[tensor->id].shape;
+    const auto size_of = [](const Shape& each) {
+      return std::pair(element_count(each), each.size());
+    };
+    if (!shape || size_of(own) > size_of(*shape)) shape = own;
+  }
+  return shape;
+}
+
+bool slot_fits(const Optimizer::Slot& slot, const Origin& parameter) {
+  return !slot.shape || *slot.shape == parameter.value->shape;
+}
+
+Naming by_own_names(const Optimizer& optimizer, const Result& result) {
+  std::vector<std::string> names;
+  names.reserve(optimizer.slots.size());
+  for (const Optimizer::Slot& slot : optimizer.slots) names.push_back(slot.name.value_or(""));
+  Naming naming{std::vector<const Origin*>(names.size())};
+  const auto prefixes = match_names(names, result.origins, [&](size_t i, const Origin& weight) {
+    naming.parameters[i] = &weight;
+    return slot_fits(optimizer.slots[i], weight);
+  });
+  if (!prefixes) {
+    reject_state(
+        fmt::format("its parameters ({}) are not all among the weights", list_text(names, 3)),
+        "follow the optimizer of these weights, and drop or carry any other");
+  }
+  naming.prefixes = *prefixes;
+  return naming;
+}
+
+Naming by_patterns(const Optimizer& optimizer, const Grouping& grouping,
+                   const Parameters& parameters) {
+  std::vector<std::vector<const Origin*>> members(grouping.groups.size());
+  for (const Origin* parameter : parameters.before) {
+    if (const auto group = grouping.group_of(parameter->name)) members[*group].push_back(parameter);
+  }
+  Naming naming;
+  for (size_t group = 0; group < members.size(); ++group) {
+    const auto held = std::ranges::count(optimizer.slots, group, &Optimizer::Slot::group);
+    if (held != std::ssize(members[group])) {
+      reject_state(fmt::format("group {} holds {}, but its pattern picks {}", group,
+                               counted(held, "parameter"), members[group].size()),
+                   "no pattern may pick a frozen parameter that the optimizer lacks, or a buffer");
+    }
+    if (grouping.sorted) std::ranges::sort(members[group], {}, &Origin::name);
+    naming.parameters.insert(naming.parameters.end(), members[group].begin(), members[group].end());
+  }
+  for (size_t i = 0; i < optimizer.slots.size(); ++i) {
+    const Origin& parameter = *naming.parameters[i];
+    if (slot_fits(optimizer.slots[i], parameter)) continue;
+    reject_state(fmt::format("its state {} is {}, and would belong to {} {}", i,
+                             shape_text(optimizer.slots[i].shape.value_or(Shape())), parameter.name,
+                             shape_text(parameter.value->shape)),
+                 "check the patterns, and whether `order` is model or sorted");
+  }
+  return naming;
+}
+
+// There is just one way to fit if the earliest and the latest are the same.
+Naming by_shapes(const Optimizer& optimizer, std::vector<const Origin*> candidates) {
+  const auto earliest_fit = [&](const std::vector<Optimizer::Slot>& slots) {
+    std::vector<const Origin*> fit;
+    for (const Origin* parameter : candidates) {
+      if (fit.size() < slots.size() && slot_fits(slots[fit.size()], *parameter))
+        fit.push_back(parameter);
+    }
+    return fit;
+  };
+  const std::vector<const Origin*> earliest = earliest_fit(optimizer.slots);
+  if (earliest.size() < optimizer.slots.size()) {
+    reject_state("the shapes of its state do not fit the order of the weights", kGroupsHelp);
+  }
+  std::ranges::reverse(candidates);
+  const std::vector<const Origin*> latest =
+      earliest_fit({optimizer.slots.rbegin(), optimizer.slots.rend()});
+  const auto [one, other] = std::mismatch(earliest.begin(), earliest.end(), latest.rbegin());
+  if (one != earliest.end()) {
+    reject_state(fmt::format("its state {} could belong to {} or to {}", one - earliest.begin(),
+                             (*one)->name, (*other)->name),
+                 kGroupsHelp);
+  }
+  return {.parameters = earliest, .is_assumed = true};
+}
+
+}  // namespace
+
+std::optional<Optimizer> as_optimizer(const Checkpoint& checkpoint, ValueId node) {
+  const Tree& tree = checkpoint.tree;
+  if (!tree.items(node)) return std::nullopt;
+  const std::optional<ValueId> groups = tree.find(node, "param_groups");
+  if (!groups || !tree.elements(*groups)) return std::nullopt;
+  std::unordered_map<std::string, ValueId> states;
+  if (const std::optional<ValueId> all = tree.find(node, "state"); all && tree.items(*all)) {
+    for (const auto& [key, state] : *tree.items(*all)) {
+      if (tree.items(state)) states.emplace(tree.key_text(key).value_or(""), state);
+    }
+  }
+  Optimizer optimizer{.node = node, .groups = *tree.elements(*groups)};
+  for (size_t group = 0; group < optimizer.groups.size(); ++group) {
+    const auto list_of = [&](const char* key) {
+      const std::optional<ValueId> list = tree.find(optimizer.groups[group], key);
+      return list ? tree.elements(*list) : nullptr;
+    };
+    const std::vector<ValueId>* keys = list_of("params");
+    const std::vector<ValueId>* names = list_of("param_names");
+    if (!keys) return std::nullopt;
+    for (size_t i = 0; i < keys->size(); ++i) {
+      Optimizer::Slot& slot = optimizer.slots.emplace_back(Optimizer::Slot{group});
+      optimizer.keyed_by_name = tree.text((*keys)[i]).has_value();
+      slot.name = tree.text(!optimizer.keyed_by_name && names && i < names->size() ? (*names)[i]
+                                                                                   : (*keys)[i]);
+      optimizer.has_names = slot.name.has_value();
+      const auto state = states.find(tree.key_text((*keys)[i]).value_or("?"));
+      if (state == states.end()) continue;
+      slot.state = state->second;
+      slot.shape = shape_in_state(checkpoint, state->second);
+    }
+  }
+  return optimizer;
+}
+
+bool may_train(const Optimizer& optimizer, const Parameters& parameters) {
+  std::map<Shape, int64_t> unclaimed;
+  for (const Origin* parameter : parameters.before) ++unclaimed[parameter->value->shape];
+  int64_t balance = 0;
+  for (const Optimizer::Slot& slot : optimizer.slots) {
+    if (slot.shape) balance += unclaimed[*slot.shape]-- > 0 ? 1 : -1;
+  }
+  const auto is_claimed = [](const auto& each) { return each.second <= 0; };
+  return balance >= 0 || std::ranges::all_of(unclaimed, is_claimed);
+}
+
+std::optional<size_t> Grouping::group_of(const std::string& name) const {
+  for (size_t group = 0; group < groups.size(); ++group) {
+    if (groups[group].occurs_in(name)) return group;
+  }
+  return std::nullopt;
+}
+
+Naming name_slots(const Optimizer& optimizer, const Grouping& grouping, const Result& result,
+                  const Parameters& parameters, bool source_has_order) {
+  if (!grouping.groups.empty() && grouping.groups.size() != optimizer.groups.size()) {
+    reject_state(fmt::format("it has {}, but `groups` lists {}",
+                             counted(std::ssize(optimizer.groups), "parameter group"),
+                             grouping.groups.size()),
+                 "give one pattern for each group");
+  }
+  if (optimizer.has_names) return by_own_names(optimizer, result);
+  if (!source_has_order && !grouping.sorted) {
+    reject_state(
+        "it knows its parameters by position, and the source's format has lost their order",
+        "give `source.like` a description made from the model's code, which has the order");
+  }
+  if (!grouping.groups.empty()) return by_patterns(optimizer, grouping, parameters);
+  if (optimizer.groups.size() != 1) {
+    reject_state(fmt::format("it has {} parameter groups, and no names", optimizer.groups.size()),
+                 kGroupsHelp);
+  }
+  std::vector<const Origin*> candidates = parameters.before;
+  if (grouping.sorted) std::ranges::sort(candidates, {}, &Origin::name);
+  return by_shapes(optimizer, std::move(candidates));
+}
+
+void reject_state(std::string message, std::string help) {
+  reject(std::move(message), std::move(help), {}, Code::ambiguous_state);
+}
+
+}  // namespace regraft

@@ -1,0 +1,128 @@
+#include "rules/history/chain_start.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "engine/core/text.h"
+#include "rules/sources/find.h"
+#include "rules/syntax/reject.h"
+
+namespace regraft {
+namespace {
+
+size_t step_named(Recipes chain, const std::string& name) {
+  std::vector<std::string> stems;
+  for (const auto& recipe : chain) {
+    stems.push_back(Path(recipe->name).stem());
+    if (name == recipe->name || name == stems.back()) return stems.size() - 1;
+  }
+  reject("the chain has no recipe " + name, spelling_help(name, stems), {}, Code::usage);
+}
+
+// The step after the last one in the stamp. A step is known by its name, or else by its content.
+std::optional<size_t> start_by_stamp(Recipes chain, const Checkpoint& source) {
+  std::optional<size_t> start;
+  for (const AppliedRecipe& applied : source.stamp) {
+    auto step = std::ranges::find(chain, applied.recipe, &Recipe::name);
+    if (step == chain.end()) {
+      step = std::ranges::find(chain.subspan(start.value_or(0)), applied.hash, &Recipe::hash);
+    }
+    if (step == chain.end()) continue;
+    if ((*step)->hash != applied.hash) {
+      reject(fmt::format("{} has been edited since it was applied to {}", applied.recipe,
+                         source.path.string()),
+             "undo the edit and put it in a new step, or say where to start with --from",
+             {(*step)->file}, Code::changed_recipe);
+    }
+    start = step - chain.begin() + 1;
+  }
+  return start;
+}
+
+// How the source differs from what the step before `index` gives. Empty if that is not known.
+std::optional<Diagnostics> differences_at(const Compilation& outer, Recipes chain, size_t index) {
+  Job job = outer.job;
+  job.dry_run = true;
+  job.target.reset();
+  Report scratch;
+  Arena arena;
+  Compilation trial{job, outer.shelf, scratch, arena};
+  std::optional<Diagnostics> differences;
+  attempt(scratch.diagnostics, [&] {
+    const Stage stage(trial, *chain[std::min(index, chain.size() - 1)]);
+    if (index < chain.size()) {
+      if (!stage.source_keys().has("like")) return;
+      std::vector<Loaded> files = stage.open(job.sources);
+      differences = hold_against_like(trial, files, stage.source_keys(), stage.recipe().folder);
+      return;
+    }
+    size_t first = chain.size() - 1;
+    while (first > 0 && !chain[first]->source.has("like")) --first;
+    Sequence rest(trial, chain.subspan(first), {});
+    if (has_errors(scratch.diagnostics)) return;
+    const Loaded result = load({&rest.outcome().draft->output}, {});
+    const std::vector<Loaded> files =
+        open_files(trial, job.sources, stage.source_keys(), {}, stage.written_entries());
+    if (!files.empty())
+      differences = compare_signatures(signatures_of(files[0]), signatures_of(result), {});
+  });
+  return differences;
+}
+
+size_t start_by_shapes(const Compilation& compilation, Recipes chain, const std::string& source) {
+  std::vector<size_t> fitting;
+  std::vector<size_t> exact;  // In dtypes too, which tells the two sides of a cast apart.
+  for (size_t index = 0; index <= chain.size(); ++index) {
+    const std::optional<Diagnostics> differences = differences_at(compilation, chain, index);
+    if (differences && !has_errors(*differences)) fitting.push_back(index);
+    if (differences && differences->empty()) exact.push_back(index);
+  }
+  if (!exact.empty()) fitting = exact;
+  if (fitting.size() == 1) return fitting.front();
+  std::vector<std::string> places;
+  places.reserve(fitting.size());
+  for (const size_t index : fitting) {
+    places.push_back(index < chain.size() ? "before " + chain[index]->name
+                                          : "after " + chain.back()->name);
+  }
+  reject(fmt::format(
+             "{} has no stamp of this chain, and {}", source,
+             places.empty() ? "fits no step's `source.like`" : "could stand " + list_text(places)),
+         "name the first recipe to run with --from", {}, Code::ambiguous_start);
+}
+
+const Checkpoint* first_source(Compilation& compilation, const Recipe& recipe) {
+  if (compilation.job.sources.empty()) return nullptr;
+  const Stage stage(compilation, recipe);
+  const std::vector<Path> paths =
+      find_checkpoints(compilation.job.sources.front(), stage.source_keys(), compilation.shelf);
+  return paths.empty() ? nullptr : compilation.shelf.open(paths.front()).checkpoint;
+}
+
+}  // namespace
+
+Recipes steps_to_run(Compilation& compilation, Recipes chain) {
+  const Job& job = compilation.job;
+  size_t start = job.from ? step_named(chain, *job.from) : 0;
+  size_t end = job.to ? step_named(chain, *job.to) + 1 : chain.size();
+  if (start >= end) reject("--from names a later recipe than --to", "swap them", {}, Code::usage);
+  // Forwards the source stands at the start, and backwards at the end.
+  const Checkpoint* source =
+      (job.reverse ? job.to : job.from) ? nullptr : first_source(compilation, *chain[0]);
+  if (source) {
+    const std::optional<size_t> stamped = start_by_stamp(chain, *source);
+    (job.reverse ? end : start) =
+        stamped ? *stamped : start_by_shapes(compilation, chain, source->path);
+    if (start > end) {
+      reject(fmt::format("{} stands {} the recipe that is named", source->path.string(),
+                         job.reverse ? "before" : "after"),
+             job.reverse ? "leave out --reverse"
+                         : "--reverse --from NAME undoes the steps from NAME on",
+             {}, Code::usage);
+    }
+  }
+  return chain.subspan(start, end - start);
+}
+
+}  // namespace regraft

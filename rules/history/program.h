@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "engine/plan/plan.h"
+#include "engine/report/report.h"
+#include "rules/output/builder.h"
+#include "rules/parse/recipe.h"
+#include "rules/sources/job.h"
+
+namespace regraft {
+
+// One recipe, or the steps of a chain in order.
+struct Program {
+  std::vector<std::shared_ptr<const Recipe>> recipes;
+  bool is_chain = false;
+};
+
+struct Compiled {
+  Plan plan;
+  Packaging packaging;
+  std::vector<Code> allowed{};  // Warnings that are not to be given.
+
+  // What the plan depends on.
+  std::vector<std::string> steps{};
+  std::vector<Signature> origins{};
+  Readings readings{};
+};
+
+// Plans from headers alone, and fills in the report. Empty if that has errors. Throws a Failure for
+// what leaves nothing to plan, such as an absent file.
+std::optional<Compiled> compile(const Program& program, const Job& job, Shelf& shelf,
+                                Report& report);
+
+}  // namespace regraft

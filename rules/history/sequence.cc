@@ -1,0 +1,79 @@
+#include "rules/history/sequence.h"
+
+#include <algorithm>
+
+namespace regraft {
+namespace {
+
+// Tells the later result in terms of the earlier one's origins.
+Result fuse(Result earlier, Result later) {
+  std::unordered_map<std::string_view, const Lineage*> by_name;
+  for (const Tensor& tensor : earlier.tensors) by_name.emplace(tensor.name, &tensor.lineage);
+  std::vector<Lineage> pasts;
+  for (const Origin& origin : later.origins) {
+    const auto found = by_name.find(origin.name);
+    const bool is_new = origin.is_input || found == by_name.end();
+    pasts.push_back(is_new ? lineage_of(static_cast<int>(earlier.origins.size())) : *found->second);
+    if (is_new) earlier.origins.push_back(origin);
+  }
+  const auto extend = [&](Lineage& lineage) {
+    std::vector<const Lineage*> parts;
+    for (const int origin : lineage.origin_list()) parts.push_back(&pasts[origin]);
+    Lineage whole = join_lineages(parts);
+    whole.changes.insert(whole.changes.end(), lineage.changes.begin(), lineage.changes.end());
+    lineage = std::move(whole);
+  };
+  for (Tensor& tensor : later.tensors) extend(tensor.lineage);
+  for (Drop& drop : later.drops) extend(drop.lineage);
+  later.drops.insert(later.drops.begin(), earlier.drops.begin(), earlier.drops.end());
+  later.origins = std::move(earlier.origins);
+  return later;
+}
+
+}  // namespace
+
+Sequence::Sequence(Compilation& compilation, Recipes recipes, const std::vector<Path>& sources)
+    : compilation_(compilation) {
+  for (const auto& recipe : recipes) {
+    const Stage::Place place{stages_.empty(), &recipe == &recipes.back()};
+    Stage& stage = stages_.emplace_back(compilation, *recipe);
+    if (place.is_first) {
+      outcome_ = stage.run(stage.open(sources), place);
+    } else {
+      Outcome next = stage.run({as_source(stage)}, place);
+      earlier_drafts_.push_back(std::move(outcome_.draft));
+      outcome_ = {fuse(std::move(outcome_.result), std::move(next.result)), std::move(next.draft)};
+    }
+    if (has_errors(compilation.report.diagnostics)) break;
+  }
+  if (stages_.size() == 1) return;
+  std::vector<Tensor>& tensors = outcome_.result.tensors;
+  const std::vector<Expr> values = in_origins(values_of(tensors));
+  auto value = values.begin();
+  for (Tensor& tensor : tensors) {
+    if (tensor.value) tensor.value = *value++;
+  }
+}
+
+Loaded Sequence::as_source(const Stage& next) {
+  Draft& draft = *outcome_.draft;
+  draft.compact();  // Or each step would copy what all steps before it have left behind.
+  const Stage& last = stages_[stages_.size() - 2];
+  draft.output.path = "the result of " + last.recipe().name;
+  std::vector<Expr> values;
+  values.reserve(draft.tensors.size());
+  for (const PlannedTensor& tensor : draft.tensors) values.push_back(tensor.value);
+  std::vector<std::string> entries = next.source_keys().texts("weights");
+  entries.push_back(draft.output.weights_entry.value());
+  Loaded loaded = load({&draft.output, compilation_.add_made(std::move(values))}, entries);
+  loaded.folder = last.source().folder;
+  loaded.is_intermediate = true;
+  loaded.companions = draft.packaging.companions;
+  return loaded;
+}
+
+std::vector<Expr> Sequence::in_origins(std::vector<Expr> values) const {
+  return compilation_.resolved(std::move(values), stages_.front().source().source);
+}
+
+}  // namespace regraft

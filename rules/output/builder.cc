@@ -1,0 +1,89 @@
+#include "rules/output/builder.h"
+
+#include <utility>
+
+#include "engine/checkpoint/pruning.h"
+
+namespace regraft {
+
+Draft::Draft(const Loaded& source, Graph& graph)
+    : output(*source.checkpoint),
+      packaging{.companions = source.companions},
+      tensors(output.tensors.size()),
+      graph_(graph),
+      source_(source.source) {}
+
+Expr Draft::value_of(ValueId node) {
+  const auto* tensor = output.tree.get<value::Tensor>(node);
+  if (!tensor) return nullptr;
+  PlannedTensor& planned = tensors[tensor->id];
+  const TensorInfo& info = output.tensors[tensor->id];
+  if (!planned.value)
+    planned = {graph_.read(source_, tensor->id, info.shape, info.dtype), "an entry"};
+  return planned.value;
+}
+
+TensorId Draft::add_tensor(Expr value, std::string name, Span span, bool buffer) {
+  output.tensors.push_back({value->dtype, value->shape, buffer});
+  tensors.push_back({value, std::move(name), std::move(span)});
+  return static_cast<TensorId>(tensors.size() - 1);
+}
+
+ValueId Draft::add_node(Expr value, std::string name) {
+  return output.tree.add(value::Tensor{add_tensor(value, std::move(name))});
+}
+
+ValueId Draft::graft(const Opened& other, const std::string& name) {
+  const Checkpoint& grafted = *other.checkpoint;
+  const auto first_node = static_cast<ValueId>(output.tree.size());
+  const auto first_tensor = static_cast<TensorId>(tensors.size());
+  for (TensorId id = 0; id < std::ssize(grafted.tensors); ++id) {
+    const TensorInfo& info = grafted.tensors[id];
+    add_tensor(graph_.read(other.source, id, info.shape, info.dtype), name);
+  }
+  for (ValueId id = 0; id < std::ssize(grafted.tree); ++id) {
+    Value node = grafted.tree[id];
+    for_each_child(node, [&](ValueId& child) { child += first_node; });
+    if (auto* tensor = std::get_if<value::Tensor>(&node)) tensor->id += first_tensor;
+    output.tree.add(std::move(node));
+  }
+  return grafted.root + first_node;
+}
+
+void Draft::finish() {
+  std::vector<ValueId> pending = {output.root};
+  for (const auto& [name, root] : packaging.companions) pending.push_back(root);
+  std::vector<bool> seen(output.tree.size());
+  std::vector<bool> is_written(tensors.size());
+  while (!pending.empty()) {
+    const ValueId node = pending.back();
+    pending.pop_back();
+    if (seen[node]) continue;
+    seen[node] = true;
+    if (value_of(node)) is_written[output.tree.get<value::Tensor>(node)->id] = true;
+    for_each_child(output.tree[node], [&](ValueId child) { pending.push_back(child); });
+  }
+  for (size_t id = 0; id < tensors.size(); ++id) {
+    if (!is_written[id]) tensors[id] = {};
+  }
+}
+
+void Draft::compact() {
+  const std::vector<TensorInfo> old_infos = std::exchange(output.tensors, {});
+  std::vector<PlannedTensor> old_tensors = std::exchange(tensors, {});
+  std::vector<TensorId> tensor_ids(old_tensors.size());
+  for (size_t id = 0; id < old_tensors.size(); ++id) {
+    if (!old_tensors[id].value) continue;
+    tensor_ids[id] = static_cast<TensorId>(tensors.size());
+    output.tensors.push_back(old_infos[id]);
+    tensors.push_back(std::move(old_tensors[id]));
+  }
+  std::vector<ValueId*> roots = {&output.root};
+  for (auto& [name, root] : packaging.companions) roots.push_back(&root);
+  prune_tree(tree(), roots);
+  for (ValueId id = 0; id < std::ssize(tree()); ++id) {
+    if (auto* tensor = std::get_if<value::Tensor>(&tree()[id])) tensor->id = tensor_ids[tensor->id];
+  }
+}
+
+}  // namespace regraft

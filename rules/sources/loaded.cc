@@ -1,0 +1,130 @@
+#include "rules/sources/loaded.h"
+
+#include <fmt/format.h>
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "engine/checkpoint/plain_data.h"
+#include "engine/conventions/pytorch.h"
+#include "engine/core/checked.h"
+#include "rules/syntax/reject.h"
+
+namespace regraft {
+
+Expr Loaded::read(Graph& graph, TensorId tensor) const {
+  const TensorInfo& info = checkpoint->tensors[tensor];
+  return graph.read(source, tensor, info.shape, info.dtype);
+}
+
+std::optional<SideFile> Loaded::file(const std::string& name) const {
+  if (const SideFile* own = checkpoint->side_file(name)) return *own;
+  std::error_code ignored;
+  if (!folder || !std::filesystem::is_regular_file(*folder / name, ignored)) return std::nullopt;
+  return SideFile{name, *folder / name};
+}
+
+std::optional<SideFile> Loaded::config_file(const Args& keys) const {
+  if (!keys.has("config")) return file("config.json");
+  if (std::optional<SideFile> named = file(keys.text("config"))) return named;
+  // A description written by hand has a config, but no name for it.
+  if (!checkpoint->has_data) return file("config.json");
+  reject(
+      fmt::format("{} has no {}", folder.value_or(checkpoint->path).string(), keys.text("config")),
+      "put it there, or name the right file under `config`", keys.span("config"), Code::bad_input);
+}
+
+Json Loaded::config(const Args& keys) const {
+  const std::optional<SideFile> found = config_file(keys);
+  if (!found) return Json::object();
+  const Checkpoint holder{.path = checkpoint->path, .side_files = {*found}};
+  return read_config(holder, found->name).value_or(Json::object());
+}
+
+CheckpointRow Loaded::row(std::string role) const {
+  CheckpointRow row{std::move(role), checkpoint->path, checkpoint->format,
+                    weights.entry == "/" ? "" : weights.entry};
+  std::unordered_set<TensorId> seen;
+  for (const Weight& weight : weights.items) {
+    if (!weight.tensor) continue;
+    ++row.tensors;
+    if (!seen.insert(*weight.tensor).second) continue;
+    const TensorInfo& info = checkpoint->tensors[*weight.tensor];
+    const int64_t count = element_count(info.shape);
+    const std::optional<int64_t> bytes =
+        checked_add(row.size_bytes, count * size_bytes(info.dtype));
+    if (!bytes) throw BadInput(row.path + " describes more bytes than any disk holds");
+    row.elements += count;
+    row.size_bytes = *bytes;
+  }
+  return row;
+}
+
+Loaded load(const Opened& opened, const std::vector<std::string>& entries, const Path& given) {
+  Diagnostics mistakes;
+  std::optional<Weights> weights = find_weights(*opened.checkpoint, entries, mistakes);
+  if (!weights) throw Failure(mistakes.front());
+  Loaded loaded{opened.checkpoint, opened.source, std::move(*weights)};
+  loaded.has_order = opened.checkpoint->has_order;
+  std::error_code ignored;
+  if (opened.checkpoint->has_data && !given.empty()) {
+    loaded.folder = std::filesystem::is_directory(given, ignored) ? given : given.parent_path();
+  }
+  return loaded;
+}
+
+std::vector<Signature> signatures_of(const Loaded& loaded) {
+  std::vector<Signature> signatures;
+  for (const Weight& weight : loaded.weights.items) {
+    if (weight.tensor)
+      signatures.push_back({weight.name, loaded.checkpoint->tensors[*weight.tensor]});
+  }
+  return signatures;
+}
+
+Diagnostics compare_signatures(const std::vector<Signature>& actual,
+                               const std::vector<Signature>& expected, const SignatureCheck& how) {
+  Diagnostics differences;
+  const auto differ = [&](const std::string& name, std::string message,
+                          Severity severity = Severity::error) {
+    differences.push_back({severity, how.code, std::move(message), how.span, name});
+  };
+  const auto key_of = [&](const Signature& each) {
+    return how.ignores_wrappers ? unwrapped(each.name) : each.name;
+  };
+  std::unordered_multimap<std::string, size_t> unmet;
+  for (size_t i = 0; i < expected.size(); ++i) unmet.emplace(key_of(expected[i]), i);
+  std::vector<bool> is_met(expected.size());
+  for (const Signature& each : actual) {
+    auto [found, end] = unmet.equal_range(key_of(each));
+    if (found == end) {
+      differ(each.name,
+             fmt::format("{} has {}, which {} lacks", how.actual, each.name, how.expected));
+      continue;
+    }
+    for (auto other = found; other != end; ++other) {
+      if (expected[other->second].name == each.name) found = other;
+    }
+    const TensorInfo& wanted = expected[found->second].info;
+    is_met[found->second] = true;
+    unmet.erase(found);
+    if (wanted.shape != each.info.shape) {
+      differ(each.name,
+             fmt::format("{} is {} in {}, but {} in {}", each.name, shape_text(each.info.shape),
+                         how.actual, shape_text(wanted.shape), how.expected));
+    } else if (!dtypes_agree(wanted.dtype, each.info.dtype)) {
+      differ(each.name,
+             fmt::format("{} is {} in {}, but {} in {}", each.name, dtype_name(each.info.dtype),
+                         how.actual, dtype_name(wanted.dtype), how.expected),
+             how.for_dtypes);
+    }
+  }
+  for (size_t i = 0; i < expected.size(); ++i) {
+    if (is_met[i]) continue;
+    differ(expected[i].name,
+           fmt::format("{} lacks {}, which {} has", how.actual, expected[i].name, how.expected));
+  }
+  return differences;
+}
+
+}  // namespace regraft

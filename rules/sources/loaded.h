@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/checkpoint/weights.h"
+#include "engine/plan/graph.h"
+#include "engine/report/report.h"
+#include "rules/sources/job.h"
+#include "rules/syntax/arguments.h"
+
+namespace regraft {
+
+// A checkpoint whose weights have been found.
+struct Loaded {
+  const Checkpoint* checkpoint = nullptr;
+  int source = 0;  // Negative for a checkpoint that the plan itself makes.
+  Weights weights;
+  std::optional<Path> folder{};  // Where its side files are. A description has none.
+  bool has_order = true;
+  bool is_intermediate = false;                 // The result of a chain's earlier step.
+  std::map<std::string, ValueId> companions{};  // Files that such a step rewrote.
+
+  Expr read(Graph& graph, TensorId tensor) const;
+  // A side file, or a file in the folder.
+  std::optional<SideFile> file(const std::string& name) const;
+  // The config that `keys` names, as a side file.
+  std::optional<SideFile> config_file(const Args& keys) const;
+  Json config(const Args& keys) const;
+  CheckpointRow row(std::string role) const;
+};
+
+// Throws a Failure for `ambiguous-weights`. `given` is the path that the user gave.
+Loaded load(const Opened& opened, const std::vector<std::string>& entries, const Path& given = {});
+
+// A tensor's name, dtype and shape, to compare lists by.
+struct Signature {
+  std::string name;
+  TensorInfo info;
+};
+std::vector<Signature> signatures_of(const Loaded& loaded);
+
+struct SignatureCheck {
+  std::string actual;    // "in.pt"
+  std::string expected;  // "old.yaml"
+  Span span{};
+  Code code = Code::source_mismatch;
+  Severity for_dtypes = Severity::warning;
+  bool ignores_wrappers = true;
+};
+// One diagnostic for each tensor that differs.
+Diagnostics compare_signatures(const std::vector<Signature>& actual,
+                               const std::vector<Signature>& expected, const SignatureCheck& how);
+
+}  // namespace regraft
