@@ -37,7 +37,7 @@ struct FileLayout {
 };
 
 // What a format's writer returns: every output byte's place, known from shapes alone.
-struct Layout {
+struct OutputLayout {
   Path folder;
   bool is_folder = false;  // The output is the folder itself, not some files in it.
   ChecksumKind checksum_kind = ChecksumKind::none;

@@ -17,7 +17,7 @@ Estimate estimate(const Plan& plan, Sources sources, const ExecuteOptions& optio
   return result;
 }
 
-Destination destination_of(const Layout& layout, bool force) {
+Destination destination_of(const OutputLayout& layout, bool force) {
   Destination destination{layout.folder, layout.is_folder, {}, layout.obsolete, force};
   for (const FileLayout& file : layout.files) {
     destination.files.push_back({file.name, file.entry_point, file.replaceable});
@@ -25,11 +25,11 @@ Destination destination_of(const Layout& layout, bool force) {
   return destination;
 }
 
-void check_destination(const Layout& layout, bool force) {
+void check_destination(const OutputLayout& layout, bool force) {
   check_destination(destination_of(layout, force));
 }
 
-void write_output(const Plan& plan, Sources sources, const Layout& layout,
+void write_output(const Plan& plan, Sources sources, const OutputLayout& layout,
                   const ExecuteOptions& options, const std::function<bool(Diagnostics)>& accept) {
   const Run run(plan, sources, FileSink::tensors_of(layout.files), options);
   Staging staging(destination_of(layout, options.force), *options.disk);

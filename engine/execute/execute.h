@@ -44,15 +44,15 @@ struct Estimate {
 // or a device that was asked for and is not there.
 Estimate estimate(const Plan& plan, Sources sources, const ExecuteOptions& options);
 
-Destination destination_of(const Layout& layout, bool force);
+Destination destination_of(const OutputLayout& layout, bool force);
 
 // Throws BadInput if the output exists without `force`, or lies inside a Hugging Face cache.
-void check_destination(const Layout& layout, bool force);
+void check_destination(const OutputLayout& layout, bool force);
 
 // Writes the output, and publishes it only if `accept` returns true. That is given what the data
 // showed (`overflow`, `not-equal`, `underflow`), one diagnostic a tensor, in the plan's order.
 // After a throw or a refusal the output is as it was.
-void write_output(const Plan& plan, Sources sources, const Layout& layout,
+void write_output(const Plan& plan, Sources sources, const OutputLayout& layout,
                   const ExecuteOptions& options, const std::function<bool(Diagnostics)>& accept);
 
 }  // namespace regraft

@@ -27,7 +27,7 @@ FileSink::FileSink(const Checkpoint& output, ChecksumKind checksum_kind,
       places_.push_back({placement.tensor, &file, placement.offset_bytes});
     }
   }
-  std::ranges::stable_sort(places_, {}, &Place::tensor);
+  std::ranges::stable_sort(places_, {}, &FileOffset::tensor);
 }
 
 std::vector<TensorId> FileSink::tensors_of(std::span<const FileLayout> files) {
@@ -41,8 +41,8 @@ std::vector<TensorId> FileSink::tensors_of(std::span<const FileLayout> files) {
   return tensors;
 }
 
-std::span<const FileSink::Place> FileSink::places_of(TensorId tensor) const {
-  const auto found = std::ranges::equal_range(places_, tensor, {}, &Place::tensor);
+std::span<const FileSink::FileOffset> FileSink::places_of(TensorId tensor) const {
+  const auto found = std::ranges::equal_range(places_, tensor, {}, &FileOffset::tensor);
   return {found.begin(), found.end()};
 }
 
@@ -57,7 +57,7 @@ void FileSink::write(TensorId tensor, int64_t offset_bytes, std::span<const std:
     const std::scoped_lock lock(mutex_);
     checksums_[tensor].merge(part);
   }
-  for (const Place& place : places_of(tensor)) {
+  for (const FileOffset& place : places_of(tensor)) {
     open(*place.file)->write(place.offset_bytes + offset_bytes, bytes);
     note_written(*place.file, std::ssize(bytes));
   }

@@ -34,13 +34,13 @@ class FileSink : public Sink {
     int64_t left_bytes = 0;  // Of its tensors.
     std::shared_ptr<OutputFile> open{};
   };
-  struct Place {
+  struct FileOffset {
     TensorId tensor = 0;
     File* file = nullptr;
     int64_t offset_bytes = 0;
   };
 
-  std::span<const Place> places_of(TensorId tensor) const;
+  std::span<const FileOffset> places_of(TensorId tensor) const;
   std::shared_ptr<OutputFile> open(File& file);
   void note_written(File& file, int64_t count_bytes);
   void copy_side_file(const FileLayout& layout, const Poll& poll) const;
@@ -48,7 +48,7 @@ class FileSink : public Sink {
   ChecksumKind checksum_kind_;
   const Staging& staging_;
   Disk& disk_;
-  std::vector<Place> places_;  // By tensor.
+  std::vector<FileOffset> places_;  // By tensor.
   std::mutex mutex_;
   std::deque<File> files_;
   std::vector<PartialChecksum> checksums_;  // By TensorId.

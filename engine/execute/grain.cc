@@ -12,7 +12,7 @@ constexpr int64_t kBuryingElements = 1024;
 constexpr int64_t kShallowProductDepth = 128;
 
 Grain reshaped_grain(const Shape& shape, const Shape& input_shape, const Grain& input) {
-  Grain grain{Shape(shape.size()), input.buried};
+  Grain grain{Shape(shape.size()), input.is_inside_axis};
   if (element_count(shape) == 0) return grain;
   const Shape steps = row_major_strides(shape);
   const Shape input_steps = row_major_strides(input_shape);
@@ -27,7 +27,7 @@ Grain reshaped_grain(const Shape& shape, const Shape& input_shape, const Grain& 
       shown = shown || (moved == along[0] && steps[axis] == input_steps[moved]);
     }
   }
-  grain.buried = grain.buried || !shown;
+  grain.is_inside_axis = grain.is_inside_axis || !shown;
   return grain;
 }
 
@@ -37,7 +37,7 @@ Grain most_awkward(const std::vector<Expr>& operands, const Grains& known) {
     const Grain& grain = known.at(operand);
     const std::vector<size_t> along = axes_along(grain, operand->shape);
     const bool across = !std::ranges::is_sorted(along, std::greater());
-    return std::tuple(grain.buried, across, along.size());
+    return std::tuple(grain.is_inside_axis, across, along.size());
   };
   return known.at(*std::ranges::max_element(operands, {}, awkwardness));
 }
@@ -56,7 +56,7 @@ Grain grain_of(Expr expr, const Grains& known, std::span<const Source* const> so
           [&](const op::Fill&) { return Grain{Shape(shape.size())}; },
           [&](const op::View& op) {
             const Grain& input = known.at(op.input);
-            Grain grain{Shape(shape.size()), input.buried};
+            Grain grain{Shape(shape.size()), input.is_inside_axis};
             for (size_t i = 0; i < shape.size(); ++i) {
               if (shape[i] > 1)
                 grain.strides[i] = input.strides[op.axes[i].axis] * std::abs(op.axes[i].step);

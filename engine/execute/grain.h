@@ -13,7 +13,7 @@ struct Grain {
   // About how far apart neighbours on each axis are stored. 0: it makes no difference.
   Shape strides;
   // A reshape has buried the cheapest direction inside an axis, where only long runs reach it.
-  bool buried = false;
+  bool is_inside_axis = false;
 };
 
 using Grains = std::unordered_map<Expr, Grain>;

@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kTileBytes = int64_t{4} << 20;
 constexpr int64_t kLargestTileBytes = int64_t{16} << 20;
 constexpr int64_t kBackendPieceElements = int64_t{1} << 19;
-constexpr int64_t kBuriedPieceElements = int64_t{1} << 21;
+constexpr int64_t kInsideAxisPieceElements = int64_t{1} << 21;
 // Runs of stored elements: at the first, system calls cost little; under the second, they are all.
 constexpr int64_t kGoodRunElements = 1024;
 constexpr int64_t kPoorRunElements = 256;
@@ -61,16 +61,17 @@ Shape square_tile(const Shape& shape, const AxisOrder& read, int64_t most_elemen
 }
 
 // A band of whole rows is one write. It is given up only where it would shred the reads.
-Shape choose_tile(const Shape& shape, int64_t element_bytes, const AxisOrder& read, bool buried) {
+Shape choose_tile(const Shape& shape, int64_t element_bytes, const AxisOrder& read,
+                  bool is_inside_axis) {
   const auto reads_runs_of = [&](const Shape& size, int64_t count) {
     return run_elements(size, shape, read) >= std::min(count, run_elements(shape, shape, read));
   };
   Shape band;
   for (int64_t bytes = kTileBytes; bytes <= kLargestTileBytes; bytes *= 2) {
     band = band_size(shape, bytes / element_bytes);
-    if (!buried && reads_runs_of(band, kGoodRunElements)) return band;
+    if (!is_inside_axis && reads_runs_of(band, kGoodRunElements)) return band;
   }
-  if (buried || reads_runs_of(band, kPoorRunElements)) return band;
+  if (is_inside_axis || reads_runs_of(band, kPoorRunElements)) return band;
   return square_tile(shape, read, kLargestTileBytes / element_bytes);
 }
 
@@ -113,9 +114,9 @@ Tiling::Tiling(Expr value, std::span<const Source* const> sources, int64_t piece
   const Grain& grain = grains.at(root);
   const AxisOrder read = axes_along(grain, root->shape);
 
-  most_elements = grain.buried ? kBuriedPieceElements : piece_elements;
+  most_elements = grain.is_inside_axis ? kInsideAxisPieceElements : piece_elements;
   survey(nodes);
-  tile_size = choose_tile(root->shape, size_bytes(root->dtype), read, grain.buried);
+  tile_size = choose_tile(root->shape, size_bytes(root->dtype), read, grain.is_inside_axis);
   piece_size = choose_piece(tile_size, read, most_elements);
   measure(nodes);
 }

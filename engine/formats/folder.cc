@@ -120,7 +120,7 @@ void collect_side_files(Checkpoint& checkpoint, const Path& folder,
   }
 }
 
-void lay_out_side_files(const Checkpoint& output, bool look_at_disk, Layout& layout) {
+void lay_out_side_files(const Checkpoint& output, bool look_at_disk, OutputLayout& layout) {
   std::unordered_set<std::string> taken;
   for (const FileLayout& file : layout.files) taken.insert(file.name);
   for (const SideFile& file : output.side_files) {

@@ -25,6 +25,6 @@ void collect_side_files(Checkpoint& checkpoint, const Path& folder,
                         const std::function<bool(const std::string&)>& is_part);
 
 // Adds the output's side files to its layout.
-void lay_out_side_files(const Checkpoint& output, bool look_at_disk, Layout& layout);
+void lay_out_side_files(const Checkpoint& output, bool look_at_disk, OutputLayout& layout);
 
 }  // namespace regraft

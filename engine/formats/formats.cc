@@ -24,7 +24,7 @@ struct Format {
   std::string_view name;
   bool (*recognize)(const Probe&);
   StoredCheckpoint (*read)(const Probe&);
-  Layout (*lay_out)(const Checkpoint&, const WriteOptions&) = nullptr;
+  OutputLayout (*lay_out)(const Checkpoint&, const WriteOptions&) = nullptr;
   std::array<std::string_view, 6> endings{};  // Of an output's name.
   bool holds_entries = false;
   bool is_folder = false;
@@ -106,13 +106,13 @@ std::string default_format(const std::optional<Path>& output, const Checkpoint& 
   return writable_format(source.format) ? source.format : "torch";
 }
 
-Layout lay_out(const Checkpoint& output, const WriteOptions& options) {
+OutputLayout lay_out(const Checkpoint& output, const WriteOptions& options) {
   const Format* format = writable_format(output.format);
   if (!format) {
     throw BadInput(fmt::format("there is no output format {}", output.format),
                    spelling_help(output.format, writable_formats()));
   }
-  Layout layout = format->lay_out(output, options);
+  OutputLayout layout = format->lay_out(output, options);
   lay_out_side_files(output, options.path.has_value(), layout);
   return layout;
 }

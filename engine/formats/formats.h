@@ -35,7 +35,7 @@ std::string default_format(const std::optional<Path>& output, const Checkpoint& 
 // Lays out `output` in its `format`. Its `weights_entry` is set, and names a map. Side files go
 // into a folder's layout, and beside a single file. The layout borrows `output`.
 // Throws BadInput for a weight that the format cannot hold.
-Layout lay_out(const Checkpoint& output, const WriteOptions& options);
+OutputLayout lay_out(const Checkpoint& output, const WriteOptions& options);
 
 // A description that gives the same dry run as the checkpoint. `config` names the side file that
 // recipes see as `config`.

@@ -9,7 +9,7 @@ namespace regraft {
 namespace {
 
 // Lists what lies beside the path from the root down to the weights.
-void list_other_entries(const Checkpoint& output, Layout& layout) {
+void list_other_entries(const Checkpoint& output, OutputLayout& layout) {
   const Tree& tree = output.tree;
   std::string_view rest = *output.weights_entry;
   std::string prefix;
@@ -50,12 +50,12 @@ int64_t add_output_bytes(int64_t a, int64_t b) {
   return a + b;
 }
 
-Layout layout_beside(const WriteOptions& options) {
+OutputLayout layout_beside(const WriteOptions& options) {
   const Path parent = options.path.value_or("").parent_path();
   return {.folder = parent.empty() ? "." : parent};
 }
 
-Layout layout_inside(const WriteOptions& options) {
+OutputLayout layout_inside(const WriteOptions& options) {
   const Path folder = options.path.value_or("output");
   return {.folder = folder.has_filename() ? folder : folder.parent_path(), .is_folder = true};
 }
@@ -80,18 +80,18 @@ FileLayout file_with_content(std::string name, std::string content) {
   return file;
 }
 
-std::vector<Weight> flat_weights(const Checkpoint& output, Layout& layout) {
+std::vector<Weight> flat_weights(const Checkpoint& output, OutputLayout& layout) {
   list_other_entries(output, layout);
   return items_as_weights(output, find_entry(output, output.weights_entry.value()).value()).value();
 }
 
-void leave_out_metadata(const Checkpoint& output, Layout& layout) {
+void leave_out_metadata(const Checkpoint& output, OutputLayout& layout) {
   for (const auto& [key, text] : output.metadata) {
     if (key != "format") layout.not_stored.push_back("metadata " + key);
   }
 }
 
-void leave_out_other_values(std::vector<Weight>& weights, Layout& layout) {
+void leave_out_other_values(std::vector<Weight>& weights, OutputLayout& layout) {
   for (const Weight& weight : weights) {
     if (!weight.tensor) layout.not_stored.push_back("value " + weight.name);
   }

@@ -19,18 +19,18 @@ inline int64_t round_up(int64_t bytes, int64_t multiple) {
 }
 
 // A layout with no files yet, for an output that is one or more files, or a folder.
-Layout layout_beside(const WriteOptions& options);
-Layout layout_inside(const WriteOptions& options);
+OutputLayout layout_beside(const WriteOptions& options);
+OutputLayout layout_inside(const WriteOptions& options);
 // The last part of the output's path.
 std::string output_name(const WriteOptions& options);
 FileLayout file_with_content(std::string name, std::string content);
 
 // For formats without entries: the output's weights. The entries go to `layout.not_stored`.
-std::vector<Weight> flat_weights(const Checkpoint& output, Layout& layout);
+std::vector<Weight> flat_weights(const Checkpoint& output, OutputLayout& layout);
 // Lists safetensors' metadata in `layout.not_stored`.
-void leave_out_metadata(const Checkpoint& output, Layout& layout);
+void leave_out_metadata(const Checkpoint& output, OutputLayout& layout);
 // Moves the weights that are no tensors to `layout.not_stored`.
-void leave_out_other_values(std::vector<Weight>& weights, Layout& layout);
+void leave_out_other_values(std::vector<Weight>& weights, OutputLayout& layout);
 // Whether a weight is a description's stand-in for a value that is no tensor, in a checkpoint of
 // `format`. That format held it, and so can again.
 bool is_carried_unseen(const Checkpoint& output, const Weight& weight, std::string_view format);

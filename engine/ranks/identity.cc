@@ -111,7 +111,7 @@ void add_expressions(const Plan& plan, Digest& digest) {
   }
 }
 
-void add_layout(const Layout& layout, size_t tensor_count, Digest& digest) {
+void add_layout(const OutputLayout& layout, size_t tensor_count, Digest& digest) {
   const std::vector<uint32_t> no_checksums(tensor_count);
   for (const FileLayout& file : layout.files) {
     digest.add(fmt::format("{} {}", file.name, file.size_bytes));
@@ -129,7 +129,7 @@ void add_layout(const Layout& layout, size_t tensor_count, Digest& digest) {
 
 std::string Identity::job_name() const { return hash_text(plan + source + inodes); }
 
-Identity identify(const Plan& plan, const Layout& layout, std::span<const Path> files) {
+Identity identify(const Plan& plan, const OutputLayout& layout, std::span<const Path> files) {
   Digest work;
   work.add(REGRAFT_VERSION);
   add_expressions(plan, work);
@@ -150,14 +150,14 @@ Identity identify(const Plan& plan, const Layout& layout, std::span<const Path> 
   return {work.value(), source.value(), inodes.value()};
 }
 
-void agree(Team& team, const Identity& identity) {
+void agree(ProcessGroup& group, const Identity& identity) {
   const std::string plan = fmt::format("{} {} ", identity.writes, identity.plan);
-  team.post(Team::Stage::planned, plan + identity.source);
-  if (!team.leads()) return;
+  group.post(ProcessGroup::Phase::planned, plan + identity.source);
+  if (!group.is_rank_zero()) return;
   std::vector<std::string> other_plans;
   std::vector<std::string> other_sources;
   int rank = 0;
-  for (const std::string& text : team.await(Team::Stage::planned)) {
+  for (const std::string& text : group.await(ProcessGroup::Phase::planned)) {
     ++rank;
     if (text == plan + identity.source) continue;
     (text.starts_with(plan) ? other_sources : other_plans).push_back(fmt::format("rank {}", rank));

@@ -5,7 +5,7 @@
 
 #include "engine/checkpoint/layout.h"
 #include "engine/plan/plan.h"
-#include "engine/ranks/team.h"
+#include "engine/ranks/process_group.h"
 
 namespace regraft {
 
@@ -23,9 +23,9 @@ struct Identity {
 };
 
 // `files` hold the sources' tensors. Throws OutsideFailure if one has gone.
-Identity identify(const Plan& plan, const Layout& layout, std::span<const Path> files);
+Identity identify(const Plan& plan, const OutputLayout& layout, std::span<const Path> files);
 
 // Every rank calls this. Throws BadInput on rank 0 unless all have the same plan and source.
-void agree(Team& team, const Identity& identity);
+void agree(ProcessGroup& group, const Identity& identity);
 
 }  // namespace regraft

@@ -20,7 +20,7 @@ struct Marker {
 // It borrows its arguments. Shards are given as indices into the layout's files.
 class Markers {
  public:
-  Markers(const Staging& staging, const Layout& layout, Disk& disk)
+  Markers(const Staging& staging, const OutputLayout& layout, Disk& disk)
       : staging_(staging), layout_(layout), disk_(disk) {}
 
   // The caller has synced the shard. Throws OutsideFailure.
@@ -38,7 +38,7 @@ class Markers {
   std::optional<Marker> read(size_t shard, bool only_if_untouched) const;
 
   const Staging& staging_;
-  const Layout& layout_;
+  const OutputLayout& layout_;
   Disk& disk_;
 };
 

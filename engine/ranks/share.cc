@@ -58,8 +58,8 @@ class LastResort {
 
 class ShareWriter {
  public:
-  ShareWriter(const Work& work, const Staging& staging, Team& team)
-      : work_(work), staging_(staging), team_(team), options_(work.options) {
+  ShareWriter(const Work& work, const Staging& staging, ProcessGroup& group)
+      : work_(work), staging_(staging), group_(group), options_(work.options) {
     for (const Source* source : work.sources) {
       sources_.push_back(source == nullptr ? nullptr : &watched_.emplace_back(*source, stirred_));
     }
@@ -109,17 +109,17 @@ class ShareWriter {
       if (work_.options.progress) {
         work_.options.progress(done_bytes_ + run_done_bytes_, total_bytes_);
       }
-      team_.check();
+      group_.check();
     } catch (...) {
-      last_resort_.emplace(team_.launch().rank, team_.timeout());
+      last_resort_.emplace(group_.launch().rank, group_.timeout());
       throw;
     }
-    if (stirred_.exchange(false)) team_.pulse();
+    if (stirred_.exchange(false)) group_.pulse();
   }
 
   const Work& work_;
   const Staging& staging_;
-  Team& team_;
+  ProcessGroup& group_;
   ExecuteOptions options_;
   std::atomic<bool> stirred_ = true;
   std::deque<WatchedSource> watched_;
@@ -133,8 +133,8 @@ class ShareWriter {
 }  // namespace
 
 void write_share(const Work& work, std::span<const size_t> shards, const Staging& staging,
-                 Team& team) {
-  ShareWriter(work, staging, team).write(shards);
+                 ProcessGroup& group) {
+  ShareWriter(work, staging, group).write(shards);
 }
 
 }  // namespace regraft

@@ -4,7 +4,7 @@
 
 #include "engine/execute/execute.h"
 #include "engine/ranks/markers.h"
-#include "engine/ranks/team.h"
+#include "engine/ranks/process_group.h"
 
 namespace regraft {
 
@@ -12,7 +12,7 @@ namespace regraft {
 struct Work {
   const Plan& plan;
   Sources sources;
-  const Layout& layout;
+  const OutputLayout& layout;
   const ExecuteOptions& options;
 };
 
@@ -20,6 +20,6 @@ struct Work {
 // bytes move, so a rank that is stuck in a read or a write falls silent. If the job fails and such
 // a call does not return within the team's timeout, this ends the process.
 void write_share(const Work& work, std::span<const size_t> shards, const Staging& staging,
-                 Team& team);
+                 ProcessGroup& group);
 
 }  // namespace regraft

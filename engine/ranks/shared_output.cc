@@ -42,7 +42,7 @@ Diagnostics in_plan_order(const Diagnostics& findings, const Plan& plan) {
 }  // namespace
 
 SharedOutput::~SharedOutput() {
-  if (!staging_ || !team_.leads()) return;
+  if (!staging_ || !group_.is_rank_zero()) return;
   try {
     markers().keep_only_finished();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next run tidies too.
@@ -54,12 +54,13 @@ Markers SharedOutput::markers() const {
 }
 
 void SharedOutput::write(const Identity& identity, const std::function<bool(Diagnostics)>& accept) {
-  const std::vector<size_t> unfinished = team_.leads() ? assign(identity) : take_assignment();
-  const Launch& launch = team_.launch();
+  const std::vector<size_t> unfinished =
+      group_.is_rank_zero() ? assign(identity) : take_assignment();
+  const Launch& launch = group_.launch();
   write_share(work_, share_of(launch.rank, launch.size, work_.layout.files, unfinished),
-              staging_.value(), team_);
-  if (team_.leads()) {
-    team_.await(Team::Stage::ended);
+              staging_.value(), group_);
+  if (group_.is_rank_zero()) {
+    group_.await(ProcessGroup::Phase::ended);
     conclude(accept);
   }
 }
@@ -78,18 +79,18 @@ std::vector<size_t> SharedOutput::assign(const Identity& identity) {
     }
   }
   staging.check_free_space(wanted_bytes);
-  team_.post(Team::Stage::assigned,
-             wire_text({{"job", identity.job_name()}, {"shards", unfinished}}));
+  group_.post(ProcessGroup::Phase::assigned,
+              wire_text({{"job", identity.job_name()}, {"shards", unfinished}}));
   return unfinished;
 }
 
 std::vector<size_t> SharedOutput::take_assignment() {
-  const Json orders = Json::parse(team_.await(Team::Stage::assigned).front());
+  const Json orders = Json::parse(group_.await(ProcessGroup::Phase::assigned).front());
   const Staging& staging =
       staging_.emplace(destination_of(work_.layout, work_.options.force), *work_.options.disk,
                        SharedJob{orders.at("job").get<std::string>(), false});
   // A network file system may take a while to show what another machine made.
-  if (!team_.wait_until([&] { return name_exists(staging.job_folder()); })) {
+  if (!group_.wait_until([&] { return name_exists(staging.job_folder()); })) {
     throw BadInput(fmt::format("the folder that rank 0 made, {}, is not seen here",
                                staging.job_folder().parent_path().string()),
                    kSharingHelp);
@@ -99,7 +100,7 @@ std::vector<size_t> SharedOutput::take_assignment() {
 
 Marker SharedOutput::await_marker(size_t shard) {
   std::optional<Marker> marker;
-  team_.wait_until([&] { return (marker = markers().read(shard)).has_value(); });
+  group_.wait_until([&] { return (marker = markers().read(shard)).has_value(); });
   if (marker) return std::move(*marker);
   throw OutsideFailure(fmt::format("every rank has finished, but rank 0 does not see {}",
                                    work_.layout.files[shard].name),
@@ -107,7 +108,7 @@ Marker SharedOutput::await_marker(size_t shard) {
 }
 
 void SharedOutput::conclude(const std::function<bool(Diagnostics)>& accept) {
-  const Layout& layout = work_.layout;
+  const OutputLayout& layout = work_.layout;
   std::vector<uint32_t> checksums(work_.plan.tensors.size());
   Diagnostics findings;
   std::vector<FileLayout> other_files;
@@ -118,7 +119,7 @@ void SharedOutput::conclude(const std::function<bool(Diagnostics)>& accept) {
       continue;
     }
     const Marker marker = await_marker(i);
-    team_.pulse();
+    group_.pulse();
     for (size_t place = 0; place < file.placements.size(); ++place) {
       checksums[file.placements[place].tensor] = marker.checksums[place];
     }
@@ -127,8 +128,8 @@ void SharedOutput::conclude(const std::function<bool(Diagnostics)>& accept) {
   if (accept(in_plan_order(findings, work_.plan))) {
     Staging& staging = staging_.value();
     FileSink(work_.plan.output, layout.checksum_kind, other_files, staging, *work_.options.disk)
-        .finish(checksums, [&] { team_.pulse(); });
-    team_.keep_up();
+        .finish(checksums, [&] { group_.pulse(); });
+    group_.keep_up();
     staging.publish();
   }
   markers().discard();

@@ -11,7 +11,7 @@ namespace regraft {
 // ended, since rank 0's copy holds the staging folder, and tidies it when no other rank writes.
 class SharedOutput {
  public:
-  SharedOutput(const Work& work, Team& team) : work_(work), team_(team) {}
+  SharedOutput(const Work& work, ProcessGroup& group) : work_(work), group_(group) {}
   SharedOutput(const SharedOutput&) = delete;
   SharedOutput& operator=(const SharedOutput&) = delete;
   // Leaves the finished shards for a restart, unless the output was published or refused.
@@ -32,7 +32,7 @@ class SharedOutput {
   Markers markers() const;
 
   Work work_;
-  Team& team_;
+  ProcessGroup& group_;
   std::optional<Staging> staging_;
   int64_t kept_count_ = 0;
 };

@@ -117,7 +117,7 @@ int run_migrate(const Arguments& arguments, Console& console) {
     if (is_first_rank && total_bytes > 0) bar.update(done_bytes, total_bytes);
   };
   Migration migration(std::move(request));
-  is_first_rank = migration.speaks();
+  is_first_rank = migration.prints_report();
   if (arguments.has("distributed") || (!arguments.has("dry-run") && migration.report().ok())) {
     if (is_first_rank) console.show_plan(migration.report());
     const size_t shown_notes = migration.report().notes.size();
@@ -132,7 +132,7 @@ int run_migrate(const Arguments& arguments, Console& console) {
   if (is_first_rank) {
     console.show(report);
     if (report.written) console.remark("Wrote " + *arguments.text("output"));
-  } else if (migration.speaks()) {
+  } else if (migration.prints_report()) {
     console.show(Report{.diagnostics = report.diagnostics});
   }
   return exit_code(report.diagnostics);

@@ -103,7 +103,7 @@ MigrationReport load_into(const std::vector<ModelTensor>& model, const std::stri
   LiveMigration migration(std::move(live));
   if (!migration.report().ok() || settings.dry_run) return checked(migration.report());
 
-  Places places;
+  FillTargets places;
   std::vector<bool> is_placed(model.size());
   for (const Weight& weight : migration.weights()) {
     const auto found = ids.find(weight.name);

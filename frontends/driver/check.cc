@@ -21,12 +21,12 @@ bool has_like(const std::shared_ptr<const Recipe>& recipe) { return recipe->sour
 // In a chain, a step with no `like` is tried on the result of the one before.
 bool is_checked_by_chain(const Path& path) {
   if (std::filesystem::absolute(path).parent_path().filename() != "migrations") return false;
-  FileShelf shelf;
+  FileLoader loader;
   Diagnostics mistakes;
   std::optional<Program> chain;
   attempt(mistakes, [&] {
-    chain =
-        parse_program(find_program(std::filesystem::absolute(path).parent_path()), shelf, mistakes);
+    chain = parse_program(find_program(std::filesystem::absolute(path).parent_path()), loader,
+                          mistakes);
   });
   if (!chain) return false;
   const auto step = std::ranges::find(chain->recipes, path.filename().string(), &Recipe::name);
@@ -86,9 +86,9 @@ std::vector<Report> check_recipe(const Path& recipe, bool strict) {
   Report invalid{.recipe = recipe};
   std::vector<Report> reports;
   attempt(invalid.diagnostics, [&] {
-    FileShelf shelf;
+    FileLoader loader;
     const std::optional<Program> program =
-        parse_program(find_program(recipe), shelf, invalid.diagnostics);
+        parse_program(find_program(recipe), loader, invalid.diagnostics);
     if (!program) return;
     reports = program->is_chain ? check_chain(recipe, *program, strict)
                                 : check_one(recipe, *program->recipes.front(), strict);

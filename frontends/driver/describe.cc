@@ -8,17 +8,17 @@ namespace regraft {
 namespace {
 
 std::string describe_as_recipe_sees(const Path& path, const Job& job, const std::string& recipe,
-                                    FileShelf& shelf, bool as_json) {
+                                    FileLoader& loader, bool as_json) {
   Report report;
   const std::optional<Program> program =
-      parse_program(find_program(recipe), shelf, report.diagnostics);
+      parse_program(find_program(recipe), loader, report.diagnostics);
   if (!program) throw Failure(report.diagnostics.front());
   Arena arena;
-  Compilation compilation{job, shelf, report, arena};
+  Compilation compilation{job, loader, report, arena};
   const Stage stage(compilation, *program->recipes.front());
-  const std::vector<Loaded> files = stage.open({path});
+  const std::vector<LoadedCheckpoint> files = stage.open({path});
   if (files.empty()) throw BadInput("the recipe finds no checkpoint in " + path.string());
-  const Loaded& first = files.front();
+  const LoadedCheckpoint& first = files.front();
   const std::optional<SideFile> config = first.config_file(stage.source_keys());
   if (!config) return describe(*first.checkpoint, first.weights, as_json);
   Checkpoint with_config = *first.checkpoint;
@@ -30,10 +30,10 @@ std::string describe_as_recipe_sees(const Path& path, const Job& job, const std:
 
 std::string describe_checkpoint(const Path& path, const std::optional<std::string>& weights,
                                 const std::optional<std::string>& recipe, bool as_json) {
-  FileShelf shelf;
-  if (recipe) return describe_as_recipe_sees(path, {.weights = weights}, *recipe, shelf, as_json);
-  const Loaded loaded =
-      load(shelf.open(path), weights ? std::vector{*weights} : std::vector<std::string>());
+  FileLoader loader;
+  if (recipe) return describe_as_recipe_sees(path, {.weights = weights}, *recipe, loader, as_json);
+  const LoadedCheckpoint loaded =
+      load_weights(loader.open(path), weights ? std::vector{*weights} : std::vector<std::string>());
   return describe(*loaded.checkpoint, loaded.weights, as_json);
 }
 

@@ -9,7 +9,7 @@
 #include "engine/checkpoint/plain_data.h"
 #include "engine/execute/run.h"
 #include "engine/plan/substitute.h"
-#include "frontends/driver/file_shelf.h"
+#include "frontends/driver/file_loader.h"
 #include "rules/follow/live_optimizer.h"
 #include "rules/history/program.h"
 #include "rules/syntax/reject.h"
@@ -23,7 +23,7 @@ constexpr const char* kLiveTargetPath = "/dev/null/target";
 
 class LiveSink : public Sink {
  public:
-  explicit LiveSink(const Places& places) : places_(places) {}
+  explicit LiveSink(const FillTargets& places) : places_(places) {}
 
   void write(TensorId tensor, int64_t offset_bytes, std::span<const std::byte> bytes) override {
     const auto found = places_.find(tensor);
@@ -43,7 +43,7 @@ class LiveSink : public Sink {
   bool has_written() const { return has_written_; }
 
  private:
-  const Places& places_;
+  const FillTargets& places_;
   std::atomic<bool> has_written_ = false;
 };
 
@@ -59,7 +59,7 @@ bool may_have_findings(Expr value) {
 // Stretches of memory, to ask whether a tensor touches any.
 class Footprint {
  public:
-  Footprint(const std::vector<TensorId>& tensors, const Places& places) {
+  Footprint(const std::vector<TensorId>& tensors, const FillTargets& places) {
     for (const TensorId tensor : tensors) {
       for (const LiveTensor& place : places.at(tensor)) {
         const std::byte*& end = ends_[place.data];
@@ -130,7 +130,7 @@ std::string LiveMigration::entries_json() const {
   const std::vector<CheckpointRow>& rows = report().checkpoints;
   const auto row = std::ranges::find(rows, "source", &CheckpointRow::role);
   if (row == rows.end() || row->entry.empty()) return "{}";
-  for (const Source* source : migration_->shelf().sources()) {
+  for (const Source* source : migration_->loader().sources()) {
     const Checkpoint& checkpoint = source->checkpoint();
     if (checkpoint.path != row->path) continue;
     const Json entries = plain_entries(
@@ -142,16 +142,18 @@ std::string LiveMigration::entries_json() const {
 
 const Checkpoint& LiveMigration::output() const { return migration_->compiled()->plan.output; }
 
-std::vector<Weight> LiveMigration::weights() const { return load({&output()}, {}).weights.items; }
+std::vector<Weight> LiveMigration::weights() const {
+  return load_weights({&output()}, {}).weights.items;
+}
 
 std::optional<ValueId> LiveMigration::optimizer() const {
-  const auto& companions = migration_->compiled()->packaging.companions;
-  const auto found = companions.find(kOptimizerFile);
-  return found == companions.end() ? std::nullopt : std::optional(found->second);
+  const auto& torch_files = migration_->compiled()->options.torch_files;
+  const auto found = torch_files.find(kOptimizerFile);
+  return found == torch_files.end() ? std::nullopt : std::optional(found->second);
 }
 
 // A tensor that keeps its own value needs no writing.
-std::vector<TensorId> LiveMigration::tensors_to_write(const Places& places) const {
+std::vector<TensorId> LiveMigration::tensors_to_write(const FillTargets& places) const {
   std::vector<TensorId> tensors;
   for (const auto& [tensor, its_places] : places) {
     const Expr value = migration_->compiled()->plan.tensors.at(tensor).value;
@@ -170,7 +172,7 @@ std::vector<TensorId> LiveMigration::tensors_to_write(const Places& places) cons
 }
 
 void LiveMigration::snapshot_overwritten(const std::vector<TensorId>& tensors,
-                                         const Places& places) {
+                                         const FillTargets& places) {
   const Footprint written(tensors, places);
   std::vector<Expr> values;
   values.reserve(tensors.size());
@@ -184,10 +186,10 @@ void LiveMigration::snapshot_overwritten(const std::vector<TensorId>& tensors,
   }
 }
 
-void LiveMigration::fill(const Places& places) {
+void LiveMigration::fill(const FillTargets& places) {
   const Plan& plan = migration_->compiled()->plan;
-  const Sources sources = migration_->shelf().sources();
-  const Places nowhere;
+  const Sources sources = migration_->loader().sources();
+  const FillTargets nowhere;
   LiveSink rehearsal(nowhere);
   LiveSink sink(places);
   Diagnostics failures;

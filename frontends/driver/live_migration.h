@@ -13,7 +13,7 @@
 namespace regraft {
 
 // Where each of the output's tensors goes. One may have several places, or none.
-using Places = std::map<TensorId, std::vector<LiveTensor>>;
+using FillTargets = std::map<TensorId, std::vector<LiveTensor>>;
 
 struct LiveRequest {
   enum class Output : uint8_t { files, model, model_and_optimizer };
@@ -43,14 +43,14 @@ class LiveMigration {
   std::optional<ValueId> optimizer() const;
   // All that values can get wrong is found before the first write. Only a damaged source or an
   // outside failure can stop it later, and then the report says that the model is partly filled.
-  void fill(const Places& places);
+  void fill(const FillTargets& places);
   bool is_partly_filled() const { return is_partly_filled_; }
 
  private:
   LiveSource* live_source_of(Expr node) const;
   void check_live_values();
-  std::vector<TensorId> tensors_to_write(const Places& places) const;
-  void snapshot_overwritten(const std::vector<TensorId>& tensors, const Places& places);
+  std::vector<TensorId> tensors_to_write(const FillTargets& places) const;
+  void snapshot_overwritten(const std::vector<TensorId>& tensors, const FillTargets& places);
 
   ExecuteOptions execution_;
   std::vector<LiveSource*> live_;

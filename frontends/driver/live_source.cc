@@ -6,7 +6,7 @@
 #include "engine/checkpoint/strided_copy.h"
 #include "engine/core/errors.h"
 #include "engine/formats/formats.h"
-#include "rules/sources/loaded.h"
+#include "rules/sources/loaded_checkpoint.h"
 
 namespace regraft {
 namespace {
@@ -80,7 +80,7 @@ void LiveSource::snapshot(TensorId id) {
 std::string LiveSource::describe() const {
   Checkpoint unsaved = checkpoint_;
   unsaved.format = "description";
-  return regraft::describe(unsaved, load({&unsaved}, {}).weights, false);
+  return regraft::describe(unsaved, load_weights({&unsaved}, {}).weights, false);
 }
 
 void LiveSource::read(TensorId id, const Box& box, std::byte* out) const {

@@ -9,7 +9,7 @@
 #include "engine/ranks/shards.h"
 #include "engine/ranks/shared_output.h"
 #include "engine/storage/staging.h"
-#include "frontends/driver/packing.h"
+#include "frontends/driver/output_files.h"
 #include "frontends/driver/program.h"
 #include "frontends/driver/saved_plan.h"
 #include "rules/apply/run_rules.h"
@@ -20,28 +20,28 @@ namespace regraft {
 
 struct Migration::State {
   Request request;
-  FileShelf shelf{};
+  FileLoader loader{};
   Report report{};
-  std::optional<Compiled> compiled{};
-  Packing packing{};
-  std::unique_ptr<Team> team{};
-  bool speaks = true;
+  std::optional<CompiledPlan> compiled{};
+  OutputFiles output_files{};
+  std::unique_ptr<ProcessGroup> group{};
+  bool prints_report = true;
 
-  void join_team();
+  void join_process_group();
   void plan();
   ProgramFiles find_recipes();
   void check_values_at_hand(const Plan& plan) const;
-  void prepare_output(const Compiled& planned);
+  void prepare_output(const CompiledPlan& planned);
   bool is_in_place() const;
   // Applies `allow` to the diagnostics from `first` on, which no recipe has seen, and then
   // --strict.
   void judge_warnings(size_t first);
   bool writes() const { return compiled && report.ok() && !request.dry_run && request.output; }
   bool accept(Diagnostics findings);
-  void apply_with_team();
+  void apply_distributed();
 };
 
-void Migration::State::join_team() {
+void Migration::State::join_process_group() {
   ExecuteOptions& options = request.execution;
   const std::optional<Launch> launch = find_launch(std::getenv);
   if (!launch && request.dry_run) return;
@@ -50,33 +50,33 @@ void Migration::State::join_team() {
            "start it with `torchrun --no-python`, srun or mpirun", {}, Code::usage);
   }
   options.local_rank = launch->local_rank;
-  team = std::make_unique<Team>(*launch, std::chrono::seconds(options.rank_timeout_seconds),
-                                [&options] {
-                                  if (options.progress) options.progress(0, 0);
-                                });
-  speaks = team->leads();
+  group = std::make_unique<ProcessGroup>(
+      *launch, std::chrono::seconds(options.rank_timeout_seconds), [&options] {
+        if (options.progress) options.progress(0, 0);
+      });
+  prints_report = group->is_rank_zero();
 }
 
 ProgramFiles Migration::State::find_recipes() {
   if (!request.recipe_text) return find_program(request.recipe);
   const std::string name = request.recipe.value_or("recipe");
-  shelf.put_text(name, *request.recipe_text);
+  loader.put_text(name, *request.recipe_text);
   return {name, {name}};
 }
 
 void Migration::State::plan() {
-  if (request.execution.distributed) join_team();
+  if (request.execution.distributed) join_process_group();
   if (!request.dry_run && request.sources.empty()) {
     reject("there is no SOURCE to migrate",
            "give a checkpoint after the recipe; only --dry-run needs none", {}, Code::usage);
   }
-  if (!request.dry_run && request.output && speaks)
+  if (!request.dry_run && request.output && prints_report)
     finish_interrupted_runs(*request.output, *request.execution.disk);
   std::optional<SavedPlan> saved;
-  if (request.plan) saved.emplace(*request.plan).prepare(request, shelf);
+  if (request.plan) saved.emplace(*request.plan).prepare(request, loader);
   const ProgramFiles files = saved ? saved->program() : find_recipes();
   report.recipe = files.name;
-  const std::optional<Program> program = parse_program(files, shelf, report.diagnostics);
+  const std::optional<Program> program = parse_program(files, loader, report.diagnostics);
   if (!program) return;
   if (request.sources.empty() && !program->is_chain && !saved) {
     const Recipe& recipe = *program->recipes.front();
@@ -85,15 +85,15 @@ void Migration::State::plan() {
     }
   }
 
-  compiled = compile(*program, request, shelf, report);
+  compiled = compile(*program, request, loader, report);
   if (saved) saved->verify(compiled, report);
   if (!compiled || !report.ok()) return;
   if (!request.dry_run) check_values_at_hand(compiled->plan);
   const size_t first_of_output = report.diagnostics.size();
   if (!is_live(request)) prepare_output(*compiled);
   judge_warnings(first_of_output);
-  if (request.save_plan && report.ok() && speaks)
-    save_plan(*request.save_plan, files, request, *compiled, shelf, report);
+  if (request.save_plan && report.ok() && prints_report)
+    save_plan(*request.save_plan, files, request, *compiled, loader, report);
 }
 
 void Migration::State::check_values_at_hand(const Plan& plan) const {
@@ -103,15 +103,15 @@ void Migration::State::check_values_at_hand(const Plan& plan) const {
   }
   for (const Expr node : reachable(values)) {
     const auto* read = std::get_if<op::Read>(&node->op);
-    if (!read || shelf.sources()[read->source]->checkpoint().has_data) continue;
-    throw BadInput(
-        shelf.sources()[read->source]->checkpoint().path.string() + " holds no values, only shapes",
-        "give the checkpoint itself, or add --dry-run");
+    if (!read || loader.sources()[read->source]->checkpoint().has_data) continue;
+    throw BadInput(loader.sources()[read->source]->checkpoint().path.string() +
+                       " holds no values, only shapes",
+                   "give the checkpoint itself, or add --dry-run");
   }
 }
 
 bool Migration::State::is_in_place() const {
-  const Layout& layout = packing.layout;
+  const OutputLayout& layout = output_files.layout;
   return std::ranges::any_of(report.checkpoints, [&](const CheckpointRow& row) {
     const auto is_its = [&](const FileLayout& file) {
       std::error_code absent;
@@ -121,9 +121,9 @@ bool Migration::State::is_in_place() const {
   });
 }
 
-void Migration::State::prepare_output(const Compiled& planned) {
-  pack(planned, request.output, packing);
-  const Layout& layout = packing.layout;
+void Migration::State::prepare_output(const CompiledPlan& planned) {
+  lay_out_files(planned, request.output, output_files);
+  const OutputLayout& layout = output_files.layout;
   for (const FileLayout& file : layout.files) report.output_bytes += file.size_bytes;
   if (!layout.not_stored.empty()) {
     const bool loses_the_only_copy = request.output && is_in_place();
@@ -136,8 +136,8 @@ void Migration::State::prepare_output(const Compiled& planned) {
                                      : "if that is intended, name them in `output.drop`, or add "
                                        "`allow: [not-stored]`"});
   }
-  if (team) report.notes.push_back(sharing_note(layout.files, team->launch().size));
-  const Estimate needs = estimate(planned.plan, shelf.sources(), request.execution);
+  if (group) report.notes.push_back(sharing_note(layout.files, group->launch().size));
+  const Estimate needs = estimate(planned.plan, loader.sources(), request.execution);
   report.memory_bytes = needs.memory_bytes;
   report.device = needs.device;
   if (!request.dry_run && request.output) check_destination(layout, request.execution.force);
@@ -156,32 +156,34 @@ bool Migration::State::accept(Diagnostics findings) {
   return report.ok();
 }
 
-void Migration::State::apply_with_team() {
+void Migration::State::apply_distributed() {
   const bool is_to_write = writes();
   std::optional<SharedOutput> output;
   attempt(report.diagnostics, [&] {
     if (!report.ok()) return;
     Identity identity;
-    if (compiled) identity = identify(compiled->plan, packing.layout, shelf.data_files());
+    if (compiled) identity = identify(compiled->plan, output_files.layout, loader.data_files());
     identity.writes = is_to_write;
-    agree(*team, identity);
+    agree(*group, identity);
     if (!is_to_write) return;
-    output.emplace(Work{compiled->plan, shelf.sources(), packing.layout, request.execution}, *team)
+    output
+        .emplace(Work{compiled->plan, loader.sources(), output_files.layout, request.execution},
+                 *group)
         .write(identity, [&](Diagnostics findings) { return accept(std::move(findings)); });
   });
-  speaks = team->end(report.diagnostics);
+  prints_report = group->end(report.diagnostics);
   if (output && output->kept_count() > 0) {
     report.notes.push_back(
         fmt::format("Kept {} of an earlier attempt", counted(output->kept_count(), "shard")));
   }
   output.reset();
-  team.reset();
+  group.reset();
   report.written = is_to_write && report.ok();
 }
 
 Migration::Migration(Request request, HeldSources held)
     : state_(std::make_unique<State>(State{std::move(request)})) {
-  for (auto& [path, source] : held) state_->shelf.put(path, std::move(source));
+  for (auto& [path, source] : held) state_->loader.put(path, std::move(source));
   attempt(state_->report.diagnostics, [&] { state_->plan(); });
   state_->judge_warnings(state_->report.diagnostics.size());
 }
@@ -190,27 +192,27 @@ Migration::~Migration() = default;
 
 const Report& Migration::report() const { return state_->report; }
 
-bool Migration::speaks() const { return state_->speaks; }
+bool Migration::prints_report() const { return state_->prints_report; }
 
-const Compiled* Migration::compiled() const {
+const CompiledPlan* Migration::compiled() const {
   return state_->compiled && report().ok() ? &*state_->compiled : nullptr;
 }
 
-const FileShelf& Migration::shelf() const { return state_->shelf; }
+const FileLoader& Migration::loader() const { return state_->loader; }
 
 bool Migration::record(Diagnostics findings) { return state_->accept(std::move(findings)); }
 
 void Migration::apply() {
   State& state = *state_;
   Report& report = state.report;
-  if (state.team) {
-    state.apply_with_team();
+  if (state.group) {
+    state.apply_distributed();
     return;
   }
   if (!state.writes() || state.request.execution.distributed) return;
   const auto accept = [&](Diagnostics findings) { return state.accept(std::move(findings)); };
   attempt(report.diagnostics, [&] {
-    write_output(state.compiled->plan, state.shelf.sources(), state.packing.layout,
+    write_output(state.compiled->plan, state.loader.sources(), state.output_files.layout,
                  state.request.execution, accept);
   });
   report.written = report.ok();

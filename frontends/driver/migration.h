@@ -12,8 +12,8 @@
 
 namespace regraft {
 
-class FileShelf;
-struct Compiled;
+class FileLoader;
+struct CompiledPlan;
 
 // Checkpoints in memory, by the made-up paths under which a request names them.
 using HeldSources = std::vector<std::pair<Path, std::unique_ptr<Source>>>;
@@ -41,11 +41,11 @@ class Migration {
   // With `distributed`, every rank calls it, even in a dry run or after an error.
   void apply();
   // False on every rank but 0, whose report stands for all, unless this one has lost rank 0.
-  bool speaks() const;
+  bool prints_report() const;
 
   // For putting the output elsewhere than in files. Null unless the report is ok.
-  const Compiled* compiled() const;
-  const FileShelf& shelf() const;
+  const CompiledPlan* compiled() const;
+  const FileLoader& loader() const;
   // Adds to the report, as far as the recipe's `allow` lets it. Returns whether it is still ok.
   bool record(Diagnostics findings);
 

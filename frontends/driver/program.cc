@@ -53,13 +53,13 @@ ProgramFiles find_program(const std::optional<std::string>& recipe) {
   return {*recipe, {*recipe}};
 }
 
-std::optional<Program> parse_program(const ProgramFiles& files, FileShelf& shelf,
+std::optional<Program> parse_program(const ProgramFiles& files, FileLoader& loader,
                                      Diagnostics& diagnostics) {
   Program program{.is_chain = files.is_chain};
-  const ReadText read_text = [&](const Path& path) { return shelf.text(path); };
+  const ReadText read_text = [&](const Path& path) { return loader.text(path); };
   if (files.steps.empty()) program.recipes.push_back(parse_library_set(files.name, diagnostics));
   for (const std::string& step : files.steps) {
-    program.recipes.push_back(parse_recipe(shelf.text(step), read_text, diagnostics));
+    program.recipes.push_back(parse_recipe(loader.text(step), read_text, diagnostics));
   }
   if (std::ranges::count(program.recipes, nullptr) > 0) return std::nullopt;
   return program;

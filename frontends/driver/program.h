@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "frontends/driver/file_shelf.h"
+#include "frontends/driver/file_loader.h"
 #include "rules/history/program.h"
 
 namespace regraft {
@@ -20,7 +20,7 @@ struct ProgramFiles {
 ProgramFiles find_program(const std::optional<std::string>& recipe);
 
 // Empty if a recipe is invalid.
-std::optional<Program> parse_program(const ProgramFiles& files, FileShelf& shelf,
+std::optional<Program> parse_program(const ProgramFiles& files, FileLoader& loader,
                                      Diagnostics& diagnostics);
 
 // Gives a job the sources of one of the recipe's `checks`, and whatever else of it the job lacks.

@@ -61,19 +61,19 @@ std::string content_of(const Path& path) {
 }
 
 // Texts are held whole, a line an item. Of any other file, a hash tells whether it has changed.
-void embed_files(const Request& request, const FileShelf& shelf, Json& document) {
+void embed_files(const Request& request, const FileLoader& loader, Json& document) {
   const auto embed = [&](const std::string& path, const std::string& text) {
     document["files"][path] = split(text, '\n');
   };
-  for (const auto& [path, file] : shelf.texts()) embed(path, file->text);
-  for (const auto& [path, index] : shelf.opened()) {
-    const Checkpoint& checkpoint = shelf.sources()[index]->checkpoint();
+  for (const auto& [path, file] : loader.texts()) embed(path, file->text);
+  for (const auto& [path, index] : loader.opened()) {
+    const Checkpoint& checkpoint = loader.sources()[index]->checkpoint();
     if (checkpoint.has_data || std::ranges::count(request.sources, checkpoint.path) > 0) continue;
     embed(path, is_description(probe_path(path))
                     ? read_text_file(path)->text
-                    : describe(checkpoint, load({&checkpoint}, {}).weights, false));
+                    : describe(checkpoint, load_weights({&checkpoint}, {}).weights, false));
   }
-  for (const auto& [path, file] : shelf.side_files()) {
+  for (const auto& [path, file] : loader.side_files()) {
     const std::string content = content_of(path);
     if (is_utf8(content)) {
       embed(path, content);
@@ -140,7 +140,7 @@ void blame_the_source(Diagnostics& diagnostics) {
 }  // namespace
 
 void save_plan(const Path& path, const ProgramFiles& program, const Request& request,
-               const Compiled& compiled, const FileShelf& shelf, const Report& report) {
+               const CompiledPlan& compiled, const FileLoader& loader, const Report& report) {
   check_replaceable(path);
   const bool has_steps = program.is_chain && !compiled.steps.empty();
   Json document = {
@@ -160,8 +160,8 @@ void save_plan(const Path& path, const ProgramFiles& program, const Request& req
         {"to", has_steps ? Json(compiled.steps.back()) : or_null(request.to)}}},
       {"files", Json::object()},
       {"hashes", Json::object()},
-      {"values", compiled.readings}};
-  embed_files(request, shelf, document);
+      {"values", compiled.values_read}};
+  embed_files(request, loader, document);
   document["source"] = rows_of(compiled.origins);
   document["tensors"] = rows_of(results_in(report));
   write_small_file(path, plan_text(document));
@@ -178,7 +178,7 @@ SavedPlan::SavedPlan(const Path& path)
   }
 }
 
-void SavedPlan::prepare(Request& request, FileShelf& shelf) const {
+void SavedPlan::prepare(Request& request, FileLoader& loader) const {
   reading_plan(path_, [&] {
     const Json& options = document_.at("options");
     request.params = options.at("set").get<Assignments>();
@@ -192,7 +192,7 @@ void SavedPlan::prepare(Request& request, FileShelf& shelf) const {
     request.from = optional_at<std::string>(options, "from");
     request.to = optional_at<std::string>(options, "to");
     for (const auto& file : document_.at("files").items()) {
-      shelf.put_text(
+      loader.put_text(
           file.key(),
           fmt::format("{}", fmt::join(file.value().get<std::vector<std::string>>(), "\n")));
     }
@@ -215,7 +215,7 @@ ProgramFiles SavedPlan::program() const {
   });
 }
 
-void SavedPlan::verify(const std::optional<Compiled>& compiled, Report& report) const {
+void SavedPlan::verify(const std::optional<CompiledPlan>& compiled, Report& report) const {
   if (!compiled) {
     blame_the_source(report.diagnostics);
     return;
@@ -228,8 +228,8 @@ void SavedPlan::verify(const std::optional<Compiled>& compiled, Report& report) 
     };
     Diagnostics stale = differences("the source", compiled->origins, "source");
     for (const auto& then : document_.at("values").items()) {
-      const auto now = compiled->readings.find(then.key());
-      const Json value = now == compiled->readings.end() ? Json() : now->second;
+      const auto now = compiled->values_read.find(then.key());
+      const Json value = now == compiled->values_read.end() ? Json() : now->second;
       if (nlohmann::json(value).dump() == nlohmann::json(then.value()).dump()) continue;
       stale.push_back({.code = Code::stale_plan,
                        .message = fmt::format("{} is {}, but {} was made for {}", then.key(),

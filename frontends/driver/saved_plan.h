@@ -11,7 +11,7 @@ namespace regraft {
 // and its result. Applying it compiles those again, and refuses any other result. So the format is
 // as stable as the recipe language, and the entries that are carried are the real source's.
 void save_plan(const Path& path, const ProgramFiles& program, const Request& request,
-               const Compiled& compiled, const FileShelf& shelf, const Report& report);
+               const CompiledPlan& compiled, const FileLoader& loader, const Report& report);
 
 class SavedPlan {
  public:
@@ -19,10 +19,10 @@ class SavedPlan {
   explicit SavedPlan(const Path& path);
 
   // Gives the request the plan's options, and the shelf its files.
-  void prepare(Request& request, FileShelf& shelf) const;
+  void prepare(Request& request, FileLoader& loader) const;
   ProgramFiles program() const;
   // Reports `stale-plan` for whatever differs from what was reviewed.
-  void verify(const std::optional<Compiled>& compiled, Report& report) const;
+  void verify(const std::optional<CompiledPlan>& compiled, Report& report) const;
 
  private:
   std::string path_;

@@ -9,7 +9,7 @@
 
 namespace regraft {
 
-class Step;
+class ActionContext;
 struct Item;
 
 // A row of the table of actions.
@@ -27,8 +27,8 @@ struct Action {
   Keys keys;
   std::string_view shorthand{};  // The key that a bare value stands for.
   // One of these two: for each tensor that has a value, or once for the whole selection.
-  void (*each)(Step&, const Item&, const Args&) = nullptr;
-  void (*all)(Step&) = nullptr;
+  void (*each)(ActionContext&, const Item&, const Args&) = nullptr;
+  void (*all)(ActionContext&) = nullptr;
   Selects selects = Selects::tensors;
   bool keeps_original = false;                // Its results stand beside the selected tensor.
   bool must_have_effect = false;              // Else the warning `no-effect`.

@@ -2,7 +2,7 @@
 
 #include "engine/core/text.h"
 #include "rules/actions/arithmetic.h"
-#include "rules/actions/step.h"
+#include "rules/actions/context.h"
 #include "rules/actions/tensor_algebra.h"
 #include "rules/syntax/known_names.h"
 
@@ -10,10 +10,10 @@ namespace regraft {
 namespace {
 
 // Defines the variables of `with`, and returns their tensors.
-std::vector<WorkingSet::Place> bind_operands(Step& step, const Item& item) {
+std::vector<WorkingSet::Iterator> bind_operands(ActionContext& step, const Item& item) {
   const Argument* with = step.arguments().find("with");
   WorkingSet& tensors = step.workspace().tensors;
-  std::vector<WorkingSet::Place> places;
+  std::vector<WorkingSet::Iterator> places;
   for (size_t i = 0; with && i < with->variables.size(); ++i) {
     const std::string name = step.name(item, "with", i);
     const auto place = tensors.find(name);
@@ -27,14 +27,14 @@ std::vector<WorkingSet::Place> bind_operands(Step& step, const Item& item) {
   return places;
 }
 
-void lower_compute(Step& step, const Item& item, const Args& args) {
+void lower_compute(ActionContext& step, const Item& item, const Args& args) {
   step.scope().define("x", Operand::of_tensor(item.tensor.value));
   Item result = item;
   std::vector<const Lineage*> lineages = {&item.tensor.lineage};
-  const std::vector<WorkingSet::Place> operands = bind_operands(step, item);
+  const std::vector<WorkingSet::Iterator> operands = bind_operands(step, item);
   if (step.arguments().has("into")) result.tensor.name = step.name(item, "into");
   DType dtype = item.tensor.value->dtype;
-  for (const WorkingSet::Place& operand : operands) {
+  for (const WorkingSet::Iterator& operand : operands) {
     lineages.push_back(&operand->lineage);
     result.tensor.identity = derive_identity(result.tensor.identity, operand->identity);
     result.tensor.failed |= operand->failed;

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "rules/actions/arithmetic.h"
+#include "rules/actions/context.h"
 #include "rules/actions/einops_pattern.h"
-#include "rules/actions/step.h"
 
 namespace regraft {
 namespace {
@@ -29,7 +29,7 @@ Expr reduced(Graph& graph, Expr input, const std::vector<int>& axes, const std::
 
 // Splits the axes into factors, reduces those that go, orders the rest, repeats, and merges.
 template <Use use>
-void lower_einops(Step& step, const Item& item, const Args& args) {
+void lower_einops(ActionContext& step, const Item& item, const Args& args) {
   Graph& graph = step.graph();
   const Expr input = item.tensor.value;
   const Json axes = args.value("axes");

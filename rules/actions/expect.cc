@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/core/text.h"
-#include "rules/actions/step.h"
+#include "rules/actions/context.h"
 
 namespace regraft {
 namespace {
@@ -14,7 +14,7 @@ Diagnostic unmet(const Args& args, std::string_view key, const std::string& find
           .span = args.span(key)};
 }
 
-void expect_of_tensor(Step& step, const Item& item, const Args& args) {
+void expect_of_tensor(ActionContext& step, const Item& item, const Args& args) {
   const Expr value = item.tensor.value;
   const auto fits = [](int64_t wanted, int64_t size) { return wanted == -1 || wanted == size; };
   if (args.has("shape") && !std::ranges::equal(args.integers("shape"), value->shape, fits)) {
@@ -31,7 +31,7 @@ void expect_of_tensor(Step& step, const Item& item, const Args& args) {
 }
 
 // Returns whether the answer depended on the tensor, and so must be asked of the next one too.
-bool expect_that(Step& step, const Item& item, const Args& args) {
+bool expect_that(ActionContext& step, const Item& item, const Args& args) {
   const bool holds = args.holds("that");
   const bool is_of_tensor = step.scope().saw_tensor();
   if (!holds && is_of_tensor) {
@@ -44,7 +44,7 @@ bool expect_that(Step& step, const Item& item, const Args& args) {
   return is_of_tensor;
 }
 
-void expect_count(Step& step, const Args& args) {
+void expect_count(ActionContext& step, const Args& args) {
   if (!args.has("count") || args.integer("count") == std::ssize(step.items())) return;
   Diagnostic failure =
       unmet(args, "count",
@@ -56,7 +56,7 @@ void expect_count(Step& step, const Args& args) {
   step.workspace().diagnostics.push_back(std::move(failure));
 }
 
-void lower_expect(Step& step) {
+void lower_expect(ActionContext& step) {
   if (!step.items().empty()) {
     step.try_item(step.items().front(), [&](const Args& args) { expect_count(step, args); });
   } else if (!step.is_optional()) {

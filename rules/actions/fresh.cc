@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
 #include "rules/actions/arithmetic.h"
+#include "rules/actions/context.h"
 #include "rules/actions/initial_values.h"
-#include "rules/actions/step.h"
 #include "rules/syntax/initializers.h"
 
 namespace regraft {
@@ -38,8 +38,8 @@ void check_initializer(const Arguments& arguments) {
   }
 }
 
-void emit_fresh(Step& step, Item result, const Json& initializer, const Shape& shape, DType dtype,
-                const std::string& reason = {}) {
+void emit_fresh(ActionContext& step, Item result, const Json& initializer, const Shape& shape,
+                DType dtype, const std::string& reason = {}) {
   Workspace& workspace = step.workspace();
   Tensor& tensor = result.tensor;
   tensor.value =
@@ -50,7 +50,7 @@ void emit_fresh(Step& step, Item result, const Json& initializer, const Shape& s
   step.emit(std::move(result), initializer_text(initializer) + reason);
 }
 
-void initialize_item(Step& step, const Item& item, const Args& args) {
+void initialize_item(ActionContext& step, const Item& item, const Args& args) {
   const bool has_target = step.workspace().target != nullptr;
   const std::string existing =
       args.has("existing") || has_target ? text_of(args.value("existing")) : "replace";
@@ -66,17 +66,17 @@ void initialize_item(Step& step, const Item& item, const Args& args) {
   const Expr like = has_target ? step.target_of(item) : item.tensor.value;
   if (is_held) step.drop(item, "it is initialized afresh");
   Item result = item;
-  result.tensor.stopgap = existing == "keep";
+  result.tensor.is_fallback = existing == "keep";
   emit_fresh(step, std::move(result), initializer_of(args), like->shape, like->dtype);
 }
 
-void lower_initialize(Step& step) {
+void lower_initialize(ActionContext& step) {
   for (const Item& item : step.items()) {
     step.with_item(item, [&](const Args& args) { initialize_item(step, item, args); });
   }
 }
 
-void copy_or_replace(Step& step, const Item& item, const Args& args) {
+void copy_or_replace(ActionContext& step, const Item& item, const Args& args) {
   const Tensor& tensor = item.tensor;
   const TargetTensor* wanted = step.workspace().target->find(tensor.name);
   if (!wanted) {
@@ -98,13 +98,13 @@ void copy_or_replace(Step& step, const Item& item, const Args& args) {
   const Json otherwise = args.value("else");
   if (otherwise == "none") return;
   Item result = item;
-  result.tensor.stopgap = true;
+  result.tensor.is_fallback = true;
   emit_fresh(step, std::move(result), otherwise, like->shape, like->dtype,
              tensor.value ? ", since the source has " + shape_text(tensor.value->shape)
                           : ", since the source lacks it");
 }
 
-void lower_copy_if_shape_equal(Step& step) {
+void lower_copy_if_shape_equal(ActionContext& step) {
   if (!step.workspace().target) {
     reject("copy-if-shape-equal needs a target", "name one in the recipe, or give --target");
   }
@@ -113,7 +113,7 @@ void lower_copy_if_shape_equal(Step& step) {
   }
 }
 
-void add_beside(Step& step, const Item& item, const Args& args) {
+void add_beside(ActionContext& step, const Item& item, const Args& args) {
   const Expr beside = item.tensor.value;
   Item result{
       .tensor = {.name = step.name(item, "name")}, .found = item.found, .place = item.place};
@@ -127,7 +127,7 @@ void add_beside(Step& step, const Item& item, const Args& args) {
   emit_fresh(step, std::move(result), initializer_of(args), checked_shape(sizes), dtype);
 }
 
-void lower_add(Step& step) {
+void lower_add(ActionContext& step) {
   for (const Item& item : step.items()) {
     if (item.tensor.extra) {
       step.pass(item);

@@ -19,7 +19,7 @@ std::string_view captured_text(const Item& item, size_t group) {
   return group < captures.size() ? captures[group] : captures[0];
 }
 
-std::vector<Group> group_by_name(Step& step) {
+std::vector<Group> group_by_name(ActionContext& step) {
   std::vector<Group> groups;
   std::unordered_map<std::string, size_t> by_name;
   for (const Item& item : step.items()) {
@@ -41,7 +41,7 @@ std::vector<Group> group_by_name(Step& step) {
 // The pattern's group that tells members apart. Where that leaves a choice, as with nested groups
 // or lone members, one whose texts look like keys is better, and then one that `into` does not use.
 size_t choose_key(const std::vector<Group>& groups, const KeyList& order, const Argument& into) {
-  const Found& sample = *groups.front().first->found;
+  const NameMatch& sample = *groups.front().first->found;
   std::set<int> inserted;
   for (const std::string& name : into.names_used()) {
     if (const std::optional<int> index = sample.group_index(name)) inserted.insert(*index);
@@ -127,7 +127,7 @@ void put_in_order(Group& group, size_t key, const KeyList& expected) {
 
 }  // namespace
 
-std::vector<Group> form_groups(Step& step, bool order_matters) {
+std::vector<Group> form_groups(ActionContext& step, bool order_matters) {
   std::vector<Group> groups = group_by_name(step);
   if (groups.empty()) return groups;
   size_t key = 0;

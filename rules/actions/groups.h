@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "rules/actions/step.h"
+#include "rules/actions/context.h"
 
 namespace regraft {
 
@@ -17,6 +17,6 @@ struct Group {
 
 // With `order_matters`, keys that are not numbers must be listed in `order`.
 // Items that are no tensors are passed on.
-std::vector<Group> form_groups(Step& step, bool order_matters);
+std::vector<Group> form_groups(ActionContext& step, bool order_matters);
 
 }  // namespace regraft

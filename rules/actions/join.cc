@@ -66,7 +66,7 @@ Expr join_average(Graph& graph, const Group& group, const Args& /*args*/) {
 }
 
 template <Join join, bool order_matters>
-void lower_join(Step& step) {
+void lower_join(ActionContext& step) {
   for (const Group& group : form_groups(step, order_matters)) {
     Item result = *group.first;
     result.tensor.name = group.name;

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "rules/actions/context.h"
 #include "rules/actions/shapes.h"
-#include "rules/actions/step.h"
 #include "rules/syntax/operators.h"
 
 namespace regraft {
@@ -44,7 +44,7 @@ void check_transpose(const Arguments& arguments) {
   if (axes && axes->is_array()) check_order(*axes);
 }
 
-void lower_transpose(Step& step, const Item& item, const Args& args) {
+void lower_transpose(ActionContext& step, const Item& item, const Args& args) {
   const size_t rank = item.tensor.value->shape.size();
   const Json axes = args.value("transpose");
   if (axes == true && rank != 2) {
@@ -55,13 +55,13 @@ void lower_transpose(Step& step, const Item& item, const Args& args) {
   step.emit(item, step.graph().permute(item.tensor.value, order));
 }
 
-void lower_reshape(Step& step, const Item& item, const Args& args) {
+void lower_reshape(ActionContext& step, const Item& item, const Args& args) {
   const Json shape = args.value("reshape");
   step.emit(item, reshaped(step.graph(), item.tensor.value,
                            shape == "target" ? step.target_of(item)->shape : shape.get<Shape>()));
 }
 
-void lower_flip(Step& step, const Item& item, const Args& args) {
+void lower_flip(ActionContext& step, const Item& item, const Args& args) {
   Expr value = item.tensor.value;
   for (const int axis : distinct_axes(args.integers("flip"), value->shape.size())) {
     value = step.graph().slice(value, axis, value->shape[axis] - 1, value->shape[axis], -1);
@@ -69,7 +69,7 @@ void lower_flip(Step& step, const Item& item, const Args& args) {
   step.emit(item, value);
 }
 
-void lower_slice(Step& step, const Item& item, const Args& args) {
+void lower_slice(ActionContext& step, const Item& item, const Args& args) {
   const Expr value = item.tensor.value;
   const int axis = axis_of(args, "dim", value->shape.size());
   const int64_t length = value->shape[axis];
@@ -84,7 +84,7 @@ void lower_slice(Step& step, const Item& item, const Args& args) {
   step.emit(item, step.graph().slice(value, axis, stride.start, stride.count, stride.step));
 }
 
-void lower_take(Step& step, const Item& item, const Args& args) {
+void lower_take(ActionContext& step, const Item& item, const Args& args) {
   const Expr value = item.tensor.value;
   const int axis = axis_of(args, "dim", value->shape.size());
   std::vector<int64_t> indices = args.integers("indices");

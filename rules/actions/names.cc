@@ -1,9 +1,9 @@
-#include "rules/actions/step.h"
+#include "rules/actions/context.h"
 
 namespace regraft {
 namespace {
 
-void lower_rename(Step& step, const Item& item, const Args& /*args*/) {
+void lower_rename(ActionContext& step, const Item& item, const Args& /*args*/) {
   Item result = item;
   result.tensor.name = step.name(item, "rename");
   if (result.tensor.name == item.tensor.name) {
@@ -13,24 +13,24 @@ void lower_rename(Step& step, const Item& item, const Args& /*args*/) {
   }
 }
 
-void lower_drop(Step& step) {
+void lower_drop(ActionContext& step) {
   for (const Item& item : step.items()) step.drop(item);
 }
 
-void lower_only(Step& step) {
+void lower_only(ActionContext& step) {
   // A dead rule is error enough, without every tensor going missing too.
   if (!step.items().empty() || step.is_optional()) step.drop_unselected();
   for (const Item& item : step.items()) step.pass(item);
 }
 
-void lower_copy(Step& step, const Item& item, const Args& /*args*/) {
+void lower_copy(ActionContext& step, const Item& item, const Args& /*args*/) {
   Item result = item;
   result.tensor.name = step.name(item, "copy");
   result.tensor.identity = step.workspace().arena.fresh_identity();
   step.emit(std::move(result));
 }
 
-void lower_tie(Step& step, const Item& item, const Args& /*args*/) {
+void lower_tie(ActionContext& step, const Item& item, const Args& /*args*/) {
   Item result = item;
   result.tensor.name = step.name(item, "tie");
   step.emit(std::move(result));

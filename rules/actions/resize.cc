@@ -3,14 +3,14 @@
 #include <algorithm>
 
 #include "rules/actions/arithmetic.h"
+#include "rules/actions/context.h"
 #include "rules/actions/initial_values.h"
-#include "rules/actions/step.h"
 #include "rules/syntax/initializers.h"
 
 namespace regraft {
 namespace {
 
-Shape wanted_shape(Step& step, const Item& item, const Args& args) {
+Shape wanted_shape(ActionContext& step, const Item& item, const Args& args) {
   const Shape& old = item.tensor.value->shape;
   const Json given = args.value("shape");
   Shape shape = given == "target" ? step.target_of(item)->shape : given.get<Shape>();
@@ -25,7 +25,8 @@ Shape wanted_shape(Step& step, const Item& item, const Args& args) {
 }
 
 // A tensor of the whole new shape, of which the padding is a part.
-Expr filling(Step& step, const Item& item, const Json& fill, Expr cropped, const Shape& shape) {
+Expr filling(ActionContext& step, const Item& item, const Json& fill, Expr cropped,
+             const Shape& shape) {
   if (fill != "mean") {
     return initial_value(step.workspace(), fill, item.tensor.name, shape, cropped->dtype);
   }
@@ -38,7 +39,7 @@ Expr filling(Step& step, const Item& item, const Json& fill, Expr cropped, const
   return graph.broadcast(rounded(graph, mean_over(graph, cropped, growing), cropped->dtype), shape);
 }
 
-void lower_resize(Step& step, const Item& item, const Args& args) {
+void lower_resize(ActionContext& step, const Item& item, const Args& args) {
   Graph& graph = step.graph();
   const Shape shape = wanted_shape(step, item, args);
   const std::string side = args.text("at");

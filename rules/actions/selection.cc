@@ -10,18 +10,18 @@
 
 namespace regraft {
 
-const std::vector<Captures>& Found::matches() const {
+const std::vector<Captures>& NameMatch::matches() const {
   if (matches_.empty())
     matches_ = pattern_ ? pattern_->matches(name_) : std::vector<Captures>(1, {name_});
   return matches_;
 }
 
-std::optional<int> Found::group_index(const std::string& group) const {
+std::optional<int> NameMatch::group_index(const std::string& group) const {
   if (pattern_) return pattern_->group_index(group);
   return group == "$0" ? std::optional(0) : std::nullopt;
 }
 
-const Found& Selection::add(std::string_view name, const Pattern* pattern) {
+const NameMatch& Selection::add(std::string_view name, const Pattern* pattern) {
   return *counted_.emplace_back(&found_.emplace_back(name, pattern));
 }
 
@@ -35,7 +35,7 @@ const std::vector<std::string_view>& Selection::texts_of(const std::string& grou
   const auto [place, is_new] = texts_.try_emplace(group);
   std::vector<std::string_view>& texts = place->second;
   if (!is_new) return texts;
-  for (const Found* found : counted_) {
+  for (const NameMatch* found : counted_) {
     const std::optional<int> index = found->group_index(group);
     if (!index) continue;
     for (const Captures& captures : found->matches()) texts.push_back(captures[*index]);

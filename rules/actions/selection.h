@@ -12,10 +12,10 @@
 namespace regraft {
 
 // A name that a rule's `match` found.
-class Found {
+class NameMatch {
  public:
   // With no pattern, the whole name is the match. It borrows the name.
-  Found(std::string_view name, const Pattern* pattern) : name_(name), pattern_(pattern) {}
+  NameMatch(std::string_view name, const Pattern* pattern) : name_(name), pattern_(pattern) {}
 
   std::string_view name() const { return name_; }
   const Pattern* pattern() const { return pattern_; }
@@ -32,9 +32,9 @@ class Found {
 // A selected tensor on its way through the rule's actions.
 struct Item {
   Tensor tensor;
-  const Found* found = nullptr;
-  WorkingSet::Place place;  // Where its results go.
-  bool replaces = false;    // It may take the name of an unselected tensor.
+  const NameMatch* found = nullptr;
+  WorkingSet::Iterator place;  // Where its results go.
+  bool replaces = false;       // It may take the name of an unselected tensor.
 };
 
 // All that a rule selected.
@@ -43,7 +43,7 @@ class Selection {
   explicit Selection(Workspace& workspace) : workspace_(workspace) {}
 
   Workspace& workspace() const { return workspace_; }
-  const Found& add(std::string_view name, const Pattern* pattern);
+  const NameMatch& add(std::string_view name, const Pattern* pattern);
   // From now on, ordinal() and count() see these alone.
   void narrow_to(const std::vector<Item>& items);
   // The distinct texts of a group, in natural order.
@@ -51,8 +51,8 @@ class Selection {
 
  private:
   Workspace& workspace_;
-  std::deque<Found> found_;
-  std::vector<const Found*> counted_;
+  std::deque<NameMatch> found_;
+  std::vector<const NameMatch*> counted_;
   mutable std::map<std::string, std::vector<std::string_view>> texts_;
 };
 

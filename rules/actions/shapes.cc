@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "rules/actions/step.h"
+#include "rules/actions/context.h"
 
 namespace regraft {
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "engine/core/checked.h"
+#include "rules/actions/context.h"
 #include "rules/actions/shapes.h"
-#include "rules/actions/step.h"
 
 namespace regraft {
 namespace {
 
-void emit_part(Step& step, const Item& item, int64_t index, std::string name, Expr value) {
+void emit_part(ActionContext& step, const Item& item, int64_t index, std::string name, Expr value) {
   Item part = item;
   part.tensor.name = std::move(name);
   part.tensor.value = value;
@@ -45,7 +45,7 @@ std::vector<int64_t> part_sizes(const Args& args, int64_t parts, int64_t length)
   return sizes;
 }
 
-void lower_split(Step& step, const Item& item, const Args& args) {
+void lower_split(ActionContext& step, const Item& item, const Args& args) {
   const Expr value = item.tensor.value;
   const int axis = axis_of(args, "dim", value->shape.size());
   const int64_t parts = std::ssize(step.arguments().find("into")->templates);
@@ -59,7 +59,7 @@ void lower_split(Step& step, const Item& item, const Args& args) {
   }
 }
 
-void lower_unstack(Step& step, const Item& item, const Args& args) {
+void lower_unstack(ActionContext& step, const Item& item, const Args& args) {
   const Expr value = item.tensor.value;
   const int axis = axis_of(args, "dim", value->shape.size());
   step.check_room(value->shape[axis]);

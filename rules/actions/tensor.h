@@ -42,9 +42,9 @@ struct Tensor {
   std::optional<ValueId> extra{};  // `_extra_state` and the like, in the source's tree.
   uint64_t identity = 0;           // Tensors that agree in this and in value are tied.
   bool buffer = false;
-  bool failed = false;   // An error names it, so later checks stay quiet about it.
-  bool stopgap = false;  // Initialized only for want of a value, so it yields to a tied twin.
-  int visibility = 0;    // How many enclosing `use` rules with a `match` have let it through.
+  bool failed = false;       // An error names it, so later checks stay quiet about it.
+  bool is_fallback = false;  // Initialized only for want of a value, so it yields to a tied twin.
+  int visibility = 0;        // How many enclosing `use` rules with a `match` have let it through.
   Lineage lineage{};
 
   // Equal for tied tensors. It needs a value.

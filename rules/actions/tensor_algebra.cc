@@ -7,8 +7,8 @@
 #include <numeric>
 
 #include "rules/actions/arithmetic.h"
+#include "rules/actions/context.h"
 #include "rules/actions/shapes.h"
-#include "rules/actions/step.h"
 #include "rules/syntax/operators.h"
 
 namespace regraft {

@@ -4,12 +4,12 @@
 #include <array>
 
 #include "rules/actions/arithmetic.h"
-#include "rules/actions/step.h"
+#include "rules/actions/context.h"
 
 namespace regraft {
 namespace {
 
-void lower_cast(Step& step, const Item& item, const Args& args) {
+void lower_cast(ActionContext& step, const Item& item, const Args& args) {
   const Expr value = item.tensor.value;
   DType dtype = value->dtype;
   if (args.value("to") != "target") {
@@ -47,7 +47,7 @@ constexpr std::array kInterpolationModes = {
     InterpolationMode{"bicubic", op::Interpolate::Mode::cubic, 2},
 };
 
-void lower_interpolate(Step& step, const Item& item, const Args& args) {
+void lower_interpolate(ActionContext& step, const Item& item, const Args& args) {
   const Expr value = item.tensor.value;
   const Shape size = args.integers("size");
   const InterpolationMode& mode =

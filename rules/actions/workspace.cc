@@ -9,7 +9,7 @@ constexpr int64_t kMostNamesSearched = 1'000'000;
 
 }  // namespace
 
-WorkingSet::Place WorkingSet::find(std::string_view name) {
+WorkingSet::Iterator WorkingSet::find(std::string_view name) {
   const auto found = by_name_.find(name);
   return found == by_name_.end() ? end() : found->second;
 }
@@ -21,13 +21,13 @@ std::vector<std::string> WorkingSet::names() const {
   return names;
 }
 
-WorkingSet::Place WorkingSet::insert(Place before, Tensor tensor) {
+WorkingSet::Iterator WorkingSet::insert(Iterator before, Tensor tensor) {
   const auto place = tensors_.insert(before, std::move(tensor));
   by_name_.emplace(place->name, place);
   return place;
 }
 
-void WorkingSet::retire(Place place) { by_name_.erase(place->name); }
+void WorkingSet::retire(Iterator place) { by_name_.erase(place->name); }
 
 const TargetTensor* Target::find(const std::string& name) const {
   const auto found = by_name.find(name);

@@ -16,23 +16,23 @@ namespace regraft {
 // Named tensors, in order.
 class WorkingSet {
  public:
-  using Place = std::list<Tensor>::iterator;
+  using Iterator = std::list<Tensor>::iterator;
 
-  Place begin() { return tensors_.begin(); }
-  Place end() { return tensors_.end(); }
+  Iterator begin() { return tensors_.begin(); }
+  Iterator end() { return tensors_.end(); }
   size_t size() const { return tensors_.size(); }
-  Place find(std::string_view name);
+  Iterator find(std::string_view name);
   std::vector<std::string> names() const;
 
   // The name must be free.
-  Place insert(Place before, Tensor tensor);
+  Iterator insert(Iterator before, Tensor tensor);
   // Frees the name, and leaves the tensor to mark its place until it is erased.
-  void retire(Place place);
-  void erase(Place retired) { tensors_.erase(retired); }
+  void retire(Iterator place);
+  void erase(Iterator retired) { tensors_.erase(retired); }
 
  private:
   std::list<Tensor> tensors_;
-  std::unordered_map<std::string_view, Place> by_name_;
+  std::unordered_map<std::string_view, Iterator> by_name_;
 };
 
 struct TargetTensor {

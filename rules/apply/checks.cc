@@ -47,7 +47,7 @@ bool may_reorder(Expr value) {
 
 }  // namespace
 
-void check_ties(const Result& result, Diagnostics& diagnostics) {
+void check_ties(const MigratedWeights& result, Diagnostics& diagnostics) {
   std::unordered_map<Expr, int> first_names(result.origins.size());
   std::map<int, int> twins;  // From a later name to the first.
   std::unordered_map<int, std::vector<const Tensor*>> outputs;
@@ -87,7 +87,7 @@ void check_ties(const Result& result, Diagnostics& diagnostics) {
   }
 }
 
-void check_companions(const Result& result, Diagnostics& diagnostics) {
+void check_bias_order(const MigratedWeights& result, Diagnostics& diagnostics) {
   std::unordered_map<std::string_view, Expr> biases;
   for (const Tensor& tensor : result.tensors) {
     const std::string_view name = tensor.name;
@@ -114,7 +114,7 @@ void check_companions(const Result& result, Diagnostics& diagnostics) {
   }
 }
 
-void check_target_values(const Result& result, const Target& target, bool dry_run,
+void check_target_values(const MigratedWeights& result, const Target& target, bool dry_run,
                          Diagnostics& diagnostics) {
   const auto is_targets = [&](Expr read) {
     return std::get<op::Read>(read->op).source == target.source;
@@ -133,9 +133,9 @@ void check_target_values(const Result& result, const Target& target, bool dry_ru
   }
 }
 
-double copied_share(const Result& result) {
+double copied_share(const MigratedWeights& result) {
   std::set<int> sources;
-  for (const Origin& origin : result.origins) {
+  for (const SourceTensor& origin : result.origins) {
     if (origin.value) sources.insert(std::get<op::Read>(origin.value->op).source);
   }
   const std::function is_origin = [&](const op::Read& read) {
@@ -155,7 +155,7 @@ double copied_share(const Result& result) {
   return total > 0 ? copied / total : 1;
 }
 
-void check_copied(const Result& result, const Args& keys, Diagnostics& diagnostics) {
+void check_copied(const MigratedWeights& result, const Args& keys, Diagnostics& diagnostics) {
   if (std::ranges::any_of(result.tensors, &Tensor::failed)) return;
   const Provenance provenance(result);
   const auto is_copied = [&](const Tensor& tensor) {

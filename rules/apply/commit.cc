@@ -15,7 +15,7 @@ class Commit {
   Commit(RuleRun& run, int visibility, bool overwrite)
       : workspace_(run.selection.workspace()), visibility_(visibility), overwrite_(overwrite) {}
 
-  void retire(WorkingSet::Place place) {
+  void retire(WorkingSet::Iterator place) {
     workspace_.tensors.retire(place);
     retired_.push_back(place);
   }
@@ -48,11 +48,11 @@ class Commit {
   }
 
   void finish() {
-    for (const WorkingSet::Place& place : retired_) workspace_.tensors.erase(place);
+    for (const WorkingSet::Iterator& place : retired_) workspace_.tensors.erase(place);
   }
 
  private:
-  void collide(const Item& item, Tensor& other, const Found* other_source) {
+  void collide(const Item& item, Tensor& other, const NameMatch* other_source) {
     other.failed = true;
     if (item.tensor.failed || !collided_.insert(item.found).second) return;
     const std::string_view old = item.found->name();
@@ -77,21 +77,21 @@ class Commit {
   Workspace& workspace_;
   int visibility_;
   bool overwrite_;
-  std::vector<WorkingSet::Place> retired_;
-  std::unordered_map<const Tensor*, const Found*> results_;
-  std::unordered_set<const Found*> collided_;
+  std::vector<WorkingSet::Iterator> retired_;
+  std::unordered_map<const Tensor*, const NameMatch*> results_;
+  std::unordered_set<const NameMatch*> collided_;
 };
 
 }  // namespace
 
-void commit(RuleRun& run, const std::vector<WorkingSet::Place>& selected, int visibility,
+void commit(RuleRun& run, const std::vector<WorkingSet::Iterator>& selected, int visibility,
             bool overwrite) {
   const size_t others = run.selection.workspace().tensors.size() - selected.size();
   if (others + run.finished.size() + run.items.size() > kMaxTensors) {
     reject_recipe(fmt::format("this would make more than {} tensors", kMaxTensors));
   }
   Commit change(run, visibility, overwrite);
-  for (const WorkingSet::Place& place : selected) change.retire(place);
+  for (const WorkingSet::Iterator& place : selected) change.retire(place);
   if (run.drops_unselected) change.drop_the_rest(*run.drops_unselected);
   for (Item& item : run.finished) change.add(item);
   for (Item& item : run.items) change.add(item);

@@ -2,12 +2,12 @@
 
 #include <vector>
 
-#include "rules/actions/step.h"
+#include "rules/actions/context.h"
 
 namespace regraft {
 
 // Puts a rule's results in the place of the tensors that it selected, all at once.
-void commit(RuleRun& run, const std::vector<WorkingSet::Place>& selected, int visibility,
+void commit(RuleRun& run, const std::vector<WorkingSet::Iterator>& selected, int visibility,
             bool overwrite);
 
 }  // namespace regraft

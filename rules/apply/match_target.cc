@@ -26,9 +26,9 @@ std::string shape_help(const Shape& have, const Shape& want) {
   return "`resize` crops or pads it, and `copy-if-shape-equal` starts it afresh";
 }
 
-class Settlement {
+class TargetMatcher {
  public:
-  Settlement(Workspace& workspace, const Args& policies, Result& result)
+  TargetMatcher(Workspace& workspace, const Args& policies, MigratedWeights& result)
       : workspace_(workspace),
         target_(*workspace.target),
         policies_(policies),
@@ -100,8 +100,8 @@ class Settlement {
         givers.push_back(&*slot);
     }
     if (givers.empty()) return;
-    if (!std::ranges::all_of(givers, &Tensor::stopgap)) {
-      std::erase_if(givers, [](const Tensor* giver) { return giver->stopgap; });
+    if (!std::ranges::all_of(givers, &Tensor::is_fallback)) {
+      std::erase_if(givers, [](const Tensor* giver) { return giver->is_fallback; });
     } else {
       givers.resize(1);
     }
@@ -204,7 +204,7 @@ class Settlement {
   Workspace& workspace_;
   const Target& target_;
   const Args& policies_;
-  Result& result_;
+  MigratedWeights& result_;
   std::vector<std::optional<Tensor>> slots_;  // One for each of the target's names.
   std::vector<size_t> working_order_;         // Of the slots that the working set filled.
   std::vector<const Tensor*> strays_;
@@ -227,12 +227,12 @@ void report_leftovers(Workspace& workspace, const Input& input) {
 
 }  // namespace
 
-void settle(Workspace& workspace, const Args& policies, const std::vector<Input>& inputs,
-            Result& result) {
+void match_target(Workspace& workspace, const Args& policies, const std::vector<Input>& inputs,
+                  MigratedWeights& result) {
   ++workspace.arena.moment;
   for (const Input& input : inputs) report_leftovers(workspace, input);
   if (workspace.target) {
-    Settlement(workspace, policies, result).run();
+    TargetMatcher(workspace, policies, result).run();
   } else {
     result.tensors.reserve(workspace.tensors.size());
     for (Tensor& tensor : workspace.tensors) {

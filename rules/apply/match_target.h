@@ -1,12 +1,12 @@
 #pragma once
 
-#include "rules/apply/result.h"
+#include "rules/apply/migrated_weights.h"
 
 namespace regraft {
 
 // Holds the working set against the target, under the recipe's `missing` and `unexpected`, and
 // moves it into the result in the output's order.
-void settle(Workspace& workspace, const Args& policies, const std::vector<Input>& inputs,
-            Result& result);
+void match_target(Workspace& workspace, const Args& policies, const std::vector<Input>& inputs,
+                  MigratedWeights& result);
 
 }  // namespace regraft

@@ -20,7 +20,7 @@ bool may_be_parameter(std::string_view name, Expr value, bool is_buffer) {
 }
 
 // A value that is new altogether has not moved.
-bool has_moved(const Tensor& tensor, const Origin& origin) {
+bool has_moved(const Tensor& tensor, const SourceTensor& origin) {
   if (!tensor.value || !origin.value || tensor.value == origin.value) return false;
   if (tensor.value->shape != origin.value->shape) return true;
   return !stays_in_place(tensor.value, origin.value) &&
@@ -46,7 +46,7 @@ std::string with_prefix(const std::string& name, const std::string& old, const s
 
 }  // namespace
 
-Parameters::Parameters(const Result& result) {
+Parameters::Parameters(const MigratedWeights& result) {
   // Only the target may know that something is a buffer.
   std::unordered_set<Expr> passed_over;
   std::unordered_set<uint64_t> listed;
@@ -59,7 +59,7 @@ Parameters::Parameters(const Result& result) {
       after.push_back(&tensor);
     }
   }
-  for (const Origin& origin : result.origins) {
+  for (const SourceTensor& origin : result.origins) {
     if (origin.node && may_be_parameter(origin.name, origin.value, origin.buffer) &&
         passed_over.insert(origin.value).second) {
       before.push_back(&origin);
@@ -67,12 +67,12 @@ Parameters::Parameters(const Result& result) {
   }
 }
 
-Upheaval::Upheaval(const Result& result, const Parameters& parameters) {
-  std::unordered_map<std::string_view, const Origin*> by_name;
-  for (const Origin& origin : result.origins) {
+WeightChanges::WeightChanges(const MigratedWeights& result, const Parameters& parameters) {
+  std::unordered_map<std::string_view, const SourceTensor*> by_name;
+  for (const SourceTensor& origin : result.origins) {
     if (origin.node) by_name.emplace(origin.name, &origin);
   }
-  const auto is_from = [&](const Tensor& tensor, const Origin& origin) {
+  const auto is_from = [&](const Tensor& tensor, const SourceTensor& origin) {
     const auto has_its_value = [&](int each) { return result.origins[each].value == origin.value; };
     return tensor.lineage.origin_list().empty()
                ? tensor.name == origin.name
@@ -94,7 +94,7 @@ Upheaval::Upheaval(const Result& result, const Parameters& parameters) {
                                    parameters.before.size(), parameters.after.size());
   }
   for (size_t i = 0; parameter_places.empty() && i < parameters.after.size(); ++i) {
-    const Origin& old = *parameters.before[i];
+    const SourceTensor& old = *parameters.before[i];
     const Tensor& fresh = *parameters.after[i];
     parameter_names |= old.name != fresh.name;
     if (!is_from(fresh, old)) {
@@ -115,14 +115,14 @@ std::string Prefixes::to_entry(const std::string& name) const {
 }
 
 std::optional<Prefixes> match_names(const std::vector<std::string>& names,
-                                    const std::vector<Origin>& weights,
-                                    const std::function<bool(size_t, const Origin&)>& fits) {
+                                    const std::vector<SourceTensor>& weights,
+                                    const std::function<bool(size_t, const SourceTensor&)>& fits) {
   constexpr size_t kMostCandidates = 16;
   if (names.empty()) return std::nullopt;
-  std::unordered_map<std::string_view, const Origin*> by_name;
+  std::unordered_map<std::string_view, const SourceTensor*> by_name;
   std::vector<Prefixes> candidates = {{}};
   const std::string& sample = *std::ranges::max_element(names, {}, &std::string::size);
-  for (const Origin& weight : weights) {
+  for (const SourceTensor& weight : weights) {
     if (!weight.node || !weight.value) continue;
     by_name.emplace(weight.name, &weight);
     Prefixes starts = differing_starts(sample + ".", weight.name + ".");

@@ -3,22 +3,22 @@
 #include <string>
 #include <vector>
 
-#include "rules/apply/result.h"
+#include "rules/apply/migrated_weights.h"
 
 namespace regraft {
 
 // The model's parameters before and after, as `model.parameters()` would list them: no buffers,
 // and a tied tensor once.
 struct Parameters {
-  explicit Parameters(const Result& result);
+  explicit Parameters(const MigratedWeights& result);
 
-  std::vector<const Origin*> before;
+  std::vector<const SourceTensor*> before;
   std::vector<const Tensor*> after;
 };
 
 // What the rules did that could make an entry wrong.
-struct Upheaval {
-  Upheaval(const Result& result, const Parameters& parameters);
+struct WeightChanges {
+  WeightChanges(const MigratedWeights& result, const Parameters& parameters);
 
   bool names = false;   // Of any tensor, a tensor added or dropped included.
   bool shapes = false;  // Of any tensor.
@@ -39,7 +39,7 @@ struct Prefixes {
 
 // The prefixes under which each of `names` is a weight. `fits` may ask more of each pair.
 std::optional<Prefixes> match_names(const std::vector<std::string>& names,
-                                    const std::vector<Origin>& weights,
-                                    const std::function<bool(size_t, const Origin&)>& fits);
+                                    const std::vector<SourceTensor>& weights,
+                                    const std::function<bool(size_t, const SourceTensor&)>& fits);
 
 }  // namespace regraft

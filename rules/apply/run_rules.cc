@@ -131,12 +131,12 @@ class RuleRunner {
       run_inner_rules(rule, selector, run, std::move(around));
       return;
     }
-    std::vector<WorkingSet::Place> selected;
+    std::vector<WorkingSet::Iterator> selected;
     for (const Item& item : run.items) {
       if (item.place != workspace_.tensors.end()) selected.push_back(item.place);
     }
     for (const ActionCall& call : rule.actions) {
-      Step(run, call, around.caller ? *around.caller : call.span).run();
+      ActionContext(run, call, around.caller ? *around.caller : call.span).run();
     }
     commit(run, selected, visibility, around.overwrite);
   }

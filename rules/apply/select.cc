@@ -81,7 +81,7 @@ bool Selector::admits(std::string_view name) const {
 }
 
 void Selector::consider(RuleRun& run, const Tensor& tensor, std::string_view name,
-                        WorkingSet::Place place) {
+                        WorkingSet::Iterator place) {
   const Pattern* pattern = first_in(match_, name);
   if ((!pattern && !match_.empty()) || first_in(except_, name)) return;
   run.items.push_back({tensor, &run.selection.add(name, pattern), place});

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "rules/actions/step.h"
+#include "rules/actions/context.h"
 
 namespace regraft {
 
@@ -24,7 +24,8 @@ class Selector {
   void report_dead(RuleRun& run, Action::Selects selects) const;
 
  private:
-  void consider(RuleRun& run, const Tensor& tensor, std::string_view name, WorkingSet::Place place);
+  void consider(RuleRun& run, const Tensor& tensor, std::string_view name,
+                WorkingSet::Iterator place);
   void apply_condition(RuleRun& run) const;
 
   const Rule& rule_;

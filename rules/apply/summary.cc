@@ -8,15 +8,16 @@
 namespace regraft {
 namespace {
 
-OriginRow origin_row(const Origin& origin, bool is_partial) {
+OriginRow origin_row(const SourceTensor& origin, bool is_partial) {
   if (!origin.value) return {origin.name};
   return {origin.name, origin.value->dtype, origin.value->shape, is_partial};
 }
 
-Status status_of(const Tensor& tensor, const std::vector<int>& from, const Result& result) {
+Status status_of(const Tensor& tensor, const std::vector<int>& from,
+                 const MigratedWeights& result) {
   if (from.empty()) return Status::initialized;
   const auto has_its_bits = [&](int index) {
-    const Origin& origin = result.origins[index];
+    const SourceTensor& origin = result.origins[index];
     return origin.value == tensor.value && !origin.is_average;
   };
   if (tensor.failed || !std::ranges::all_of(from, has_its_bits)) return Status::changed;
@@ -37,7 +38,8 @@ std::vector<StepRow> step_rows(const Lineage& lineage) {
 
 // An origin that no action dropped was left out by the last that touched it, as an average of
 // integers leaves all but the first.
-void list_dropped(const Result& result, const std::vector<bool>& is_reached, Report& report) {
+void list_dropped(const MigratedWeights& result, const std::vector<bool>& is_reached,
+                  Report& report) {
   std::vector<DroppedRow> causes(result.origins.size());
   for (const Tensor& tensor : result.tensors) {
     if (tensor.lineage.changes.empty()) continue;
@@ -62,7 +64,7 @@ void list_dropped(const Result& result, const std::vector<bool>& is_reached, Rep
 
 }  // namespace
 
-void summarize_result(const Result& result, Report& report) {
+void summarize_result(const MigratedWeights& result, Report& report) {
   const Provenance provenance(result);
   const ReadMap whole = wholly_used_reads(values_of(result.tensors));
   std::vector<bool> is_reached(result.origins.size());
@@ -75,7 +77,7 @@ void summarize_result(const Result& result, Report& report) {
     TensorRow& row = report.tensors.emplace_back(TensorRow{
         tensor.name, tensor.value->dtype, tensor.value->shape, status_of(tensor, from, result)});
     for (const int index : from) {
-      const Origin& origin = result.origins[index];
+      const SourceTensor& origin = result.origins[index];
       const bool is_partial = origin.value && !tensor.failed && !whole.contains(origin.value) &&
                               element_count(origin.value->shape) > 0;
       row.from.push_back(origin_row(origin, is_partial));

@@ -13,19 +13,19 @@
 namespace regraft {
 namespace {
 
-void choose_packaging(Compilation& compilation, Draft& draft, const Assembly& assembly) {
+void choose_packaging(Compilation& compilation, OutputBuilder& builder, const Assembly& assembly) {
   const Job& job = compilation.job;
   const Args& keys = assembly.keys;
-  Packaging& packaging = draft.packaging;
+  OutputOptions& options = builder.options;
   std::optional<Path> path = assembly.is_last ? job.output : std::nullopt;
   if (keys.has("file")) {
-    packaging.file = path_inside(keys.text("file"), keys.span("file"));
-    path = path.value_or("") / *packaging.file;
+    options.file = path_inside(keys.text("file"), keys.span("file"));
+    path = path.value_or("") / *options.file;
   }
   std::optional<std::string> named = assembly.is_last ? job.format : std::nullopt;
   if (!named && keys.has("format")) named = keys.text("format");
-  packaging.format = compilation.shelf.output_format(named, path, draft.output);
-  packaging.shard_size_bytes = keys.integer("shard-size");
+  options.format = compilation.loader.output_format(named, path, builder.output);
+  options.shard_size_bytes = keys.integer("shard-size");
 }
 
 void note_dropped(Report& report, const std::vector<std::string>& paths) {
@@ -80,42 +80,42 @@ void edit_entries(Report& report, Checkpoint& output, const Args& keys) {
 
 }  // namespace
 
-Outcome assemble(Compilation& compilation, Result result, const Assembly& assembly) {
+Outcome assemble(Compilation& compilation, MigratedWeights result, const Assembly& assembly) {
   Report& report = compilation.report;
-  const Loaded& source = assembly.source;
+  const LoadedCheckpoint& source = assembly.source;
   const Args& keys = assembly.keys;
   const bool is_sound = std::ranges::none_of(result.tensors, &Tensor::failed);
-  auto draft = std::make_unique<Draft>(source, compilation.arena.graph);
+  auto builder = std::make_unique<OutputBuilder>(source, compilation.arena.graph);
   const bool writes_files = !assembly.is_last || !is_live(compilation.job);
-  if (writes_files) choose_packaging(compilation, *draft, assembly);
+  if (writes_files) choose_packaging(compilation, *builder, assembly);
 
   attempt(report.diagnostics, [&] {
     const std::string entry = writes_files && keys.has("weights")
                                   ? keys.text("weights")
                                   : assembly.weights_entry.value_or(source.weights.entry);
-    const ValueId weights = add_state_dict(*draft, result, source.weights.node);
+    const ValueId weights = add_state_dict(*builder, result, source.weights.node);
     at(keys.span("weights"),
-       [&] { place_weights(report, draft->output, source.weights.entry, entry, weights); });
+       [&] { place_weights(report, builder->output, source.weights.entry, entry, weights); });
     if (writes_files) {
-      edit_entries(report, draft->output, keys);
-      arrange_side_files(compilation, *draft, source, assembly.target, result, keys,
+      edit_entries(report, builder->output, keys);
+      arrange_side_files(compilation, *builder, source, assembly.target, result, keys,
                          assembly.recipe_folder);
     }
     if (!is_sound || result.origins.empty() || compilation.job.format == kLiveModel) return;
     if (compilation.job.format == kLiveModelAndOptimizer) {
-      return follow_live_optimizer(compilation, *draft, result, assembly);
+      return follow_live_optimizer(compilation, *builder, result, assembly);
     }
-    std::vector<Followed> follow = assembly.follow;
-    std::erase_if(follow, [&](const Followed& item) {
+    std::vector<FollowItem> follow = assembly.follow;
+    std::erase_if(follow, [&](const FollowItem& item) {
       return is_within_any(item.entry, keys.texts("drop"));
     });
-    settle_dependents(compilation, *draft, source, result, assembly.transform, follow,
+    follow_dependents(compilation, *builder, source, result, assembly.transform, follow,
                       assembly.carry);
   });
-  draft->output.format = draft->packaging.format.name;
-  draft->output.has_order = result.has_order;
-  draft->finish();
-  return {std::move(result), std::move(draft)};
+  builder->output.format = builder->options.format.name;
+  builder->output.has_order = result.has_order;
+  builder->finish();
+  return {std::move(result), std::move(builder)};
 }
 
 }  // namespace regraft

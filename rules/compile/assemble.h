@@ -10,23 +10,23 @@ namespace regraft {
 
 // A result, and the checkpoint made around it.
 struct Outcome {
-  Result result;
-  std::unique_ptr<Draft> draft;
+  MigratedWeights result;
+  std::unique_ptr<OutputBuilder> builder;
 };
 
 struct Assembly {
-  const Loaded& source;
-  const Loaded* target = nullptr;
+  const LoadedCheckpoint& source;
+  const LoadedCheckpoint* target = nullptr;
   const Args& keys;  // A recipe's `output`.
   Path recipe_folder{};
   Transform transform{};
-  std::vector<Followed> follow{};
+  std::vector<FollowItem> follow{};
   std::vector<std::string> carry{};
   std::optional<std::string> weights_entry{};  // Unless `keys` names one. Default: the source's.
   bool is_last = true;                         // Of a chain: the job's output and format are its.
 };
 
 // The source, with its weights replaced by the result and all else as `output` says.
-Outcome assemble(Compilation& compilation, Result result, const Assembly& assembly);
+Outcome assemble(Compilation& compilation, MigratedWeights result, const Assembly& assembly);
 
 }  // namespace regraft

@@ -14,7 +14,7 @@
 namespace regraft {
 namespace {
 
-bool changes_anything(const Result& result) {
+bool changes_anything(const MigratedWeights& result) {
   const auto is_kept = [&](const Tensor& tensor) {
     const std::vector<int>& origins = tensor.lineage.origin_list();
     return origins.size() == 1 && tensor.name == result.origins[origins[0]].name &&
@@ -25,7 +25,7 @@ bool changes_anything(const Result& result) {
 }
 
 // Object keys are searched one by one, so add these without a search.
-Json shapes_of(const Result& result) {
+Json shapes_of(const MigratedWeights& result) {
   Json shapes = Json::object();
   for (const Tensor& tensor : result.tensors) {
     if (tensor.value)
@@ -58,7 +58,7 @@ std::vector<std::string> Stage::written_entries() const {
   return entries;
 }
 
-std::vector<Loaded> Stage::open(const std::vector<Path>& paths) const {
+std::vector<LoadedCheckpoint> Stage::open(const std::vector<Path>& paths) const {
   if (paths.empty() && !source_keys().has("like")) {
     reject("there is no source to plan from",
            "give a checkpoint or a description as SOURCE, or name a description in `source.like`",
@@ -67,9 +67,9 @@ std::vector<Loaded> Stage::open(const std::vector<Path>& paths) const {
   return open_files(compilation_, paths, source_keys(), recipe_.folder, weight_entries());
 }
 
-void Stage::open_everything(std::vector<Loaded> files, Place place) {
+void Stage::open_everything(std::vector<LoadedCheckpoint> files, Place place) {
   Report& report = compilation_.report;
-  std::ranges::move(hold_against_like(compilation_, files, source_keys(), recipe_.folder),
+  std::ranges::move(check_against_like(compilation_, files, source_keys(), recipe_.folder),
                     std::back_inserter(report.diagnostics));
   for (size_t i = 0; place.is_first && i < files.size(); ++i) {
     report.checkpoints.push_back(files[i].row("source"));
@@ -88,8 +88,9 @@ void Stage::open_everything(std::vector<Loaded> files, Place place) {
   const Span span = path ? Span() : keys.span("path");
   if (!path && keys.has("path")) path = (recipe_.folder / keys.text("path")).lexically_normal();
   if (!path) return;
-  target_file_ =
-      at(span, [&] { return load(compilation_.shelf.open(*path), keys.texts("weights"), *path); });
+  target_file_ = at(span, [&] {
+    return load_weights(compilation_.loader.open(*path), keys.texts("weights"), *path);
+  });
   target_ = at(keys.span("unwrap"), [&] {
     return make_target(*target_file_, keys.boolean("unwrap"), compilation_.arena.graph);
   });
@@ -97,16 +98,16 @@ void Stage::open_everything(std::vector<Loaded> files, Place place) {
 }
 
 void Stage::define_facts() {
-  Readings* readings = &compilation_.readings[recipe_.name];
-  facts_.define("config", [this] { return source().config(source_keys()); }, readings);
+  ValuesRead* values_read = &compilation_.values_read[recipe_.name];
+  facts_.define("config", [this] { return source().config(source_keys()); }, values_read);
   facts_.define(
       "entries", [this] { return plain_entries(*source().checkpoint, source().weights); },
-      readings);
+      values_read);
   facts_.define(
       "inputs",
       [this] {
         Json inputs = Json::object();
-        for (const Part& part : parts_) {
+        for (const SourcePart& part : parts_) {
           if (!part.is_input) continue;
           const Input& input = recipe_.inputs[inputs.size()];
           inputs[input.name] = {
@@ -115,18 +116,18 @@ void Stage::define_facts() {
         }
         return inputs;
       },
-      readings);
+      values_read);
   // A config that the recipe names must be there, whether or not a rule reads it.
   source().config_file(source_keys());
 }
 
-Result Stage::transform(std::vector<Origin> origins, Diagnostics& diagnostics) {
+MigratedWeights Stage::transform(std::vector<SourceTensor> origins, Diagnostics& diagnostics) {
   const Args keys(recipe_.keys, params_);
   Workspace workspace{compilation_.arena, diagnostics, target_ ? &*target_ : nullptr,
                       compilation_.job.seed.value_or(keys.integer("seed")),
                       commonest_float(values_of(origins)).value_or(DType::float32)};
   for (int i = 0; i < std::ssize(origins); ++i) {
-    const Origin& origin = origins[i];
+    const SourceTensor& origin = origins[i];
     if (workspace.tensors.find(origin.name) != workspace.tensors.end()) {
       reject("two source tensors are named " + origin.name, "rename the input", {},
              Code::collision);
@@ -134,12 +135,12 @@ Result Stage::transform(std::vector<Origin> origins, Diagnostics& diagnostics) {
     workspace.tensors.insert(workspace.tensors.end(), untouched(origin, i));
   }
   run_rules(recipe_, params_, facts_, workspace);
-  Result result{.origins = std::move(origins), .has_order = source().has_order};
-  settle(workspace, keys, recipe_.inputs, result);
+  MigratedWeights result{.origins = std::move(origins), .has_order = source().has_order};
+  match_target(workspace, keys, recipe_.inputs, result);
   return result;
 }
 
-Result Stage::take_all_from_target() {
+MigratedWeights Stage::take_all_from_target() {
   const Span& span = recipe_.source.span("absent");
   if (!target_ || !target_file_) {
     reject("no source was found, and there is no target to start from", "give one with --target",
@@ -158,15 +159,15 @@ Result Stage::take_all_from_target() {
     workspace.record(tensor, span, "initialize", "the target's value");
     workspace.tensors.insert(workspace.tensors.end(), std::move(tensor));
   }
-  Result result;
-  settle(workspace, {recipe_.keys, params_}, {}, result);
+  MigratedWeights result;
+  match_target(workspace, {recipe_.keys, params_}, {}, result);
   return result;
 }
 
-void Stage::review(const Result& result, size_t first_diagnostic) {
+void Stage::review(const MigratedWeights& result, size_t first_diagnostic) {
   Diagnostics& diagnostics = compilation_.report.diagnostics;
   check_ties(result, diagnostics);
-  check_companions(result, diagnostics);
+  check_bias_order(result, diagnostics);
   if (!is_absent_) check_copied(result, {recipe_.keys, params_}, diagnostics);
   if (target_ && !target_->has_data)
     check_target_values(result, *target_, compilation_.job.dry_run, diagnostics);
@@ -186,7 +187,7 @@ void Stage::review(const Result& result, size_t first_diagnostic) {
          Code::already_applied);
 }
 
-Outcome Stage::assemble_output(Result result, Place place) {
+Outcome Stage::assemble_output(MigratedWeights result, Place place) {
   const auto reads_shapes = [](const Argument& argument) {
     return std::ranges::count(argument.names_used(), "shapes") > 0;
   };
@@ -197,33 +198,33 @@ Outcome Stage::assemble_output(Result result, Place place) {
   facts_.define("entries",
                 [this] { return plain_entries(*source().checkpoint, source().weights); });
   const Args keys(recipe_.output, params_);
-  const Transform again = [this](std::vector<Origin> origins, Diagnostics& diagnostics) {
+  const Transform again = [this](std::vector<SourceTensor> origins, Diagnostics& diagnostics) {
     return transform(std::move(origins), diagnostics);
   };
   Outcome outcome =
       assemble(compilation_, std::move(result),
                {source(), target_file_ ? &*target_file_ : nullptr, keys, recipe_.folder, again,
                 followed(), carried(), std::nullopt, place.is_last});
-  outcome.draft->output.stamp.push_back({recipe_.name, params_.as_json(), recipe_.hash});
+  outcome.builder->output.stamp.push_back({recipe_.name, params_.as_json(), recipe_.hash});
   return outcome;
 }
 
-Outcome Stage::run(std::vector<Loaded> files, Place place) {
+Outcome Stage::run(std::vector<LoadedCheckpoint> files, Place place) {
   Report& report = compilation_.report;
   const size_t first_diagnostic = report.diagnostics.size();
   params_.check_all_set();
   open_everything(std::move(files), place);
-  Result result = is_absent_
-                      ? take_all_from_target()
-                      : transform(origins_of(parts_, compilation_.arena.graph), report.diagnostics);
+  MigratedWeights result =
+      is_absent_ ? take_all_from_target()
+                 : transform(origins_of(parts_, compilation_.arena.graph), report.diagnostics);
   review(result, first_diagnostic);
   Outcome outcome = assemble_output(std::move(result), place);
   remove_warnings(report.diagnostics, allowed(), first_diagnostic);
   return outcome;
 }
 
-std::vector<Followed> Stage::followed() const {
-  std::vector<Followed> items;
+std::vector<FollowItem> Stage::followed() const {
+  std::vector<FollowItem> items;
   for (const Arguments& item : recipe_.follow) {
     const Args keys(item, params_);
     items.push_back(

@@ -22,34 +22,34 @@ class Stage {
   // The same, in what it has written.
   std::vector<std::string> written_entries() const;
   // With no paths, its `like`.
-  std::vector<Loaded> open(const std::vector<Path>& paths) const;
+  std::vector<LoadedCheckpoint> open(const std::vector<Path>& paths) const;
 
   struct Place {
     bool is_first = true;
     bool is_last = true;
   };
   // The files are those of `open`, or the result of the stage before.
-  Outcome run(std::vector<Loaded> files, Place place);
+  Outcome run(std::vector<LoadedCheckpoint> files, Place place);
 
   // These hold after run().
-  std::vector<Followed> followed() const;
+  std::vector<FollowItem> followed() const;
   std::vector<std::string> carried() const;
-  const Loaded& source() const { return parts_.front().loaded; }
+  const LoadedCheckpoint& source() const { return parts_.front().loaded; }
 
  private:
-  void open_everything(std::vector<Loaded> files, Place place);
+  void open_everything(std::vector<LoadedCheckpoint> files, Place place);
   void define_facts();
-  Result transform(std::vector<Origin> origins, Diagnostics& diagnostics);
-  Result take_all_from_target();
-  void review(const Result& result, size_t first_diagnostic);
-  Outcome assemble_output(Result result, Place place);
+  MigratedWeights transform(std::vector<SourceTensor> origins, Diagnostics& diagnostics);
+  MigratedWeights take_all_from_target();
+  void review(const MigratedWeights& result, size_t first_diagnostic);
+  Outcome assemble_output(MigratedWeights result, Place place);
 
   Compilation& compilation_;
   const Recipe& recipe_;
   LazyScope facts_;
   Params params_;
-  std::vector<Part> parts_;
-  std::optional<Loaded> target_file_;
+  std::vector<SourcePart> parts_;
+  std::optional<LoadedCheckpoint> target_file_;
   std::optional<Target> target_;
   bool is_absent_ = false;
 };

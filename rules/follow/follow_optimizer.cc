@@ -14,10 +14,11 @@ namespace {
 
 class OptimizerFollower {
  public:
-  OptimizerFollower(Draft& draft, const Optimizer& optimizer, const std::string& path,
-                    const Grouping& grouping, const Result& result, Diagnostics& diagnostics)
-      : draft_(draft),
-        tree_(draft.tree()),
+  OptimizerFollower(OutputBuilder& builder, const Optimizer& optimizer, const std::string& path,
+                    const Grouping& grouping, const MigratedWeights& result,
+                    Diagnostics& diagnostics)
+      : builder_(builder),
+        tree_(builder.tree()),
         optimizer_(optimizer),
         path_(path),
         grouping_(grouping),
@@ -109,11 +110,11 @@ class OptimizerFollower {
 
   // Null if the parameter starts afresh.
   Expr moved_state(const Tensor& parameter, std::string_view key, bool& has_padded) {
-    Replay replay(draft_.graph(), [&](Expr read) -> Expr {
+    Replay replay(builder_.graph(), [&](Expr read) -> Expr {
       const auto slot = slots_.find(read);
       if (slot == slots_.end() || !slot->second->state) return nullptr;
       const std::optional<ValueId> item = tree_.find(*slot->second->state, key);
-      const Expr state = item ? draft_.value_of(*item) : nullptr;
+      const Expr state = item ? builder_.value_of(*item) : nullptr;
       return state && state->shape == read->shape ? state : nullptr;
     });
     const Expr moved = replay(parameter.value);
@@ -128,13 +129,13 @@ class OptimizerFollower {
     const std::vector<Expr> reads = reads_of(parameter.value);
     const auto first = std::ranges::find_if(reads, has_state);
     const auto itself = [&](Expr read) { return has_state(read) ? read : nullptr; };
-    if (first == reads.end() || !Replay(draft_.graph(), itself)(parameter.value)) {
+    if (first == reads.end() || !Replay(builder_.graph(), itself)(parameter.value)) {
       return optimizer_.keyed_by_name ? zero_state(parameter) : std::nullopt;
     }
     bool has_padded = false;
     Items items = *tree_.items(slots_.at(*first)->state.value());
     for (auto& [key, item] : items) {
-      Expr value = draft_.value_of(item);
+      Expr value = builder_.value_of(item);
       if (!value) continue;
       const std::string name(tree_.text(key).value_or(""));
       if (value->shape == (*first)->shape && name != "step") {
@@ -145,7 +146,7 @@ class OptimizerFollower {
                         name, shape_text(value->shape), parameter.name),
             "drop the optimizer with `output.drop`");
       }
-      item = draft_.add_node(value, fmt::format("{}/{}/{}", path_, parameter.name, name));
+      item = builder_.add_node(value, fmt::format("{}/{}/{}", path_, parameter.name, name));
     }
     if (has_padded) {
       warn(Code::padded_state,
@@ -163,11 +164,11 @@ class OptimizerFollower {
     if (sample == optimizer_.slots.end()) return std::nullopt;
     Items items = *tree_.items(sample->state.value());
     for (auto& [key, item] : items) {
-      const Expr like = draft_.value_of(item);
+      const Expr like = builder_.value_of(item);
       if (!like && tree_.text(key) == "step") item = tree_.add(int64_t{0});
       if (!like) continue;
       const Shape& shape = like->shape == sample->shape ? parameter.value->shape : like->shape;
-      item = draft_.add_node(draft_.graph().constant(int64_t{0}, shape, like->dtype), path_);
+      item = builder_.add_node(builder_.graph().constant(int64_t{0}, shape, like->dtype), path_);
     }
     return tree_.add(value::Dict{std::move(items)});
   }
@@ -194,23 +195,24 @@ class OptimizerFollower {
     tree_.set(optimizer_.node, "param_groups", tree_.add(std::move(groups)));
   }
 
-  Draft& draft_;
+  OutputBuilder& builder_;
   Tree& tree_;
   const Optimizer& optimizer_;
   const std::string& path_;
   const Grouping& grouping_;
-  const Result& result_;
+  const MigratedWeights& result_;
   Diagnostics& diagnostics_;
   std::unordered_map<Expr, const Optimizer::Slot*> slots_;  // By the old parameter's Read.
 };
 
 }  // namespace
 
-ParameterNames follow_optimizer(Draft& draft, const Optimizer& optimizer, const std::string& path,
-                                const Grouping& grouping, const Result& result,
-                                bool source_has_order, Diagnostics& diagnostics) {
+ParameterNames follow_optimizer(OutputBuilder& builder, const Optimizer& optimizer,
+                                const std::string& path, const Grouping& grouping,
+                                const MigratedWeights& result, bool source_has_order,
+                                Diagnostics& diagnostics) {
   try {
-    return OptimizerFollower(draft, optimizer, path, grouping, result, diagnostics)
+    return OptimizerFollower(builder, optimizer, path, grouping, result, diagnostics)
         .run(source_has_order);
   } catch (const Failure& failure) {
     Diagnostic& refusal = diagnostics.emplace_back(failure.diagnostic());

@@ -12,36 +12,37 @@ namespace {
 struct SavedOptimizer {
   std::string path;
   Optimizer optimizer;
-  const Followed* item = nullptr;
+  const FollowItem* item = nullptr;
 };
 
-std::vector<SavedOptimizer> saved_optimizers(Compilation& compilation, Draft& draft,
-                                             const Loaded& source) {
+std::vector<SavedOptimizer> saved_optimizers(Compilation& compilation, OutputBuilder& builder,
+                                             const LoadedCheckpoint& source) {
   std::vector<SavedOptimizer> found;
   const auto consider = [&](const std::string& path, ValueId node) {
     const auto is_it = [&](const SavedOptimizer& each) { return each.optimizer.node == node; };
-    std::optional<Optimizer> optimizer = as_optimizer(draft.output, node);
+    std::optional<Optimizer> optimizer = as_optimizer(builder.output, node);
     if (optimizer && std::ranges::none_of(found, is_it)) found.push_back({path, *optimizer});
     return !optimizer;
   };
   const std::optional<ValueId> weights =
-      find_entry(draft.output, draft.output.weights_entry.value());
-  walk_entries(draft.tree(), draft.output.root, "", [&](const std::string& path, ValueId node) {
+      find_entry(builder.output, builder.output.weights_entry.value());
+  walk_entries(builder.tree(), builder.output.root, "", [&](const std::string& path, ValueId node) {
     return node != weights && consider(path, node);
   });
   const SideFile* file = source.checkpoint->side_file(kOptimizerFile);
-  if (source.companions.contains(kOptimizerFile)) {
-    consider(kOptimizerFile, source.companions.at(kOptimizerFile));
+  if (source.torch_files.contains(kOptimizerFile)) {
+    consider(kOptimizerFile, source.torch_files.at(kOptimizerFile));
   } else if (file && !file->path.empty()) {
-    consider(kOptimizerFile, draft.graft(compilation.shelf.open(file->path), kOptimizerFile));
+    consider(kOptimizerFile, builder.graft(compilation.loader.open(file->path), kOptimizerFile));
   }
   return found;
 }
 
 SavedOptimizer choose_optimizer(std::vector<SavedOptimizer> found,
-                                const std::vector<Followed>& follow, const Result& result) {
+                                const std::vector<FollowItem>& follow,
+                                const MigratedWeights& result) {
   for (SavedOptimizer& each : found) {
-    for (const Followed& item : follow) {
+    for (const FollowItem& item : follow) {
       const bool is_nearer = !each.item || item.entry.size() > each.item->entry.size();
       if (is_within(each.path, item.entry) && is_nearer) each.item = &item;
     }
@@ -76,16 +77,16 @@ void name_parameters(Tree& tree, ValueId optimizer, const ParameterNames& names)
 
 }  // namespace
 
-void follow_live_optimizer(Compilation& compilation, Draft& draft, const Result& result,
-                           const Assembly& assembly) {
-  const Loaded& source = assembly.source;
+void follow_live_optimizer(Compilation& compilation, OutputBuilder& builder,
+                           const MigratedWeights& result, const Assembly& assembly) {
+  const LoadedCheckpoint& source = assembly.source;
   const SavedOptimizer chosen =
-      choose_optimizer(saved_optimizers(compilation, draft, source), assembly.follow, result);
+      choose_optimizer(saved_optimizers(compilation, builder, source), assembly.follow, result);
   const ParameterNames names = follow_optimizer(
-      draft, chosen.optimizer, chosen.path, chosen.item ? chosen.item->grouping : Grouping(),
+      builder, chosen.optimizer, chosen.path, chosen.item ? chosen.item->grouping : Grouping(),
       result, source.has_order, compilation.report.diagnostics);
-  name_parameters(draft.tree(), chosen.optimizer.node, names);
-  draft.packaging.companions[kOptimizerFile] = chosen.optimizer.node;
+  name_parameters(builder.tree(), chosen.optimizer.node, names);
+  builder.options.torch_files[kOptimizerFile] = chosen.optimizer.node;
   compilation.report.entries.push_back({"entry", chosen.path, EntryRow::Change::followed});
 }
 

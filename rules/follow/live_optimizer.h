@@ -15,7 +15,7 @@ inline bool is_live(const Job& job) {
 
 // Moves the optimizer that `source.follow` names, else the only one. It becomes the companion
 // kOptimizerFile, with the output's names as its `param_names`.
-void follow_live_optimizer(Compilation& compilation, Draft& draft, const Result& result,
-                           const Assembly& assembly);
+void follow_live_optimizer(Compilation& compilation, OutputBuilder& builder,
+                           const MigratedWeights& result, const Assembly& assembly);
 
 }  // namespace regraft

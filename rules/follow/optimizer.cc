@@ -34,19 +34,20 @@ std::optional<Shape> shape_in_state(const Checkpoint& checkpoint, ValueId state)
   return shape;
 }
 
-bool slot_fits(const Optimizer::Slot& slot, const Origin& parameter) {
+bool slot_fits(const Optimizer::Slot& slot, const SourceTensor& parameter) {
   return !slot.shape || *slot.shape == parameter.value->shape;
 }
 
-Naming by_own_names(const Optimizer& optimizer, const Result& result) {
+Naming by_own_names(const Optimizer& optimizer, const MigratedWeights& result) {
   std::vector<std::string> names;
   names.reserve(optimizer.slots.size());
   for (const Optimizer::Slot& slot : optimizer.slots) names.push_back(slot.name.value_or(""));
-  Naming naming{std::vector<const Origin*>(names.size())};
-  const auto prefixes = match_names(names, result.origins, [&](size_t i, const Origin& weight) {
-    naming.parameters[i] = &weight;
-    return slot_fits(optimizer.slots[i], weight);
-  });
+  Naming naming{std::vector<const SourceTensor*>(names.size())};
+  const auto prefixes =
+      match_names(names, result.origins, [&](size_t i, const SourceTensor& weight) {
+        naming.parameters[i] = &weight;
+        return slot_fits(optimizer.slots[i], weight);
+      });
   if (!prefixes) {
     reject_state(
         fmt::format("its parameters ({}) are not all among the weights", list_text(names, 3)),
@@ -58,8 +59,8 @@ Naming by_own_names(const Optimizer& optimizer, const Result& result) {
 
 Naming by_patterns(const Optimizer& optimizer, const Grouping& grouping,
                    const Parameters& parameters) {
-  std::vector<std::vector<const Origin*>> members(grouping.groups.size());
-  for (const Origin* parameter : parameters.before) {
+  std::vector<std::vector<const SourceTensor*>> members(grouping.groups.size());
+  for (const SourceTensor* parameter : parameters.before) {
     if (const auto group = grouping.group_of(parameter->name)) members[*group].push_back(parameter);
   }
   Naming naming;
@@ -70,11 +71,11 @@ Naming by_patterns(const Optimizer& optimizer, const Grouping& grouping,
                                counted(held, "parameter"), members[group].size()),
                    "no pattern may pick a frozen parameter that the optimizer lacks, or a buffer");
     }
-    if (grouping.sorted) std::ranges::sort(members[group], {}, &Origin::name);
+    if (grouping.sorted) std::ranges::sort(members[group], {}, &SourceTensor::name);
     naming.parameters.insert(naming.parameters.end(), members[group].begin(), members[group].end());
   }
   for (size_t i = 0; i < optimizer.slots.size(); ++i) {
-    const Origin& parameter = *naming.parameters[i];
+    const SourceTensor& parameter = *naming.parameters[i];
     if (slot_fits(optimizer.slots[i], parameter)) continue;
     reject_state(fmt::format("its state {} is {}, and would belong to {} {}", i,
                              shape_text(optimizer.slots[i].shape.value_or(Shape())), parameter.name,
@@ -85,21 +86,21 @@ Naming by_patterns(const Optimizer& optimizer, const Grouping& grouping,
 }
 
 // There is just one way to fit if the earliest and the latest are the same.
-Naming by_shapes(const Optimizer& optimizer, std::vector<const Origin*> candidates) {
+Naming by_shapes(const Optimizer& optimizer, std::vector<const SourceTensor*> candidates) {
   const auto earliest_fit = [&](const std::vector<Optimizer::Slot>& slots) {
-    std::vector<const Origin*> fit;
-    for (const Origin* parameter : candidates) {
+    std::vector<const SourceTensor*> fit;
+    for (const SourceTensor* parameter : candidates) {
       if (fit.size() < slots.size() && slot_fits(slots[fit.size()], *parameter))
         fit.push_back(parameter);
     }
     return fit;
   };
-  const std::vector<const Origin*> earliest = earliest_fit(optimizer.slots);
+  const std::vector<const SourceTensor*> earliest = earliest_fit(optimizer.slots);
   if (earliest.size() < optimizer.slots.size()) {
     reject_state("the shapes of its state do not fit the order of the weights", kGroupsHelp);
   }
   std::ranges::reverse(candidates);
-  const std::vector<const Origin*> latest =
+  const std::vector<const SourceTensor*> latest =
       earliest_fit({optimizer.slots.rbegin(), optimizer.slots.rend()});
   const auto [one, other] = std::mismatch(earliest.begin(), earliest.end(), latest.rbegin());
   if (one != earliest.end()) {
@@ -149,7 +150,7 @@ std::optional<Optimizer> as_optimizer(const Checkpoint& checkpoint, ValueId node
 
 bool may_train(const Optimizer& optimizer, const Parameters& parameters) {
   std::map<Shape, int64_t> unclaimed;
-  for (const Origin* parameter : parameters.before) ++unclaimed[parameter->value->shape];
+  for (const SourceTensor* parameter : parameters.before) ++unclaimed[parameter->value->shape];
   int64_t balance = 0;
   for (const Optimizer::Slot& slot : optimizer.slots) {
     if (slot.shape) balance += unclaimed[*slot.shape]-- > 0 ? 1 : -1;
@@ -165,8 +166,9 @@ std::optional<size_t> Grouping::group_of(const std::string& name) const {
   return std::nullopt;
 }
 
-Naming name_slots(const Optimizer& optimizer, const Grouping& grouping, const Result& result,
-                  const Parameters& parameters, bool source_has_order) {
+Naming name_slots(const Optimizer& optimizer, const Grouping& grouping,
+                  const MigratedWeights& result, const Parameters& parameters,
+                  bool source_has_order) {
   if (!grouping.groups.empty() && grouping.groups.size() != optimizer.groups.size()) {
     reject_state(fmt::format("it has {}, but `groups` lists {}",
                              counted(std::ssize(optimizer.groups), "parameter group"),
@@ -184,8 +186,8 @@ Naming name_slots(const Optimizer& optimizer, const Grouping& grouping, const Re
     reject_state(fmt::format("it has {} parameter groups, and no names", optimizer.groups.size()),
                  kGroupsHelp);
   }
-  std::vector<const Origin*> candidates = parameters.before;
-  if (grouping.sorted) std::ranges::sort(candidates, {}, &Origin::name);
+  std::vector<const SourceTensor*> candidates = parameters.before;
+  if (grouping.sorted) std::ranges::sort(candidates, {}, &SourceTensor::name);
   return by_shapes(optimizer, std::move(candidates));
 }
 

@@ -40,14 +40,15 @@ struct Grouping {
 };
 
 struct Naming {
-  std::vector<const Origin*> parameters;  // One for each slot.
+  std::vector<const SourceTensor*> parameters;  // One for each slot.
   Prefixes prefixes{};
   bool is_assumed = false;
 };
 
 // Which parameter each slot is. Rejects with `ambiguous-state` what it cannot settle.
-Naming name_slots(const Optimizer& optimizer, const Grouping& grouping, const Result& result,
-                  const Parameters& parameters, bool source_has_order);
+Naming name_slots(const Optimizer& optimizer, const Grouping& grouping,
+                  const MigratedWeights& result, const Parameters& parameters,
+                  bool source_has_order);
 
 [[noreturn]] void reject_state(std::string message, std::string help);
 

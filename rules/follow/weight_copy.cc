@@ -15,7 +15,7 @@ std::optional<WeightCopy> as_positional_copy(const Checkpoint& output, ValueId n
   WeightCopy copy{.node = node, .is_positional = true};
   for (size_t i = 0; i < items.size(); ++i) {
     const auto* tensor = output.tree.get<value::Tensor>(items[i]);
-    const Origin& parameter = *parameters.before[i];
+    const SourceTensor& parameter = *parameters.before[i];
     if (!tensor || output.tensors[tensor->id].shape != parameter.value->shape) return std::nullopt;
     copy.weights.push_back({parameter.name, items[i], tensor->id});
   }
@@ -23,34 +23,38 @@ std::optional<WeightCopy> as_positional_copy(const Checkpoint& output, ValueId n
 }
 
 // Those that the copy lacks, such as buffers, keep the weights' own values.
-std::vector<Origin> origins_from(Draft& draft, const WeightCopy& copy, std::vector<Origin> origins,
-                                 std::unordered_set<int>& lacking) {
+std::vector<SourceTensor> origins_from(OutputBuilder& builder, const WeightCopy& copy,
+                                       std::vector<SourceTensor> origins,
+                                       std::unordered_set<int>& lacking) {
   std::unordered_map<std::string_view, const Weight*> by_name;
   for (const Weight& weight : copy.weights) by_name.emplace(weight.name, &weight);
   for (int i = 0; i < std::ssize(origins); ++i) {
-    Origin& origin = origins[i];
+    SourceTensor& origin = origins[i];
     const auto found = by_name.find(origin.name);
     if (found == by_name.end()) {
       lacking.insert(i);
       continue;
     }
     origin.node = found->second->value;
-    origin.value = draft.value_of(found->second->value);
+    origin.value = builder.value_of(found->second->value);
   }
   return origins;
 }
 
 }  // namespace
 
-std::optional<WeightCopy> as_weight_copy(const Draft& draft, ValueId node, const Result& result,
+std::optional<WeightCopy> as_weight_copy(const OutputBuilder& builder, ValueId node,
+                                         const MigratedWeights& result,
                                          const Parameters& parameters) {
-  const Checkpoint& output = draft.output;
+  const Checkpoint& output = builder.output;
   if (output.tree.elements(node)) return as_positional_copy(output, node, parameters);
   const std::optional<std::vector<Weight>> items = state_dict_of(output, node);
   if (!items) return std::nullopt;
 
   // Single numbers may be the entry's own, so they tell nothing, unless there is nothing else.
-  const auto is_large = [](const Origin* each) { return element_count(each->value->shape) != 1; };
+  const auto is_large = [](const SourceTensor* each) {
+    return element_count(each->value->shape) != 1;
+  };
   const int64_t large_parameters = std::ranges::count_if(parameters.before, is_large);
   std::vector<std::string> names;
   std::vector<const Shape*> shapes;
@@ -63,11 +67,11 @@ std::optional<WeightCopy> as_weight_copy(const Draft& draft, ValueId node, const
   if (2 * std::ssize(names) < large_parameters) return std::nullopt;
   const std::optional<Prefixes> prefixes = match_names(
       names, result.origins,
-      [&](size_t i, const Origin& weight) { return *shapes[i] == weight.value->shape; });
+      [&](size_t i, const SourceTensor& weight) { return *shapes[i] == weight.value->shape; });
   if (!prefixes) return std::nullopt;
 
   std::unordered_map<std::string_view, Expr> weights;
-  for (const Origin& origin : result.origins) weights.emplace(origin.name, origin.value);
+  for (const SourceTensor& origin : result.origins) weights.emplace(origin.name, origin.value);
   WeightCopy copy{.node = node, .prefixes = *prefixes};
   for (Weight item : *items) {
     const auto found = weights.find(prefixes->to_weights(item.name));
@@ -81,22 +85,23 @@ std::optional<WeightCopy> as_weight_copy(const Draft& draft, ValueId node, const
   return copy;
 }
 
-ValueId follow_copy(Draft& draft, const WeightCopy& copy, const std::string& path,
-                    const Result& result, const Transform& transform, Diagnostics& diagnostics) {
+ValueId follow_copy(OutputBuilder& builder, const WeightCopy& copy, const std::string& path,
+                    const MigratedWeights& result, const Transform& transform,
+                    Diagnostics& diagnostics) {
   std::unordered_set<int> lacking;
   Diagnostics found;
-  Result followed = transform(origins_from(draft, copy, result.origins, lacking), found);
+  MigratedWeights followed = transform(origins_from(builder, copy, result.origins, lacking), found);
   // The warnings have been given for the weights, and a copy may well have another dtype.
   for (Diagnostic& each : found) {
     if (each.severity != Severity::error || each.code == Code::dtype) continue;
     each.message = "in " + path + ": " + each.message;
     diagnostics.push_back(std::move(each));
   }
-  Tree& tree = draft.tree();
+  Tree& tree = builder.tree();
   if (copy.is_positional) {
     value::Sequence list{.kind = tree.get<value::Sequence>(copy.node)->kind};
     for (const Tensor* parameter : Parameters(followed).after) {
-      list.items.push_back(draft.add_node(parameter->value, path + "/" + parameter->name));
+      list.items.push_back(builder.add_node(parameter->value, path + "/" + parameter->name));
     }
     return tree.add(std::move(list));
   }
@@ -106,8 +111,8 @@ ValueId follow_copy(Draft& draft, const WeightCopy& copy, const std::string& pat
            std::ranges::all_of(origins, [&](int i) { return lacking.contains(i); });
   });
   for (Tensor& tensor : followed.tensors) tensor.name = copy.prefixes.to_entry(tensor.name);
-  for (Origin& origin : followed.origins) origin.name = copy.prefixes.to_entry(origin.name);
-  const ValueId node = add_state_dict(draft, followed, copy.node, path + "/");
+  for (SourceTensor& origin : followed.origins) origin.name = copy.prefixes.to_entry(origin.name);
+  const ValueId node = add_state_dict(builder, followed, copy.node, path + "/");
   for (const Weight& other : copy.others) tree.set(node, other.name, other.value);
   return node;
 }

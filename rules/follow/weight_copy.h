@@ -19,11 +19,13 @@ struct WeightCopy {
 };
 
 // Told by names and shapes, whatever the entry is called.
-std::optional<WeightCopy> as_weight_copy(const Draft& draft, ValueId node, const Result& result,
+std::optional<WeightCopy> as_weight_copy(const OutputBuilder& builder, ValueId node,
+                                         const MigratedWeights& result,
                                          const Parameters& parameters);
 
 // Runs every rule on the copy, and returns its new node.
-ValueId follow_copy(Draft& draft, const WeightCopy& copy, const std::string& path,
-                    const Result& result, const Transform& transform, Diagnostics& diagnostics);
+ValueId follow_copy(OutputBuilder& builder, const WeightCopy& copy, const std::string& path,
+                    const MigratedWeights& result, const Transform& transform,
+                    Diagnostics& diagnostics);
 
 }  // namespace regraft

@@ -47,22 +47,22 @@ std::optional<Diagnostics> differences_at(const Compilation& outer, Recipes chai
   job.target.reset();
   Report scratch;
   Arena arena;
-  Compilation trial{job, outer.shelf, scratch, arena};
+  Compilation trial{job, outer.loader, scratch, arena};
   std::optional<Diagnostics> differences;
   attempt(scratch.diagnostics, [&] {
     const Stage stage(trial, *chain[std::min(index, chain.size() - 1)]);
     if (index < chain.size()) {
       if (!stage.source_keys().has("like")) return;
-      std::vector<Loaded> files = stage.open(job.sources);
-      differences = hold_against_like(trial, files, stage.source_keys(), stage.recipe().folder);
+      std::vector<LoadedCheckpoint> files = stage.open(job.sources);
+      differences = check_against_like(trial, files, stage.source_keys(), stage.recipe().folder);
       return;
     }
     size_t first = chain.size() - 1;
     while (first > 0 && !chain[first]->source.has("like")) --first;
     Sequence rest(trial, chain.subspan(first), {});
     if (has_errors(scratch.diagnostics)) return;
-    const Loaded result = load({&rest.outcome().draft->output}, {});
-    const std::vector<Loaded> files =
+    const LoadedCheckpoint result = load_weights({&rest.outcome().builder->output}, {});
+    const std::vector<LoadedCheckpoint> files =
         open_files(trial, job.sources, stage.source_keys(), {}, stage.written_entries());
     if (!files.empty())
       differences = compare_signatures(signatures_of(files[0]), signatures_of(result), {});
@@ -96,8 +96,8 @@ const Checkpoint* first_source(Compilation& compilation, const Recipe& recipe) {
   if (compilation.job.sources.empty()) return nullptr;
   const Stage stage(compilation, recipe);
   const std::vector<Path> paths =
-      find_checkpoints(compilation.job.sources.front(), stage.source_keys(), compilation.shelf);
-  return paths.empty() ? nullptr : compilation.shelf.open(paths.front()).checkpoint;
+      find_checkpoints(compilation.job.sources.front(), stage.source_keys(), compilation.loader);
+  return paths.empty() ? nullptr : compilation.loader.open(paths.front()).checkpoint;
 }
 
 }  // namespace

@@ -13,8 +13,8 @@ namespace {
 
 class Inversion {
  public:
-  Inversion(Compilation& compilation, const Sequence& forward, const Result& planned,
-            const Loaded* spare)
+  Inversion(Compilation& compilation, const Sequence& forward, const MigratedWeights& planned,
+            const LoadedCheckpoint* spare)
       : compilation_(compilation),
         graph_(compilation.arena.graph),
         forward_(forward),
@@ -30,9 +30,9 @@ class Inversion {
     }
   }
 
-  Result operator()(std::vector<Origin> origins, Diagnostics& diagnostics) const {
-    Result result{.origins = std::move(origins),
-                  .has_order = forward_.stages().front().source().has_order};
+  MigratedWeights operator()(std::vector<SourceTensor> origins, Diagnostics& diagnostics) const {
+    MigratedWeights result{.origins = std::move(origins),
+                           .has_order = forward_.stages().front().source().has_order};
     Known known;
     for (int i = 0; i < std::ssize(result.origins); ++i) {
       known.by_name.emplace(result.origins[i].name, i);
@@ -65,9 +65,9 @@ class Inversion {
     ReadMap rebuilt;
   };
 
-  Tensor restore(int index, const Known& known, const Result& result,
+  Tensor restore(int index, const Known& known, const MigratedWeights& result,
                  Diagnostics& diagnostics) const {
-    const Origin& old = planned_.origins[index];
+    const SourceTensor& old = planned_.origins[index];
     Tensor tensor{.name = old.name,
                   .identity = static_cast<uint64_t>(old.value ? old.value->id : 0),
                   .buffer = old.buffer};
@@ -98,7 +98,7 @@ class Inversion {
 
   // Of tied names, the one that the tensor became is its origin.
   static Lineage lineage_for(const Tensor& tensor, const Known& known, int direct,
-                             const Result& result) {
+                             const MigratedWeights& result) {
     if (!tensor.value) return lineage_of(direct);
     std::vector<int> origins;
     for (const Expr read : reads_of(tensor.value)) {
@@ -121,7 +121,7 @@ class Inversion {
     tensor.lineage.changes.push_back(&changes.back());
   }
 
-  void take_spare(Tensor& tensor, const Origin& old, const Loss& loss,
+  void take_spare(Tensor& tensor, const SourceTensor& old, const Loss& loss,
                   Diagnostics& diagnostics) const {
     const auto spare = spares_.find(old.name);
     const std::optional<TensorId> id =
@@ -145,8 +145,8 @@ class Inversion {
   Compilation& compilation_;
   Graph& graph_;
   const Sequence& forward_;
-  const Result& planned_;
-  const Loaded* spare_;
+  const MigratedWeights& planned_;
+  const LoadedCheckpoint* spare_;
   std::unordered_map<int, Loss> losses_;
   std::unordered_map<int, const Tensor*> uses_;  // The first output of each origin.
   std::unordered_map<std::string_view, const Weight*> spares_;
@@ -154,8 +154,8 @@ class Inversion {
 
 }  // namespace
 
-Transform inverse_of(Compilation& compilation, const Sequence& forward, const Result& planned,
-                     const Loaded* spare) {
+Transform inverse_of(Compilation& compilation, const Sequence& forward,
+                     const MigratedWeights& planned, const LoadedCheckpoint* spare) {
   return Inversion(compilation, forward, planned, spare);
 }
 

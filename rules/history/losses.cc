@@ -61,7 +61,8 @@ Event losing_event(const std::vector<Life>& lives, Expr origin, const Sequence& 
 
 }  // namespace
 
-std::vector<Loss> find_losses(const Result& result, const Sequence& sequence, size_t most) {
+std::vector<Loss> find_losses(const MigratedWeights& result, const Sequence& sequence,
+                              size_t most) {
   const ReadMap recoverable = recoverable_reads(values_of(result.tensors));
   std::unordered_set<int> kept_extras;
   for (const Tensor& tensor : result.tensors) {
@@ -70,7 +71,7 @@ std::vector<Loss> find_losses(const Result& result, const Sequence& sequence, si
   }
   std::map<int, std::vector<Life>> lost;
   for (int i = 0; i < std::ssize(result.origins) && lost.size() < most; ++i) {
-    const Origin& origin = result.origins[i];
+    const SourceTensor& origin = result.origins[i];
     const bool is_kept =
         origin.value ? element_count(origin.value->shape) == 0 || recoverable.contains(origin.value)
                      : kept_extras.contains(i);
@@ -86,7 +87,7 @@ std::vector<Loss> find_losses(const Result& result, const Sequence& sequence, si
   for (const Drop& drop : result.drops) note({&drop.lineage, &drop});
   std::vector<Loss> losses;
   for (const auto& [index, lives] : lost) {
-    const Origin& origin = result.origins[index];
+    const SourceTensor& origin = result.origins[index];
     const Event event =
         origin.is_average
             ? Event{sequence.stages().front().recipe().source.span("combine"), "combine"}

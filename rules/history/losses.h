@@ -14,6 +14,6 @@ struct Loss {
 };
 
 // The source tensors that running backwards could not rebuild, up to `most` of them.
-std::vector<Loss> find_losses(const Result& result, const Sequence& sequence, size_t most);
+std::vector<Loss> find_losses(const MigratedWeights& result, const Sequence& sequence, size_t most);
 
 }  // namespace regraft

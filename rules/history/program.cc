@@ -33,44 +33,45 @@ void introduce(Compilation& compilation, const Program& program, Recipes steps) 
   }
 }
 
-Compiled finish(Compilation& compilation, Draft& draft) {
+CompiledPlan finish(Compilation& compilation, OutputBuilder& builder) {
   std::vector<Expr> values;
-  values.reserve(draft.tensors.size());
-  for (const PlannedTensor& tensor : draft.tensors) values.push_back(tensor.value);
+  values.reserve(builder.tensors.size());
+  for (const PlannedTensor& tensor : builder.tensors) values.push_back(tensor.value);
   values = compilation.resolved(std::move(values));
-  for (size_t id = 0; id < values.size(); ++id) draft.tensors[id].value = values[id];
-  return {{std::move(compilation.arena.graph), std::move(draft.output), std::move(draft.tensors)},
-          std::move(draft.packaging)};
+  for (size_t id = 0; id < values.size(); ++id) builder.tensors[id].value = values[id];
+  return {
+      {std::move(compilation.arena.graph), std::move(builder.output), std::move(builder.tensors)},
+      std::move(builder.options)};
 }
 
-void note_dependencies(const Compilation& compilation, Recipes steps, const Result& result,
-                       Compiled& compiled) {
+void note_dependencies(const Compilation& compilation, Recipes steps, const MigratedWeights& result,
+                       CompiledPlan& compiled) {
   for (const auto& step : steps) compiled.steps.push_back(step->name);
-  for (const Origin& origin : result.origins) {
+  for (const SourceTensor& origin : result.origins) {
     if (origin.value)
       compiled.origins.push_back({origin.name, {origin.value->dtype, origin.value->shape}});
   }
   // A table counts as a whole only if nothing was read out of it.
-  for (const auto& [recipe, readings] : compilation.readings) {
-    for (const auto& [path, value] : readings) {
-      const auto inner = readings.lower_bound(path + "/");
-      if (inner != readings.end() && inner->first.starts_with(path + "/")) continue;
-      compiled.readings[steps.size() > 1 ? recipe + ": " + path : path] = value;
+  for (const auto& [recipe, values_read] : compilation.values_read) {
+    for (const auto& [path, value] : values_read) {
+      const auto inner = values_read.lower_bound(path + "/");
+      if (inner != values_read.end() && inner->first.starts_with(path + "/")) continue;
+      compiled.values_read[steps.size() > 1 ? recipe + ": " + path : path] = value;
     }
   }
 }
 
 }  // namespace
 
-std::optional<Compiled> compile(const Program& program, const Job& job, Shelf& shelf,
-                                Report& report) {
+std::optional<CompiledPlan> compile(const Program& program, const Job& job,
+                                    CheckpointLoader& loader, Report& report) {
   check_assignments(job, program.recipes);
   if (!program.is_chain && (job.from || job.to)) {
     reject("--from and --to are for a folder of recipes", "give the folder as RECIPE", {},
            Code::usage);
   }
   Arena arena;
-  Compilation compilation{job, shelf, report, arena};
+  Compilation compilation{job, loader, report, arena};
   const Recipes steps =
       program.is_chain ? steps_to_run(compilation, program.recipes) : program.recipes;
   introduce(compilation, program, steps);
@@ -84,9 +85,9 @@ std::optional<Compiled> compile(const Program& program, const Job& job, Shelf& s
   Outcome outcome = steps.empty() ? copy_through(compilation, *program.recipes.back())
                     : job.reverse ? run_backwards(compilation, steps)
                                   : run_forwards(compilation, steps);
-  if (outcome.draft) summarize_result(outcome.result, report);
+  if (outcome.builder) summarize_result(outcome.result, report);
   if (has_errors(report.diagnostics)) return std::nullopt;
-  Compiled compiled = finish(compilation, *outcome.draft);
+  CompiledPlan compiled = finish(compilation, *outcome.builder);
   compiled.allowed = std::move(allowed);
   note_dependencies(compilation, steps, outcome.result, compiled);
   return compiled;

@@ -18,20 +18,20 @@ struct Program {
   bool is_chain = false;
 };
 
-struct Compiled {
+struct CompiledPlan {
   Plan plan;
-  Packaging packaging;
+  OutputOptions options;
   std::vector<Code> allowed{};  // Warnings that are not to be given.
 
   // What the plan depends on.
   std::vector<std::string> steps{};
   std::vector<Signature> origins{};
-  Readings readings{};
+  ValuesRead values_read{};
 };
 
 // Plans from headers alone, and fills in the report. Empty if that has errors. Throws a Failure for
 // what leaves nothing to plan, such as an absent file.
-std::optional<Compiled> compile(const Program& program, const Job& job, Shelf& shelf,
-                                Report& report);
+std::optional<CompiledPlan> compile(const Program& program, const Job& job,
+                                    CheckpointLoader& loader, Report& report);
 
 }  // namespace regraft

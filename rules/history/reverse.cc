@@ -17,16 +17,18 @@ Arguments plain_output() {
   return {Yaml(), "output", output_keys(), "", none};
 }
 
-Loaded open_written(Compilation& compilation, const Stage& writer) {
+LoadedCheckpoint open_written(Compilation& compilation, const Stage& writer) {
   const std::vector<Path>& sources = compilation.job.sources;
   if (sources.size() != 1) reject("give one checkpoint as SOURCE", "", {}, Code::usage);
-  Loaded loaded = load(compilation.shelf.open(sources[0]), writer.written_entries(), sources[0]);
+  LoadedCheckpoint loaded =
+      load_weights(compilation.loader.open(sources[0]), writer.written_entries(), sources[0]);
   compilation.report.checkpoints.push_back(loaded.row("source"));
   return loaded;
 }
 
 // A folder stores one name of a tie, so the other may be absent.
-Diagnostics hold_against_plan(const Loaded& source, const Result& planned, const Span& span) {
+Diagnostics check_against_plan(const LoadedCheckpoint& source, const MigratedWeights& planned,
+                               const Span& span) {
   const std::vector<Signature> actual = signatures_of(source);
   std::unordered_set<std::string_view> present;
   for (const Signature& each : actual) present.insert(each.name);
@@ -47,7 +49,7 @@ Diagnostics hold_against_plan(const Loaded& source, const Result& planned, const
                              .ignores_wrappers = false});
 }
 
-void take_order(Loaded& source, const Result& planned) {
+void take_order(LoadedCheckpoint& source, const MigratedWeights& planned) {
   std::unordered_map<std::string_view, size_t> places;
   for (const size_t index : planned.model_order)
     places.emplace(planned.tensors[index].name, places.size());
@@ -72,21 +74,21 @@ Outcome run_backwards(Compilation& compilation, Recipes recipes) {
   forward_job.target.reset();
   forward_job.dry_run = forward_job.again = true;
   Report forward_report;
-  Compilation planning{forward_job, compilation.shelf, forward_report, compilation.arena};
+  Compilation planning{forward_job, compilation.loader, forward_report, compilation.arena};
   Sequence forward(planning, recipes, {});
   std::ranges::copy_if(forward_report.diagnostics, std::back_inserter(report.diagnostics),
                        [](const Diagnostic& each) { return each.severity == Severity::error; });
   if (has_errors(report.diagnostics)) return {};
 
-  const Result& planned = forward.outcome().result;
+  const MigratedWeights& planned = forward.outcome().result;
   const Stage& first = forward.stages().front();
-  Loaded source = open_written(compilation, forward.stages().back());
-  report.diagnostics = hold_against_plan(source, planned, like);
+  LoadedCheckpoint source = open_written(compilation, forward.stages().back());
+  report.diagnostics = check_against_plan(source, planned, like);
   if (has_errors(report.diagnostics)) return {};
   if (!source.has_order) take_order(source, planned);
-  std::optional<Loaded> spare;
+  std::optional<LoadedCheckpoint> spare;
   if (job.target) {
-    spare = load(compilation.shelf.open(*job.target), first.weight_entries(), *job.target);
+    spare = load_weights(compilation.loader.open(*job.target), first.weight_entries(), *job.target);
     report.checkpoints.push_back(spare->row("target"));
   }
 
@@ -94,7 +96,7 @@ Outcome run_backwards(Compilation& compilation, Recipes recipes) {
   const Arguments output = plain_output();
   const Scope no_names;
   const Args keys(output, no_names);
-  const Loaded& old = first.source();
+  const LoadedCheckpoint& old = first.source();
   Assembly assembly{.source = source, .target = &old, .keys = keys, .transform = inversion};
   if (!old.checkpoint->weights_stand_alone && old.weights.entry != "/")
     assembly.weights_entry = old.weights.entry;
@@ -105,16 +107,16 @@ Outcome run_backwards(Compilation& compilation, Recipes recipes) {
   Outcome outcome = assemble(
       compilation, inversion(origins_of({{source}}, compilation.arena.graph), report.diagnostics),
       assembly);
-  Stamp& stamp = outcome.draft->output.stamp;
+  Stamp& stamp = outcome.builder->output.stamp;
   stamp.resize(stamp.size() - std::min(stamp.size(), recipes.size()));
   for (const Stage& stage : forward.stages()) remove_warnings(report.diagnostics, stage.allowed());
   return outcome;
 }
 
 Outcome copy_through(Compilation& compilation, const Recipe& last) {
-  const Loaded source = open_written(compilation, Stage(compilation, last));
-  Result result{.origins = origins_of({{source}}, compilation.arena.graph),
-                .has_order = source.has_order};
+  const LoadedCheckpoint source = open_written(compilation, Stage(compilation, last));
+  MigratedWeights result{.origins = origins_of({{source}}, compilation.arena.graph),
+                         .has_order = source.has_order};
   for (int i = 0; i < std::ssize(result.origins); ++i) {
     result.model_order.push_back(i);
     result.tensors.push_back(untouched(result.origins[i], i));

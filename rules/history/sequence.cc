@@ -6,11 +6,11 @@ namespace regraft {
 namespace {
 
 // Tells the later result in terms of the earlier one's origins.
-Result fuse(Result earlier, Result later) {
+MigratedWeights fuse(MigratedWeights earlier, MigratedWeights later) {
   std::unordered_map<std::string_view, const Lineage*> by_name;
   for (const Tensor& tensor : earlier.tensors) by_name.emplace(tensor.name, &tensor.lineage);
   std::vector<Lineage> pasts;
-  for (const Origin& origin : later.origins) {
+  for (const SourceTensor& origin : later.origins) {
     const auto found = by_name.find(origin.name);
     const bool is_new = origin.is_input || found == by_name.end();
     pasts.push_back(is_new ? lineage_of(static_cast<int>(earlier.origins.size())) : *found->second);
@@ -41,8 +41,9 @@ Sequence::Sequence(Compilation& compilation, Recipes recipes, const std::vector<
       outcome_ = stage.run(stage.open(sources), place);
     } else {
       Outcome next = stage.run({as_source(stage)}, place);
-      earlier_drafts_.push_back(std::move(outcome_.draft));
-      outcome_ = {fuse(std::move(outcome_.result), std::move(next.result)), std::move(next.draft)};
+      earlier_drafts_.push_back(std::move(outcome_.builder));
+      outcome_ = {fuse(std::move(outcome_.result), std::move(next.result)),
+                  std::move(next.builder)};
     }
     if (has_errors(compilation.report.diagnostics)) break;
   }
@@ -55,20 +56,21 @@ Sequence::Sequence(Compilation& compilation, Recipes recipes, const std::vector<
   }
 }
 
-Loaded Sequence::as_source(const Stage& next) {
-  Draft& draft = *outcome_.draft;
-  draft.compact();  // Or each step would copy what all steps before it have left behind.
+LoadedCheckpoint Sequence::as_source(const Stage& next) {
+  OutputBuilder& builder = *outcome_.builder;
+  builder.compact();  // Or each step would copy what all steps before it have left behind.
   const Stage& last = stages_[stages_.size() - 2];
-  draft.output.path = "the result of " + last.recipe().name;
+  builder.output.path = "the result of " + last.recipe().name;
   std::vector<Expr> values;
-  values.reserve(draft.tensors.size());
-  for (const PlannedTensor& tensor : draft.tensors) values.push_back(tensor.value);
+  values.reserve(builder.tensors.size());
+  for (const PlannedTensor& tensor : builder.tensors) values.push_back(tensor.value);
   std::vector<std::string> entries = next.source_keys().texts("weights");
-  entries.push_back(draft.output.weights_entry.value());
-  Loaded loaded = load({&draft.output, compilation_.add_made(std::move(values))}, entries);
+  entries.push_back(builder.output.weights_entry.value());
+  LoadedCheckpoint loaded =
+      load_weights({&builder.output, compilation_.add_intermediate(std::move(values))}, entries);
   loaded.folder = last.source().folder;
   loaded.is_intermediate = true;
-  loaded.companions = draft.packaging.companions;
+  loaded.torch_files = builder.options.torch_files;
   return loaded;
 }
 

@@ -24,11 +24,11 @@ class Sequence {
   std::vector<Expr> in_origins(std::vector<Expr> values) const;
 
  private:
-  Loaded as_source(const Stage& next);
+  LoadedCheckpoint as_source(const Stage& next);
 
   Compilation& compilation_;
   std::deque<Stage> stages_;
-  std::vector<std::unique_ptr<Draft>> earlier_drafts_;
+  std::vector<std::unique_ptr<OutputBuilder>> earlier_drafts_;
   Outcome outcome_;
 };
 

@@ -6,14 +6,14 @@
 
 namespace regraft {
 
-Draft::Draft(const Loaded& source, Graph& graph)
+OutputBuilder::OutputBuilder(const LoadedCheckpoint& source, Graph& graph)
     : output(*source.checkpoint),
-      packaging{.companions = source.companions},
+      options{.torch_files = source.torch_files},
       tensors(output.tensors.size()),
       graph_(graph),
       source_(source.source) {}
 
-Expr Draft::value_of(ValueId node) {
+Expr OutputBuilder::value_of(ValueId node) {
   const auto* tensor = output.tree.get<value::Tensor>(node);
   if (!tensor) return nullptr;
   PlannedTensor& planned = tensors[tensor->id];
@@ -23,17 +23,17 @@ Expr Draft::value_of(ValueId node) {
   return planned.value;
 }
 
-TensorId Draft::add_tensor(Expr value, std::string name, Span span, bool buffer) {
+TensorId OutputBuilder::add_tensor(Expr value, std::string name, Span span, bool buffer) {
   output.tensors.push_back({value->dtype, value->shape, buffer});
   tensors.push_back({value, std::move(name), std::move(span)});
   return static_cast<TensorId>(tensors.size() - 1);
 }
 
-ValueId Draft::add_node(Expr value, std::string name) {
+ValueId OutputBuilder::add_node(Expr value, std::string name) {
   return output.tree.add(value::Tensor{add_tensor(value, std::move(name))});
 }
 
-ValueId Draft::graft(const Opened& other, const std::string& name) {
+ValueId OutputBuilder::graft(const OpenedCheckpoint& other, const std::string& name) {
   const Checkpoint& grafted = *other.checkpoint;
   const auto first_node = static_cast<ValueId>(output.tree.size());
   const auto first_tensor = static_cast<TensorId>(tensors.size());
@@ -50,9 +50,9 @@ ValueId Draft::graft(const Opened& other, const std::string& name) {
   return grafted.root + first_node;
 }
 
-void Draft::finish() {
+void OutputBuilder::finish() {
   std::vector<ValueId> pending = {output.root};
-  for (const auto& [name, root] : packaging.companions) pending.push_back(root);
+  for (const auto& [name, root] : options.torch_files) pending.push_back(root);
   std::vector<bool> seen(output.tree.size());
   std::vector<bool> is_written(tensors.size());
   while (!pending.empty()) {
@@ -68,7 +68,7 @@ void Draft::finish() {
   }
 }
 
-void Draft::compact() {
+void OutputBuilder::compact() {
   const std::vector<TensorInfo> old_infos = std::exchange(output.tensors, {});
   std::vector<PlannedTensor> old_tensors = std::exchange(tensors, {});
   std::vector<TensorId> tensor_ids(old_tensors.size());
@@ -79,7 +79,7 @@ void Draft::compact() {
     tensors.push_back(std::move(old_tensors[id]));
   }
   std::vector<ValueId*> roots = {&output.root};
-  for (auto& [name, root] : packaging.companions) roots.push_back(&root);
+  for (auto& [name, root] : options.torch_files) roots.push_back(&root);
   prune_tree(tree(), roots);
   for (ValueId id = 0; id < std::ssize(tree()); ++id) {
     if (auto* tensor = std::get_if<value::Tensor>(&tree()[id])) tensor->id = tensor_ids[tensor->id];

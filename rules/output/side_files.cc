@@ -59,9 +59,9 @@ Json set_config_key(Json& config, const std::string& path, const Json& value) {
 }
 
 // As when an input's tensors replace the source's: a config says nothing of where values come from.
-bool has_same_signatures(const Result& result) {
+bool has_same_signatures(const MigratedWeights& result) {
   std::unordered_map<std::string_view, Expr> before;
-  for (const Origin& origin : result.origins) {
+  for (const SourceTensor& origin : result.origins) {
     if (origin.node) before.emplace(origin.name, origin.value);
   }
   const auto is_as_before = [&](const Tensor& tensor) {
@@ -75,21 +75,22 @@ bool has_same_signatures(const Result& result) {
 
 class SideFiles {
  public:
-  SideFiles(Compilation& compilation, Draft& draft, const Loaded& source, const Args& keys)
+  SideFiles(Compilation& compilation, OutputBuilder& builder, const LoadedCheckpoint& source,
+            const Args& keys)
       : compilation_(compilation),
         report_(compilation.report),
-        draft_(draft),
-        output_(draft.output),
+        builder_(builder),
+        output_(builder.output),
         source_(source),
         keys_(keys) {}
 
-  void inherit(const Loaded* target) {
+  void inherit(const LoadedCheckpoint* target) {
     const auto is_folder = [&](const Checkpoint& checkpoint) {
-      return compilation_.shelf.output_format({}, {}, checkpoint).is_folder;
+      return compilation_.loader.output_format({}, {}, checkpoint).is_folder;
     };
     // A single file has none, although its description may hold the config that lies beside it.
     if (!is_folder(output_) && !source_.is_intermediate) output_.side_files.clear();
-    if (target && is_folder(*target->checkpoint) && draft_.packaging.format.is_folder) {
+    if (target && is_folder(*target->checkpoint) && builder_.options.format.is_folder) {
       // Of a folder's files, a description holds only the config.
       if (target->checkpoint->has_data) output_.side_files.clear();
       for (const SideFile& file : target->checkpoint->side_files) {
@@ -98,7 +99,7 @@ class SideFiles {
       is_config_renewed_ = target->checkpoint->side_file(kConfigFile) != nullptr;
     }
     leave_out_dropped();
-    if (!draft_.packaging.format.is_folder && is_folder(*source_.checkpoint)) leave_out_all();
+    if (!builder_.options.format.is_folder && is_folder(*source_.checkpoint)) leave_out_all();
   }
 
   void add_named(const Path& recipe_folder) {
@@ -117,14 +118,14 @@ class SideFiles {
     for (const auto& item : files.items()) {
       const Path path = recipe_folder / text_of(item.value());
       put_file(output_, at(keys_.span("files"), [&] {
-                 return compilation_.shelf.side_file(path_inside(item.key(), {}), path);
+                 return compilation_.loader.side_file(path_inside(item.key(), {}), path);
                }));
       note("file", item.key(), "from " + path.lexically_normal().string());
       is_config_renewed_ |= item.key() == kConfigFile;
     }
   }
 
-  void edit_config(const Result& result) {
+  void edit_config(const MigratedWeights& result) {
     const Json edits = keys_.value("config");
     const SideFile* file = output_.side_file(kConfigFile);
     if (file && edits.is_null() && !is_config_renewed_) check_stale(result);
@@ -169,7 +170,7 @@ class SideFiles {
       return true;
     };
     std::erase_if(output_.side_files, [&](const SideFile& file) { return goes(file.name); });
-    std::erase_if(draft_.packaging.companions, [&](const auto& each) { return goes(each.first); });
+    std::erase_if(builder_.options.torch_files, [&](const auto& each) { return goes(each.first); });
   }
 
   void leave_out_all() {
@@ -184,38 +185,39 @@ class SideFiles {
         {.severity = Severity::warning,
          .code = Code::not_stored,
          .message = fmt::format("the {} format has no place for the side files {}",
-                                draft_.packaging.format.name, list_text(lost)),
+                                builder_.options.format.name, list_text(lost)),
          .help = "write a folder, name them in `output.copy`, or add `allow: [not-stored]`"});
   }
 
-  void check_stale(const Result& result) {
-    const Upheaval upheaval(result, Parameters(result));
-    if ((!upheaval.names && !upheaval.shapes) || has_same_signatures(result)) return;
+  void check_stale(const MigratedWeights& result) {
+    const WeightChanges changes(result, Parameters(result));
+    if ((!changes.names && !changes.shapes) || has_same_signatures(result)) return;
     report_.diagnostics.push_back(
         {.severity = Severity::warning,
          .code = Code::stale_config,
          .message = fmt::format("{} change, but config.json is carried as it was",
-                                upheaval.names ? "names" : "shapes"),
-         .span = upheaval.span,
+                                changes.names ? "names" : "shapes"),
+         .span = changes.span,
          .help =
              "edit it under `output.config`, or if it still fits, add `allow: [stale-config]`"});
   }
 
   Compilation& compilation_;
   Report& report_;
-  Draft& draft_;
+  OutputBuilder& builder_;
   Checkpoint& output_;
-  const Loaded& source_;
+  const LoadedCheckpoint& source_;
   const Args& keys_;
   bool is_config_renewed_ = false;
 };
 
 }  // namespace
 
-void arrange_side_files(Compilation& compilation, Draft& draft, const Loaded& source,
-                        const Loaded* target, const Result& result, const Args& keys,
+void arrange_side_files(Compilation& compilation, OutputBuilder& builder,
+                        const LoadedCheckpoint& source, const LoadedCheckpoint* target,
+                        const MigratedWeights& result, const Args& keys,
                         const Path& recipe_folder) {
-  SideFiles files(compilation, draft, source, keys);
+  SideFiles files(compilation, builder, source, keys);
   files.inherit(target);
   files.add_named(recipe_folder);
   files.edit_config(result);

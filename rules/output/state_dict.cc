@@ -15,7 +15,7 @@ std::string_view parent_of(std::string_view name) {
 
 // Old and new paths of modules, read off the names of their tensors: the modules that hold tensors
 // first, and then those around them.
-ModulePairs renamed_modules(const Result& result) {
+ModulePairs renamed_modules(const MigratedWeights& result) {
   ModulePairs pairs;
   std::unordered_set<std::string_view> named;
   const auto add = [&](std::string_view old, std::string_view fresh) {
@@ -35,11 +35,11 @@ ModulePairs renamed_modules(const Result& result) {
   return pairs;
 }
 
-ValueId renamed_metadata(Tree& tree, ValueId metadata, const Result& result) {
+ValueId renamed_metadata(Tree& tree, ValueId metadata, const MigratedWeights& result) {
   std::multimap<std::string_view, std::string_view> new_paths;
   for (const auto& [old, fresh] : renamed_modules(result)) new_paths.emplace(old, fresh);
   std::unordered_set<std::string_view> with_tensors;
-  for (const Origin& origin : result.origins) {
+  for (const SourceTensor& origin : result.origins) {
     std::string_view path = parent_of(origin.name);
     while (with_tensors.insert(path).second) path = parent_of(path);
   }
@@ -63,7 +63,7 @@ ValueId renamed_metadata(Tree& tree, ValueId metadata, const Result& result) {
   return tree.add_ordered_dict(std::move(items));
 }
 
-ValueId add_map_like(Tree& tree, ValueId old, Items items, const Result& result) {
+ValueId add_map_like(Tree& tree, ValueId old, Items items, const MigratedWeights& result) {
   if (tree.get<value::Dict>(old)) return tree.add(value::Dict{std::move(items)});
   if (!tree.items(old)) return tree.add_ordered_dict(std::move(items));
   value::Object map = *tree.get<value::Object>(old);
@@ -78,7 +78,8 @@ ValueId add_map_like(Tree& tree, ValueId old, Items items, const Result& result)
 }
 
 // A Parameter stays one, as long as its dtype may have a gradient.
-value::Tensor node_like_origin(const Tree& tree, const Result& result, const Tensor& tensor) {
+value::Tensor node_like_origin(const Tree& tree, const MigratedWeights& result,
+                               const Tensor& tensor) {
   const std::vector<int>& origins = tensor.lineage.origin_list();
   const std::optional<ValueId> old =
       origins.empty() ? std::nullopt : result.origins[origins[0]].node;
@@ -92,8 +93,9 @@ value::Tensor node_like_origin(const Tree& tree, const Result& result, const Ten
 
 }  // namespace
 
-ValueId add_state_dict(Draft& draft, const Result& result, ValueId old, const std::string& label) {
-  Tree& tree = draft.tree();
+ValueId add_state_dict(OutputBuilder& builder, const MigratedWeights& result, ValueId old,
+                       const std::string& label) {
+  Tree& tree = builder.tree();
   const bool is_map = tree.items(old) != nullptr;
   std::unordered_map<uint64_t, TensorId> stored(result.tensors.size());
   Items items;
@@ -104,7 +106,7 @@ ValueId add_state_dict(Draft& draft, const Result& result, ValueId old, const st
     const auto [place, is_new] = stored.try_emplace(tensor.tie());
     if (is_new) {
       place->second =
-          draft.add_tensor(tensor.value, label + tensor.name, tensor.last_span(), tensor.buffer);
+          builder.add_tensor(tensor.value, label + tensor.name, tensor.last_span(), tensor.buffer);
     }
     value::Tensor node = is_map ? node_like_origin(tree, result, tensor) : value::Tensor();
     node.id = place->second;

@@ -7,15 +7,15 @@
 
 namespace regraft {
 
-int Compilation::add_made(std::vector<Expr> values) {
-  const int source = -1 - static_cast<int>(made.size());
-  made[source] = std::move(values);
+int Compilation::add_intermediate(std::vector<Expr> values) {
+  const int source = -1 - static_cast<int>(intermediates.size());
+  intermediates[source] = std::move(values);
   return source;
 }
 
 std::vector<Expr> Compilation::resolved(std::vector<Expr> values, int kept) {
   // The latest comes first, and reads only those made before it.
-  for (const auto& [source, tensors] : made) {
+  for (const auto& [source, tensors] : intermediates) {
     if (source == kept) continue;
     Substitution substitute(arena.graph, [source = source, &tensors = tensors](Expr leaf) {
       const auto& read = std::get<op::Read>(leaf->op);

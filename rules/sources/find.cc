@@ -30,9 +30,9 @@ std::vector<std::string> glob_in(const Path& folder, const std::string& pattern)
 }
 
 std::vector<Path> find_one(const Path& folder, const std::string& pattern, const Args& keys,
-                           const Shelf& shelf) {
+                           const CheckpointLoader& loader) {
   const Path exact = folder / path_inside(pattern, keys.span("find"));
-  if (shelf.holds(exact)) return {exact};
+  if (loader.holds(exact)) return {exact};
   const std::vector<std::string> all = glob_in(folder, pattern);
   const int64_t last = keys.has("last") ? keys.integer("last") : std::ssize(all);
   if (keys.has("last") && last < 1) reject_recipe("last must be 1 or more", "", keys.span("last"));
@@ -61,7 +61,8 @@ Path path_inside(const std::string& path, const Span& span) {
   return Path(path).lexically_normal();
 }
 
-std::vector<Path> find_checkpoints(const Path& given, const Args& keys, const Shelf& shelf) {
+std::vector<Path> find_checkpoints(const Path& given, const Args& keys,
+                                   const CheckpointLoader& loader) {
   const Argument* find = keys.arguments().find("find");
   std::error_code ignored;
   if (!find || !std::filesystem::is_directory(given, ignored)) return {given};
@@ -70,7 +71,7 @@ std::vector<Path> find_checkpoints(const Path& given, const Args& keys, const Sh
     std::vector<Path> found;
     std::vector<std::string> absent;
     for (const std::string& pattern : at(find->span, [&] { return choice.texts(keys.scope()); })) {
-      const std::vector<Path> paths = find_one(given, pattern, keys, shelf);
+      const std::vector<Path> paths = find_one(given, pattern, keys, loader);
       if (paths.empty()) absent.push_back(pattern);
       found.insert(found.end(), paths.begin(), paths.end());
     }

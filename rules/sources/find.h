@@ -10,7 +10,8 @@ namespace regraft {
 
 // The checkpoints that `find` and `last` pick in a folder; the path itself if it is no folder or
 // there is no `find`. Empty only under `absent: initialize`.
-std::vector<Path> find_checkpoints(const Path& given, const Args& keys, const Shelf& shelf);
+std::vector<Path> find_checkpoints(const Path& given, const Args& keys,
+                                   const CheckpointLoader& loader);
 
 // How many files `find` would give, as far as the recipe tells.
 size_t expected_file_count(const Args& keys);

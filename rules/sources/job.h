@@ -31,7 +31,7 @@ struct Job {
   std::optional<std::string> to;
 };
 
-struct Opened {
+struct OpenedCheckpoint {
   const Checkpoint* checkpoint = nullptr;
   int source = 0;  // In its Read expressions.
 };
@@ -44,11 +44,11 @@ struct OutputFormat {
 };
 
 // How the compiler reaches checkpoints, of whose formats it knows nothing.
-class Shelf {
+class CheckpointLoader {
  public:
-  virtual ~Shelf() = default;
+  virtual ~CheckpointLoader() = default;
   // What it returns lasts as long as the shelf. Throws BadInput.
-  virtual Opened open(const Path& path) = 0;
+  virtual OpenedCheckpoint open(const Path& path) = 0;
   virtual bool holds(const Path& path) const = 0;
   // A file that a recipe adds to the output. Throws BadInput.
   virtual SideFile side_file(const std::string& name, const Path& path) = 0;

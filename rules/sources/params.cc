@@ -69,10 +69,11 @@ void check_declared(const Assignments& given, const std::vector<std::string>& de
 
 }  // namespace
 
-void LazyScope::define(const std::string& name, std::function<Json()> make, Readings* readings) {
-  makers_[name] = [name, readings, make = std::move(make)] {
+void LazyScope::define(const std::string& name, std::function<Json()> make,
+                       ValuesRead* values_read) {
+  makers_[name] = [name, values_read, make = std::move(make)] {
     Operand value(make());
-    if (readings) value.watch(*readings, name);
+    if (values_read) value.watch(*values_read, name);
     return value;
   };
   values_.erase(name);

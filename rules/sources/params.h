@@ -14,7 +14,8 @@ namespace regraft {
 class LazyScope : public Scope {
  public:
   using Scope::Scope;
-  void define(const std::string& name, std::function<Json()> make, Readings* readings = nullptr);
+  void define(const std::string& name, std::function<Json()> make,
+              ValuesRead* values_read = nullptr);
   Operand value_of(const std::string& name) const override;
 
  private:

@@ -15,17 +15,17 @@ namespace regraft {
 namespace {
 
 // A description may hold the weights under another entry than the checkpoints do.
-Loaded load_like(Compilation& compilation, const Path& path, const Args& keys) {
+LoadedCheckpoint load_like(Compilation& compilation, const Path& path, const Args& keys) {
   return at(keys.span("like"), [&] {
-    const Opened opened = compilation.shelf.open(path.lexically_normal());
+    const OpenedCheckpoint opened = compilation.loader.open(path.lexically_normal());
     std::vector<std::string> entries = keys.texts("weights");
     if (compilation.job.weights) entries.insert(entries.begin(), *compilation.job.weights);
     if (opened.checkpoint->weights_entry) entries.push_back(*opened.checkpoint->weights_entry);
-    return load(opened, entries);
+    return load_weights(opened, entries);
   });
 }
 
-void learn_from(const Loaded& like, Loaded& file) {
+void learn_from(const LoadedCheckpoint& like, LoadedCheckpoint& file) {
   std::unordered_map<std::string, size_t> positions;
   for (size_t i = 0; i < like.weights.items.size(); ++i) {
     positions.emplace(unwrapped(like.weights.items[i].name), i);
@@ -42,13 +42,14 @@ void learn_from(const Loaded& like, Loaded& file) {
   file.has_order = true;
 }
 
-Part average_files(Compilation& compilation, const std::vector<Loaded>& files, const Span& span) {
+SourcePart average_files(Compilation& compilation, const std::vector<LoadedCheckpoint>& files,
+                         const Span& span) {
   Graph& graph = compilation.arena.graph;
-  const Loaded& first = files.front();
+  const LoadedCheckpoint& first = files.front();
   Diagnostics& diagnostics = compilation.report.diagnostics;
   const size_t known = diagnostics.size();
   std::unordered_map<std::string_view, std::vector<Expr>> members;
-  for (const Loaded& file : files) {
+  for (const LoadedCheckpoint& file : files) {
     const SignatureCheck how{file.checkpoint->path, first.checkpoint->path, span,
                              Code::source_mismatch, Severity::error,        false};
     std::ranges::move(compare_signatures(signatures_of(file), signatures_of(first), how),
@@ -70,32 +71,32 @@ Part average_files(Compilation& compilation, const std::vector<Loaded>& files, c
   for (TensorId id = 0; id < std::ssize(values); ++id) {
     if (!values[id]) values[id] = first.read(graph, id);
   }
-  Part part{.loaded = first, .is_average = true};
-  part.loaded.source = compilation.add_made(std::move(values));
+  SourcePart part{.loaded = first, .is_average = true};
+  part.loaded.source = compilation.add_intermediate(std::move(values));
   return part;
 }
 
 }  // namespace
 
-std::vector<Loaded> open_files(Compilation& compilation, const std::vector<Path>& paths,
-                               const Args& keys, const Path& recipe_folder,
-                               const std::vector<std::string>& entries) {
-  std::vector<Loaded> files;
+std::vector<LoadedCheckpoint> open_files(Compilation& compilation, const std::vector<Path>& paths,
+                                         const Args& keys, const Path& recipe_folder,
+                                         const std::vector<std::string>& entries) {
+  std::vector<LoadedCheckpoint> files;
   for (const Path& given : paths) {
-    for (const Path& path : find_checkpoints(given, keys, compilation.shelf)) {
-      files.push_back(load(compilation.shelf.open(path), entries, given));
+    for (const Path& path : find_checkpoints(given, keys, compilation.loader)) {
+      files.push_back(load_weights(compilation.loader.open(path), entries, given));
     }
   }
   if (!paths.empty()) return files;
   for (const std::string& like : keys.texts("like")) {
     files.push_back(load_like(compilation, recipe_folder / like, keys));
   }
-  if (files.size() == 1) files.resize(expected_file_count(keys), Loaded(files.front()));
+  if (files.size() == 1) files.resize(expected_file_count(keys), LoadedCheckpoint(files.front()));
   return files;
 }
 
-Diagnostics hold_against_like(Compilation& compilation, std::vector<Loaded>& files,
-                              const Args& keys, const Path& recipe_folder) {
+Diagnostics check_against_like(Compilation& compilation, std::vector<LoadedCheckpoint>& files,
+                               const Args& keys, const Path& recipe_folder) {
   const std::vector<std::string> likes = keys.texts("like");
   if (likes.size() > 1 && likes.size() != files.size()) {
     return {{.code = Code::source_mismatch,
@@ -105,7 +106,8 @@ Diagnostics hold_against_like(Compilation& compilation, std::vector<Loaded>& fil
   }
   Diagnostics differences;
   for (size_t i = 0; !likes.empty() && i < files.size(); ++i) {
-    const Loaded like = load_like(compilation, recipe_folder / likes[i % likes.size()], keys);
+    const LoadedCheckpoint like =
+        load_like(compilation, recipe_folder / likes[i % likes.size()], keys);
     if (like.checkpoint == files[i].checkpoint) continue;
     const SignatureCheck how{files[i].checkpoint->path, like.checkpoint->path, keys.span("like")};
     std::ranges::move(compare_signatures(signatures_of(files[i]), signatures_of(like), how),
@@ -115,12 +117,12 @@ Diagnostics hold_against_like(Compilation& compilation, std::vector<Loaded>& fil
   return differences;
 }
 
-std::vector<Part> combine_files(Compilation& compilation, std::vector<Loaded> files,
-                                const Args& keys) {
+std::vector<SourcePart> combine_files(Compilation& compilation, std::vector<LoadedCheckpoint> files,
+                                      const Args& keys) {
   if (files.size() > 1 && !keys.has("combine")) {
     std::vector<std::string> paths;
     paths.reserve(files.size());
-    for (const Loaded& file : files) paths.push_back(file.checkpoint->path);
+    for (const LoadedCheckpoint& file : files) paths.push_back(file.checkpoint->path);
     reject(
         fmt::format("there are {} files where one is expected: {}", files.size(),
                     list_text(paths, 4)),
@@ -130,16 +132,16 @@ std::vector<Part> combine_files(Compilation& compilation, std::vector<Loaded> fi
   if (files.size() > 1 && keys.text("combine") == "average") {
     return {average_files(compilation, files, keys.span("combine"))};
   }
-  std::vector<Part> parts;
+  std::vector<SourcePart> parts;
   parts.reserve(files.size());
   const bool is_separate = keys.value("combine") == "separate";
-  for (Loaded& file : files) {
+  for (LoadedCheckpoint& file : files) {
     parts.push_back({std::move(file), is_separate ? fmt::format("{}:", parts.size()) : ""});
   }
   return parts;
 }
 
-Part open_input(Compilation& compilation, const Input& input, const Scope& params) {
+SourcePart open_input(Compilation& compilation, const Input& input, const Scope& params) {
   const Args keys(input.keys, params);
   std::vector<Path> paths;
   for (const auto& [name, path] : compilation.job.inputs) {
@@ -149,11 +151,11 @@ Part open_input(Compilation& compilation, const Input& input, const Scope& param
     reject(fmt::format("the recipe needs the input {}", input.name),
            fmt::format("give it with --input {}=PATH", input.name), keys.span("like"), Code::usage);
   }
-  std::vector<Loaded> files =
+  std::vector<LoadedCheckpoint> files =
       open_files(compilation, paths, keys, input.folder, keys.texts("weights"));
-  std::ranges::move(hold_against_like(compilation, files, keys, input.folder),
+  std::ranges::move(check_against_like(compilation, files, keys, input.folder),
                     std::back_inserter(compilation.report.diagnostics));
-  Part part = std::move(combine_files(compilation, std::move(files), keys).front());
+  SourcePart part = std::move(combine_files(compilation, std::move(files), keys).front());
   part.prefix = input.name + ":";
   part.is_input = true;
   return part;

@@ -7,7 +7,7 @@
 
 namespace regraft {
 
-Target make_target(const Loaded& loaded, bool unwrap, Graph& graph) {
+Target make_target(const LoadedCheckpoint& loaded, bool unwrap, Graph& graph) {
   Target target{loaded.checkpoint->path, loaded.checkpoint->has_data, loaded.has_order,
                 loaded.source};
   std::unordered_map<TensorId, size_t> first_names;

@@ -1,10 +1,10 @@
 #pragma once
 
 #include "rules/actions/workspace.h"
-#include "rules/sources/loaded.h"
+#include "rules/sources/loaded_checkpoint.h"
 
 namespace regraft {
 
-Target make_target(const Loaded& loaded, bool unwrap, Graph& graph);
+Target make_target(const LoadedCheckpoint& loaded, bool unwrap, Graph& graph);
 
 }  // namespace regraft

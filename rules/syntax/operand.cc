@@ -39,20 +39,20 @@ Operand Operand::of_capture(std::string_view text) {
 Operand Operand::part(const Json& inner) const {
   Operand operand = *this;
   operand.data_ = &inner;
-  operand.readings_ = nullptr;
+  operand.values_read_ = nullptr;
   return operand;
 }
 
-void Operand::watch(Readings& readings, const std::string& path) {
-  readings_ = &readings;
+void Operand::watch(ValuesRead& values_read, const std::string& path) {
+  values_read_ = &values_read;
   path_ = path;
-  readings.try_emplace(path, *data_);
+  values_read.try_emplace(path, *data_);
 }
 
 std::optional<Operand> Operand::member(const std::string& key) const {
   const Json* found = data_->is_object() ? find_text(key) : nullptr;
   Operand inner = found ? part(*found) : Operand(nullptr);
-  if (readings_) inner.watch(*readings_, path_ + "/" + key);
+  if (values_read_) inner.watch(*values_read_, path_ + "/" + key);
   return found ? std::optional(inner) : std::nullopt;
 }
 

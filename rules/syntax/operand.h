@@ -15,7 +15,7 @@
 namespace regraft {
 
 // The values that expressions have read out of a table such as the config, by path. Null if absent.
-using Readings = std::map<std::string, Json>;
+using ValuesRead = std::map<std::string, Json>;
 
 // The value of an expression: plain data or, under `compute`, a tensor.
 class Operand {
@@ -33,7 +33,7 @@ class Operand {
   Operand part(const Json& inner) const;
 
   // From now on, what is read out of this table is noted under `path`.
-  void watch(Readings& readings, const std::string& path);
+  void watch(ValuesRead& values_read, const std::string& path);
   // The value under a key of this table.
   std::optional<Operand> member(const std::string& key) const;
   // The value under this key of a table, or the item of a list that is this text. Else null.
@@ -57,7 +57,7 @@ class Operand {
   const Json* data_;
   Expr tensor_ = nullptr;
   bool is_capture_ = false;
-  Readings* readings_ = nullptr;
+  ValuesRead* values_read_ = nullptr;
   std::string path_;
 };
 

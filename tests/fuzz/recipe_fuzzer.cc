@@ -9,20 +9,20 @@ namespace {
 
 // Plans the recipe for a small model, so that its actions meet tensors of each kind of shape.
 void dry_run(const std::shared_ptr<const Recipe>& recipe, bool has_target) {
-  ShapeShelf shelf;
-  shelf.put("old.pt", {{"l.0.q.weight", {4, 6}},
-                       {"l.0.k.weight", {4, 6}},
-                       {"l.1.q.weight", {4, 6}},
-                       {"l.1.k.weight", {4, 6}},
-                       {"l.1.k.bias", {4}},
-                       {"conv.weight", {2, 3, 2, 2}},
-                       {"empty", {0, 2}},
-                       {"scale", {}}});
-  shelf.put("new.pt", {{"l.0.q.weight", {6, 4}}, {"conv.weight", {2, 4, 3, 3}}, {"scale", {1}}});
+  ShapeLoader loader;
+  loader.put("old.pt", {{"l.0.q.weight", {4, 6}},
+                        {"l.0.k.weight", {4, 6}},
+                        {"l.1.q.weight", {4, 6}},
+                        {"l.1.k.weight", {4, 6}},
+                        {"l.1.k.bias", {4}},
+                        {"conv.weight", {2, 3, 2, 2}},
+                        {"empty", {0, 2}},
+                        {"scale", {}}});
+  loader.put("new.pt", {{"l.0.q.weight", {6, 4}}, {"conv.weight", {2, 4, 3, 3}}, {"scale", {1}}});
   Job job{.sources = {"old.pt"}, .dry_run = true};
   if (has_target) job.target = "new.pt";
   Report report;
-  attempt(report.diagnostics, [&] { compile({{recipe}}, job, shelf, report); });
+  attempt(report.diagnostics, [&] { compile({{recipe}}, job, loader, report); });
   render_diff(report);
   render_diagnostics(report.diagnostics);
 }

@@ -24,7 +24,7 @@ struct DcpLeaf {
 // Flattens a state dict as dcp.save does, since dcp.load asks for the keys that it would give.
 class Flattener {
  public:
-  Flattener(const Checkpoint& output, Layout& layout)
+  Flattener(const Checkpoint& output, OutputLayout& layout)
       : output_(output), tree_(output.tree), layout_(layout), unfolding_(output.tree) {}
 
   std::vector<DcpLeaf> flatten() && {
@@ -99,7 +99,7 @@ class Flattener {
 
   const Checkpoint& output_;
   const Tree& tree_;
-  Layout& layout_;
+  OutputLayout& layout_;
   Unfolding unfolding_;
   std::vector<DcpLeaf> leaves_;
   std::unordered_set<std::string> keys_;
@@ -141,7 +141,7 @@ FileLayout archives_file(std::string name, std::span<DcpLeaf> leaves,
 }
 
 // The data files of the metadata that is there now. A damaged one names none.
-std::vector<std::string> old_archive_files(const Layout& layout) {
+std::vector<std::string> old_archive_files(const OutputLayout& layout) {
   std::set<std::string> names;
   try {
     for (const DcpItem& item :
@@ -160,8 +160,8 @@ std::vector<std::string> old_archive_files(const Layout& layout) {
 
 }  // namespace
 
-Layout lay_out_dcp(const Checkpoint& output, const WriteOptions& options) {
-  Layout layout = layout_inside(options);
+OutputLayout lay_out_dcp(const Checkpoint& output, const WriteOptions& options) {
+  OutputLayout layout = layout_inside(options);
   layout.checksum_kind = ChecksumKind::crc32;
   leave_out_metadata(output, layout);
   std::vector<DcpLeaf> leaves = Flattener(output, layout).flatten();

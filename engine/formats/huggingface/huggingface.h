@@ -8,7 +8,7 @@ namespace regraft {
 // A folder as save_pretrained writes it, or the index of one.
 bool is_huggingface(const Probe& probe);
 StoredCheckpoint read_huggingface(const Probe& probe);
-Layout lay_out_huggingface(const Checkpoint& output, const WriteOptions& options);
+OutputLayout lay_out_huggingface(const Checkpoint& output, const WriteOptions& options);
 
 // A key of Checkpoint::format_details: what the weights would be called if they were one file.
 inline constexpr const char* kWeightsFileDetail = "weights-file";

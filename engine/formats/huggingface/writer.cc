@@ -52,7 +52,8 @@ std::set<std::string> old_shards(const Path& index) {
   return shards;
 }
 
-void account_for_old_files(const WeightFileNames& names, const std::string& entry, Layout& layout) {
+void account_for_old_files(const WeightFileNames& names, const std::string& entry,
+                           OutputLayout& layout) {
   const WeightFileNames safe = names.as_safetensors();
   for (const std::string& preferred : {safe.single(), safe.index(), names.single()}) {
     if (preferred == entry) break;
@@ -70,7 +71,7 @@ void account_for_old_files(const WeightFileNames& names, const std::string& entr
 }
 
 // A config that names the weights file must name the one that is written.
-void point_config_at(const Checkpoint& output, const std::string& entry, Layout& layout) {
+void point_config_at(const Checkpoint& output, const std::string& entry, OutputLayout& layout) {
   const SideFile* file = output.side_file("config.json");
   if (!file) return;
   if (!file->content && !file->path.empty() &&
@@ -109,7 +110,7 @@ std::string shard_name(const WeightFileNames& names, size_t index, size_t count)
 }
 
 void add_pickled_shards(const Checkpoint& output, const WeightFileNames& names,
-                        const Shards& shards, Layout& layout) {
+                        const Shards& shards, OutputLayout& layout) {
   layout.checksum_kind = ChecksumKind::crc32;
   leave_out_metadata(output, layout);
   Tree tree = output.tree;
@@ -123,7 +124,7 @@ void add_pickled_shards(const Checkpoint& output, const WeightFileNames& names,
   }
 }
 
-std::string index_text(const Checkpoint& output, const Shards& shards, const Layout& layout) {
+std::string index_text(const Checkpoint& output, const Shards& shards, const OutputLayout& layout) {
   int64_t total_bytes = 0;
   Json::object_t weight_map;
   for (size_t i = 0; i < shards.size(); ++i) {
@@ -139,9 +140,9 @@ std::string index_text(const Checkpoint& output, const Shards& shards, const Lay
 
 }  // namespace
 
-Layout lay_out_huggingface(const Checkpoint& output, const WriteOptions& options) {
+OutputLayout lay_out_huggingface(const Checkpoint& output, const WriteOptions& options) {
   const WeightFileNames names = output_file_names(output, options);
-  Layout layout = layout_inside(options);
+  OutputLayout layout = layout_inside(options);
   std::vector<Weight> weights = flat_weights(output, layout);
   Metadata metadata;
   if (!names.pickled) {

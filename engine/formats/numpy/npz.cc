@@ -85,8 +85,8 @@ StoredCheckpoint read_npz(const Probe& probe) {
   return stored;
 }
 
-Layout lay_out_npz(const Checkpoint& output, const WriteOptions& options) {
-  Layout layout = layout_beside(options);
+OutputLayout lay_out_npz(const Checkpoint& output, const WriteOptions& options) {
+  OutputLayout layout = layout_beside(options);
   layout.checksum_kind = ChecksumKind::crc32;
   ZipWriter zip;
   for (const Weight& weight : flat_weights(output, layout)) {

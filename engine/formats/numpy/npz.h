@@ -7,7 +7,7 @@ namespace regraft {
 
 bool is_npz(const Probe& probe);
 StoredCheckpoint read_npz(const Probe& probe);
-Layout lay_out_npz(const Checkpoint& output, const WriteOptions& options);
+OutputLayout lay_out_npz(const Checkpoint& output, const WriteOptions& options);
 
 // One array, which is named `tensor`.
 bool is_npy(const Probe& probe);

@@ -11,7 +11,7 @@ namespace regraft {
 
 bool is_safetensors(const Probe& probe);
 StoredCheckpoint read_safetensors(const Probe& probe);
-Layout lay_out_safetensors(const Checkpoint& output, const WriteOptions& options);
+OutputLayout lay_out_safetensors(const Checkpoint& output, const WriteOptions& options);
 
 using Metadata = std::map<std::string, std::string>;
 

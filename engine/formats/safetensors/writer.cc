@@ -97,8 +97,8 @@ FileLayout lay_out_safetensors_file(std::string name, const Checkpoint& output,
   return file;
 }
 
-Layout lay_out_safetensors(const Checkpoint& output, const WriteOptions& options) {
-  Layout layout = layout_beside(options);
+OutputLayout lay_out_safetensors(const Checkpoint& output, const WriteOptions& options) {
+  OutputLayout layout = layout_beside(options);
   std::vector<Weight> weights = flat_weights(output, layout);
   leave_out_other_values(weights, layout);
   layout.files.push_back(lay_out_safetensors_file(output_name(options), output, weights,

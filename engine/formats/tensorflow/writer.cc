@@ -23,7 +23,7 @@ struct BundleRow {
   std::string bytes{};  // Of any other variable.
 };
 
-std::vector<BundleRow> weight_rows(const Checkpoint& output, Layout& layout) {
+std::vector<BundleRow> weight_rows(const Checkpoint& output, OutputLayout& layout) {
   std::vector<BundleRow> rows;
   for (Weight& weight : flat_weights(output, layout)) {
     if (weight.name.empty() || weight.name[0] == '\0' || weight.name == kObjectGraphKey) {
@@ -141,8 +141,8 @@ std::vector<std::string> old_data_files(const std::string& prefix, const Path& f
 
 }  // namespace
 
-Layout lay_out_tensorflow(const Checkpoint& output, const WriteOptions& options) {
-  Layout layout = layout_beside(options);
+OutputLayout lay_out_tensorflow(const Checkpoint& output, const WriteOptions& options) {
+  OutputLayout layout = layout_beside(options);
   layout.checksum_kind = ChecksumKind::crc32c;
   std::string prefix = output_name(options);
   if (prefix.ends_with(kIndexExtension)) prefix.resize(prefix.size() - kIndexExtension.size());

@@ -138,8 +138,8 @@ FileLayout lay_out_torch_file(std::string name, const Tree& tree, ValueId root,
   return std::move(zip).finish(std::move(name));
 }
 
-Layout lay_out_torch(const Checkpoint& output, const WriteOptions& options) {
-  Layout layout = layout_beside(options);
+OutputLayout lay_out_torch(const Checkpoint& output, const WriteOptions& options) {
+  OutputLayout layout = layout_beside(options);
   layout.checksum_kind = ChecksumKind::crc32;
   layout.files.push_back(lay_out_torch_file(output_name(options), output.tree, output.root,
                                             output.tensors, output.stamp));

@@ -16,7 +16,7 @@ StoredCheckpoint read_torch_range(std::shared_ptr<InputFile> file, int64_t start
 bool is_legacy_torch(const Probe& probe);
 StoredCheckpoint read_legacy_torch(const Probe& probe);
 
-Layout lay_out_torch(const Checkpoint& output, const WriteOptions& options);
+OutputLayout lay_out_torch(const Checkpoint& output, const WriteOptions& options);
 // The file that torch.save would make of one node. Its cost is that of what the node reaches.
 FileLayout lay_out_torch_file(std::string name, const Tree& tree, ValueId root,
                               std::span<const TensorInfo> tensors, const Stamp& stamp);

@@ -83,7 +83,7 @@ py::object output_value(const LiveMigration& migration, ValueId node,
 
 void fill_places(LiveMigration& migration,
                  const std::vector<std::pair<TensorId, py::object>>& memories) {
-  Places places;
+  FillTargets places;
   for (const auto& [tensor, memory] : memories) places[tensor].push_back(to_live_tensor(memory));
   const py::gil_scoped_release unlock;
   migration.fill(places);

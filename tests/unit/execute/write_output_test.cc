@@ -18,7 +18,7 @@ namespace {
 struct InPlace : TestPlan {
   TemporaryFolder folder;
   WatchedDisk disk;
-  Layout layout{folder / "", false, ChecksumKind::crc32c};
+  OutputLayout layout{folder / "", false, ChecksumKind::crc32c};
   Files before;
   Files after;
 

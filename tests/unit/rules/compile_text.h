@@ -15,7 +15,7 @@ namespace regraft {
 using NamedShapes = std::vector<std::pair<std::string, Shape>>;
 
 // Holds float32 checkpoints that are only names and shapes.
-class ShapeShelf : public Shelf {
+class ShapeLoader : public CheckpointLoader {
  public:
   void put(const std::string& path, const NamedShapes& shapes) {
     Checkpoint& checkpoint = checkpoints_.emplace_back(Checkpoint{.path = path, .format = "torch"});
@@ -28,7 +28,7 @@ class ShapeShelf : public Shelf {
     checkpoint.root = checkpoint.tree.add(value::Dict{std::move(items)});
   }
 
-  Opened open(const Path& path) override {
+  OpenedCheckpoint open(const Path& path) override {
     for (size_t i = 0; i < checkpoints_.size(); ++i) {
       if (checkpoints_[i].path == path) return {&checkpoints_[i], static_cast<int>(i)};
     }
@@ -50,14 +50,14 @@ class ShapeShelf : public Shelf {
 inline Report compile_text(const std::string& body, const NamedShapes& source,
                            const NamedShapes& target = {}) {
   Report report;
-  ShapeShelf shelf;
+  ShapeLoader loader;
   Job job{.sources = {"old.pt"}, .dry_run = true};
-  shelf.put("old.pt", source);
-  if (!target.empty()) shelf.put(job.target.emplace("new.pt"), target);
+  loader.put("old.pt", source);
+  if (!target.empty()) loader.put(job.target.emplace("new.pt"), target);
   const auto file = std::make_shared<TextFile>(TextFile{"migrate.yaml", "version: 1\n" + body});
   attempt(report.diagnostics, [&] {
     const auto recipe = parse_recipe(file, read_text_file, report.diagnostics);
-    if (recipe) compile({{recipe}}, job, shelf, report);
+    if (recipe) compile({{recipe}}, job, loader, report);
   });
   return report;
 }

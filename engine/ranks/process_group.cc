@@ -1,4 +1,4 @@
-#include "engine/ranks/team.h"
+#include "engine/ranks/process_group.h"
 
 #include <fmt/format.h>
 
@@ -23,12 +23,12 @@ std::optional<Diagnostic> worst_error(const Diagnostics& diagnostics) {
 
 }  // namespace
 
-Team::Team(Launch launch, std::chrono::milliseconds timeout, Poll poll)
+ProcessGroup::ProcessGroup(Launch launch, std::chrono::milliseconds timeout, Poll poll)
     : launch_(std::move(launch)), timeout_(timeout), poll_(std::move(poll)) {
   std::random_device random;
   own_.id = fmt::format("{:08x}{:08x}", random(), random());
   std::vector<std::string> keys;
-  for (int rank = leads() ? 1 : 0; rank < (leads() ? launch_.size : 1); ++rank) {
+  for (int rank = is_rank_zero() ? 1 : 0; rank < (is_rank_zero() ? launch_.size : 1); ++rank) {
     peers_.push_back({rank});
     keys.push_back(key_of(rank));
   }
@@ -38,32 +38,32 @@ Team::Team(Launch launch, std::chrono::milliseconds timeout, Poll poll)
   exchange_.emplace(store_of(launch_, timeout), key_of(launch_.rank), std::move(keys), interval);
 }
 
-void Team::post(Stage stage, std::string text) {
+void ProcessGroup::post(Phase phase, std::string text) {
   // The peers' time runs from the end of our own planning.
-  if (own_.stage == Stage::absent) {
+  if (own_.phase == Phase::absent) {
     for (Peer& peer : peers_) peer.heard = Clock::now();
   }
-  own_.stage = stage;
+  own_.phase = phase;
   own_.text = std::move(text);
   pulse();
 }
 
-void Team::pulse() {
+void ProcessGroup::pulse() {
   if (!exchange_) return;
   exchange_->send(wire_text({{"id", own_.id},
                              {"pulse", ++pulses_},
-                             {"stage", own_.stage},
+                             {"stage", own_.phase},
                              {"text", own_.text},
                              {"error", own_.error ? wire_form(*own_.error) : Json()}}));
 }
 
-void Team::listen() {
+void ProcessGroup::listen() {
   if (!exchange_) return;
   for (const Exchange::News& news : exchange_->take_news()) {
     Peer& peer = peers_[news.key];
     try {
       const Json form = Json::parse(news.value);
-      Status status{form.at("id").get<std::string>(), form.at("stage").get<Stage>(),
+      Status status{form.at("id").get<std::string>(), form.at("stage").get<Phase>(),
                     form.at("text").get<std::string>()};
       if (!form.at("error").is_null()) status.error = diagnostic_from_wire(form.at("error"));
       if (!peer.status.id.empty() && peer.status.id != status.id) peer.is_replaced = true;
@@ -76,13 +76,13 @@ void Team::listen() {
   }
 }
 
-void Team::check_in_touch(const Peer& peer) const {
+void ProcessGroup::check_in_touch(const Peer& peer) const {
   if (peer.is_replaced) {
     throw OutsideFailure(fmt::format("another process has joined the job as rank {}", peer.rank),
                          "give each job a MASTER_PORT of its own");
   }
   const std::string store = fmt::format("{}:{}", launch_.host, launch_.port);
-  const bool has_joined = peer.status.stage != Stage::absent;
+  const bool has_joined = peer.status.phase != Phase::absent;
   constexpr const char* kJoinHelp =
       "check MASTER_ADDR, MASTER_PORT and that every rank was started; --rank-timeout waits longer";
   if (const auto breakdown = exchange_ ? exchange_->breakdown() : std::nullopt) {
@@ -102,7 +102,7 @@ void Team::check_in_touch(const Peer& peer) const {
       kJoinHelp);
 }
 
-void Team::check() {
+void ProcessGroup::check() {
   listen();
   for (const Peer& peer : peers_) {
     if (!peer.status.error) continue;
@@ -113,26 +113,26 @@ void Team::check() {
   for (const Peer& peer : peers_) check_in_touch(peer);
 }
 
-void Team::keep_up() {
+void ProcessGroup::keep_up() {
   poll_();
   check();
   pulse();
 }
 
-void Team::pause() {
+void ProcessGroup::pause() {
   keep_up();
   std::this_thread::sleep_for(std::chrono::milliseconds(10));
 }
 
-bool Team::wait_until(const std::function<bool()>& condition) {
+bool ProcessGroup::wait_until(const std::function<bool()>& condition) {
   for (const auto deadline = Clock::now() + timeout_; !condition(); pause()) {
     if (Clock::now() > deadline) return false;
   }
   return true;
 }
 
-std::vector<std::string> Team::await(Stage stage) {
-  const auto is_behind = [&](const Peer& peer) { return peer.status.stage < stage; };
+std::vector<std::string> ProcessGroup::await(Phase phase) {
+  const auto is_behind = [&](const Peer& peer) { return peer.status.phase < phase; };
   while (std::ranges::any_of(peers_, is_behind)) pause();
   check();
   std::vector<std::string> texts;
@@ -142,7 +142,7 @@ std::vector<std::string> Team::await(Stage stage) {
 }
 
 // A launcher that has sent a signal is ending the other ranks too, so that cuts the wait short.
-void Team::linger_until(const std::function<bool()>& condition) {
+void ProcessGroup::linger_until(const std::function<bool()>& condition) {
   std::optional<Clock::time_point> deadline;
   for (listen(); !condition() && (!deadline || Clock::now() < *deadline); listen()) {
     try {
@@ -151,13 +151,13 @@ void Team::linger_until(const std::function<bool()>& condition) {
       deadline = Clock::now() + std::chrono::seconds(2);
     }
     // A rank that has heard the end may be in its next job, and must not hear it again.
-    const auto is_absent = [](const Peer& peer) { return peer.status.stage == Stage::absent; };
-    if (!leads() || std::ranges::any_of(peers_, is_absent)) pulse();
+    const auto is_absent = [](const Peer& peer) { return peer.status.phase == Phase::absent; };
+    if (!is_rank_zero() || std::ranges::any_of(peers_, is_absent)) pulse();
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
 }
 
-bool Team::end(Diagnostics& diagnostics) {
+bool ProcessGroup::end(Diagnostics& diagnostics) {
   std::optional<Diagnostic> loss;
   const auto is_lost = [&](const Peer& peer) {
     try {
@@ -169,18 +169,18 @@ bool Team::end(Diagnostics& diagnostics) {
     return false;
   };
   own_.error = worst_error(diagnostics);
-  post(Stage::ended, own_.text);
-  const Stage last = leads() ? Stage::left : Stage::ended;
+  post(Phase::ended, own_.text);
+  const Phase last = is_rank_zero() ? Phase::left : Phase::ended;
   linger_until([&] {
     return std::ranges::all_of(
-        peers_, [&](const Peer& peer) { return peer.status.stage >= last || is_lost(peer); });
+        peers_, [&](const Peer& peer) { return peer.status.phase >= last || is_lost(peer); });
   });
-  if (leads()) return true;
+  if (is_rank_zero()) return true;
 
   listen();  // Rank 0's last word may have come just before its store went.
-  post(Stage::left);
+  post(Phase::left);
   const Status& leader = peers_.front().status;
-  if (leader.stage == Stage::ended) {
+  if (leader.phase == Phase::ended) {
     diagnostics.clear();
     if (leader.error) diagnostics.push_back(*leader.error);
     return false;

@@ -1,4 +1,4 @@
-#include "rules/sources/loaded.h"
+#include "rules/sources/loaded_checkpoint.h"
 
 #include <fmt/format.h>
 
@@ -12,19 +12,19 @@
 
 namespace regraft {
 
-Expr Loaded::read(Graph& graph, TensorId tensor) const {
+Expr LoadedCheckpoint::read(Graph& graph, TensorId tensor) const {
   const TensorInfo& info = checkpoint->tensors[tensor];
   return graph.read(source, tensor, info.shape, info.dtype);
 }
 
-std::optional<SideFile> Loaded::file(const std::string& name) const {
+std::optional<SideFile> LoadedCheckpoint::file(const std::string& name) const {
   if (const SideFile* own = checkpoint->side_file(name)) return *own;
   std::error_code ignored;
   if (!folder || !std::filesystem::is_regular_file(*folder / name, ignored)) return std::nullopt;
   return SideFile{name, *folder / name};
 }
 
-std::optional<SideFile> Loaded::config_file(const Args& keys) const {
+std::optional<SideFile> LoadedCheckpoint::config_file(const Args& keys) const {
   if (!keys.has("config")) return file("config.json");
   if (std::optional<SideFile> named = file(keys.text("config"))) return named;
   // A description written by hand has a config, but no name for it.
@@ -34,14 +34,14 @@ std::optional<SideFile> Loaded::config_file(const Args& keys) const {
       "put it there, or name the right file under `config`", keys.span("config"), Code::bad_input);
 }
 
-Json Loaded::config(const Args& keys) const {
+Json LoadedCheckpoint::config(const Args& keys) const {
   const std::optional<SideFile> found = config_file(keys);
   if (!found) return Json::object();
   const Checkpoint holder{.path = checkpoint->path, .side_files = {*found}};
   return read_config(holder, found->name).value_or(Json::object());
 }
 
-CheckpointRow Loaded::row(std::string role) const {
+CheckpointRow LoadedCheckpoint::row(std::string role) const {
   CheckpointRow row{std::move(role), checkpoint->path, checkpoint->format,
                     weights.entry == "/" ? "" : weights.entry};
   std::unordered_set<TensorId> seen;
@@ -60,11 +60,12 @@ CheckpointRow Loaded::row(std::string role) const {
   return row;
 }
 
-Loaded load(const Opened& opened, const std::vector<std::string>& entries, const Path& given) {
+LoadedCheckpoint load_weights(const OpenedCheckpoint& opened,
+                              const std::vector<std::string>& entries, const Path& given) {
   Diagnostics mistakes;
   std::optional<Weights> weights = find_weights(*opened.checkpoint, entries, mistakes);
   if (!weights) throw Failure(mistakes.front());
-  Loaded loaded{opened.checkpoint, opened.source, std::move(*weights)};
+  LoadedCheckpoint loaded{opened.checkpoint, opened.source, std::move(*weights)};
   loaded.has_order = opened.checkpoint->has_order;
   std::error_code ignored;
   if (opened.checkpoint->has_data && !given.empty()) {
@@ -73,7 +74,7 @@ Loaded load(const Opened& opened, const std::vector<std::string>& entries, const
   return loaded;
 }
 
-std::vector<Signature> signatures_of(const Loaded& loaded) {
+std::vector<Signature> signatures_of(const LoadedCheckpoint& loaded) {
   std::vector<Signature> signatures;
   for (const Weight& weight : loaded.weights.items) {
     if (weight.tensor)

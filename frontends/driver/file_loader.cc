@@ -1,4 +1,4 @@
-#include "frontends/driver/file_shelf.h"
+#include "frontends/driver/file_loader.h"
 
 #include <algorithm>
 #include <unordered_set>
@@ -9,7 +9,7 @@
 
 namespace regraft {
 
-Opened FileShelf::open(const Path& path) {
+OpenedCheckpoint FileLoader::open(const Path& path) {
   const auto found = by_path_.find(path.lexically_normal());
   if (found != by_path_.end()) return {&sources_[found->second]->checkpoint(), found->second};
   const auto text = texts_.find(path.lexically_normal());
@@ -23,24 +23,24 @@ Opened FileShelf::open(const Path& path) {
   return put(path, make_source(std::move(stored)));
 }
 
-Opened FileShelf::put(const Path& path, std::unique_ptr<Source> source) {
+OpenedCheckpoint FileLoader::put(const Path& path, std::unique_ptr<Source> source) {
   const int index = static_cast<int>(sources_.size());
   by_path_[path.lexically_normal()] = index;
   sources_.push_back(owned_.emplace_back(std::move(source)).get());
   return {&sources_.back()->checkpoint(), index};
 }
 
-bool FileShelf::holds(const Path& path) const { return checkpoint_exists(path); }
+bool FileLoader::holds(const Path& path) const { return checkpoint_exists(path); }
 
-SideFile FileShelf::side_file(const std::string& name, const Path& path) {
+SideFile FileLoader::side_file(const std::string& name, const Path& path) {
   const auto text = texts_.find(path.lexically_normal());
   if (text != texts_.end()) return {name, {}, text->second->text};
   return side_files_[path.lexically_normal()] = {name, open_input(path)->path()};
 }
 
-OutputFormat FileShelf::output_format(const std::optional<std::string>& named,
-                                      const std::optional<Path>& path,
-                                      const Checkpoint& source) const {
+OutputFormat FileLoader::output_format(const std::optional<std::string>& named,
+                                       const std::optional<Path>& path,
+                                       const Checkpoint& source) const {
   const std::string name = named ? lower_case(*named) : default_format(path, source);
   if (std::ranges::count(writable_formats(), name) == 0) {
     throw BadInput("there is no output format " + name, spelling_help(name, writable_formats()));
@@ -48,14 +48,14 @@ OutputFormat FileShelf::output_format(const std::optional<std::string>& named,
   return {name, named.has_value(), format_holds_entries(name), format_is_folder(name)};
 }
 
-std::shared_ptr<const TextFile> FileShelf::text(const Path& path) {
+std::shared_ptr<const TextFile> FileLoader::text(const Path& path) {
   const auto found = texts_.find(path.lexically_normal());
   if (found != texts_.end()) return found->second;
   std::shared_ptr<const TextFile> file = read_text_file(path);
   return texts_[path.lexically_normal()] = std::move(file);
 }
 
-void FileShelf::put_text(const Path& path, std::string text) {
+void FileLoader::put_text(const Path& path, std::string text) {
   texts_[path.lexically_normal()] = std::make_shared<TextFile>(TextFile{path, std::move(text)});
 }
 

@@ -15,19 +15,19 @@ namespace regraft {
 // One rank's view of a job. Each rank keeps its status in the store. Rank 0 watches all the others,
 // and they watch rank 0: those are a rank's peers. A peer is lost once its status has stood still
 // for the timeout.
-class Team {
+class ProcessGroup {
  public:
   using Clock = std::chrono::steady_clock;
-  enum class Stage : uint8_t { absent, planned, assigned, ended, left };
+  enum class Phase : uint8_t { absent, planned, assigned, ended, left };
 
   // `poll` is called during every wait, and may throw to stop it.
-  Team(Launch launch, std::chrono::milliseconds timeout, Poll poll);
+  ProcessGroup(Launch launch, std::chrono::milliseconds timeout, Poll poll);
 
   const Launch& launch() const { return launch_; }
-  bool leads() const { return launch_.rank == 0; }
+  bool is_rank_zero() const { return launch_.rank == 0; }
   std::chrono::milliseconds timeout() const { return timeout_; }
 
-  void post(Stage stage, std::string text = {});
+  void post(Phase phase, std::string text = {});
   // Shows the peers that this rank is getting on.
   void pulse();
   // Throws Failure if a peer has failed or is lost.
@@ -37,7 +37,7 @@ class Team {
   // Waits, with pulses and checks. False if the timeout passed first.
   bool wait_until(const std::function<bool()>& condition);
   // Waits until every peer has reached the stage, and returns their texts, in the order of ranks.
-  std::vector<std::string> await(Stage stage);
+  std::vector<std::string> await(Phase phase);
 
   // Every rank's last call, once its own work is done; it does not throw. Rank 0 tells the others
   // how the job ended, and waits for them to stop. They take its error in the place of their own,
@@ -47,7 +47,7 @@ class Team {
  private:
   struct Status {
     std::string id{};  // Of the process.
-    Stage stage = Stage::absent;
+    Phase phase = Phase::absent;
     std::string text{};
     std::optional<Diagnostic> error{};
   };

@@ -12,7 +12,7 @@
 namespace regraft {
 
 // A member of the working set before any rule.
-struct Origin {
+struct SourceTensor {
   std::string name;
   Expr value{};                   // A Read, or null for `_extra_state`.
   std::optional<ValueId> node{};  // In the source's tree. Inputs and further files have none.
@@ -21,14 +21,14 @@ struct Origin {
   bool is_average = false;
 };
 
-std::vector<Origin> origins_of(const std::vector<Part>& parts, Graph& graph);
+std::vector<SourceTensor> origins_of(const std::vector<SourcePart>& parts, Graph& graph);
 
 // The origin as a member of the working set.
-Tensor untouched(const Origin& origin, int index);
+Tensor untouched(const SourceTensor& origin, int index);
 
 // The weights that a recipe makes of its origins, forwards or backwards.
-struct Result {
-  std::vector<Origin> origins;
+struct MigratedWeights {
+  std::vector<SourceTensor> origins;
   std::vector<Tensor> tensors{};  // In the output's order.
   std::vector<Drop> drops{};
   // Indices of `tensors` in the order of the model's parameters: the output's, unless the target
@@ -38,17 +38,17 @@ struct Result {
 };
 
 // Does to other values, such as a copy of the weights, what was done to the weights.
-using Transform = std::function<Result(std::vector<Origin>, Diagnostics&)>;
+using Transform = std::function<MigratedWeights(std::vector<SourceTensor>, Diagnostics&)>;
 
 // Tells which origins an output tensor is made of.
 class Provenance {
  public:
-  explicit Provenance(const Result& result);
+  explicit Provenance(const MigratedWeights& result);
   // Those that reach its value, from left to right.
   std::vector<int> origins_in(const Tensor& tensor) const;
 
  private:
-  const Result& result_;
+  const MigratedWeights& result_;
   std::unordered_multimap<Expr, int> by_value_;
   bool has_empty_origins_ = false;
 };

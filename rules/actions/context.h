@@ -23,9 +23,9 @@ struct RuleRun {
 };
 
 // One action of a rule at work: it takes the rule's items and gives their results.
-class Step {
+class ActionContext {
  public:
-  Step(RuleRun& rule, const ActionCall& call, const Span& span);
+  ActionContext(RuleRun& rule, const ActionCall& call, const Span& span);
   void run();
 
   Workspace& workspace() const { return rule_.selection.workspace(); }
@@ -69,7 +69,7 @@ class Step {
   const Span& span_;
   std::vector<Item> items_;
   TensorScope* scope_ = nullptr;
-  const Found* last_checked_ = nullptr;
+  const NameMatch* last_checked_ = nullptr;
   std::unordered_set<std::string> recipe_mistakes_;
   bool had_effect_ = false;
 };

@@ -14,14 +14,14 @@
 namespace regraft {
 
 // A checkpoint whose weights have been found.
-struct Loaded {
+struct LoadedCheckpoint {
   const Checkpoint* checkpoint = nullptr;
   int source = 0;  // Negative for a checkpoint that the plan itself makes.
   Weights weights;
   std::optional<Path> folder{};  // Where its side files are. A description has none.
   bool has_order = true;
-  bool is_intermediate = false;                 // The result of a chain's earlier step.
-  std::map<std::string, ValueId> companions{};  // Files that such a step rewrote.
+  bool is_intermediate = false;                  // The result of a chain's earlier step.
+  std::map<std::string, ValueId> torch_files{};  // Files that such a step rewrote.
 
   Expr read(Graph& graph, TensorId tensor) const;
   // A side file, or a file in the folder.
@@ -33,14 +33,15 @@ struct Loaded {
 };
 
 // Throws a Failure for `ambiguous-weights`. `given` is the path that the user gave.
-Loaded load(const Opened& opened, const std::vector<std::string>& entries, const Path& given = {});
+LoadedCheckpoint load_weights(const OpenedCheckpoint& opened,
+                              const std::vector<std::string>& entries, const Path& given = {});
 
 // A tensor's name, dtype and shape, to compare lists by.
 struct Signature {
   std::string name;
   TensorInfo info;
 };
-std::vector<Signature> signatures_of(const Loaded& loaded);
+std::vector<Signature> signatures_of(const LoadedCheckpoint& loaded);
 
 struct SignatureCheck {
   std::string actual;    // "in.pt"

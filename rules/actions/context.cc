@@ -1,4 +1,4 @@
-#include "rules/actions/step.h"
+#include "rules/actions/context.h"
 
 #include <fmt/format.h>
 
@@ -9,12 +9,12 @@
 
 namespace regraft {
 
-Step::Step(RuleRun& rule, const ActionCall& call, const Span& span)
+ActionContext::ActionContext(RuleRun& rule, const ActionCall& call, const Span& span)
     : rule_(rule), call_(call), span_(span), items_(std::exchange(rule.items, {})) {
   rule_.items.reserve(items_.size());
 }
 
-void Step::run() {
+void ActionContext::run() {
   ++workspace().arena.moment;
   const Action& action = *call_.action;
   if (action.all) {
@@ -46,7 +46,7 @@ void Step::run() {
   }
 }
 
-bool Step::try_item(const Item& item, const std::function<void(const Args&)>& body) {
+bool ActionContext::try_item(const Item& item, const std::function<void(const Args&)>& body) {
   TensorScope scope(rule_.scope, rule_.selection, item);
   scope_ = &scope;
   Diagnostics mistakes;
@@ -68,7 +68,7 @@ bool Step::try_item(const Item& item, const std::function<void(const Args&)>& bo
   return mistakes.empty();
 }
 
-void Step::with_item(const Item& item, const std::function<void(const Args&)>& body) {
+void ActionContext::with_item(const Item& item, const std::function<void(const Args&)>& body) {
   const auto results = std::ssize(rule_.items);
   if (try_item(item, body)) {
     if (call_.action->keeps_original) finish(item);
@@ -79,7 +79,7 @@ void Step::with_item(const Item& item, const std::function<void(const Args&)>& b
 }
 
 // The names that it would have had are taken too, so that they are not reported as missing.
-void Step::pass_as_failed(const Item& item) {
+void ActionContext::pass_as_failed(const Item& item) {
   Item failed = item;
   failed.tensor.failed = true;
   std::vector<std::string> names;
@@ -104,7 +104,7 @@ void Step::pass_as_failed(const Item& item) {
   }
 }
 
-void Step::check_matches(const Item& item) {
+void ActionContext::check_matches(const Item& item) {
   const std::string_view whole = item.found->name();
   const std::vector<Captures>& matches = item.found->matches();
   const auto is_empty = [](const Captures& match) { return match[0].empty(); };
@@ -129,7 +129,7 @@ void Step::check_matches(const Item& item) {
   }
 }
 
-std::string Step::name(const Item& item, std::string_view key, size_t which) {
+std::string ActionContext::name(const Item& item, std::string_view key, size_t which) {
   check_matches(item);
   const Argument& argument = *call_.arguments.find(key);
   const std::string_view whole = item.found->name();
@@ -152,7 +152,7 @@ std::string Step::name(const Item& item, std::string_view key, size_t which) {
   return result;
 }
 
-Expr Step::target_of(const Item& item) const {
+Expr ActionContext::target_of(const Item& item) const {
   const Target* target = workspace().target;
   if (!target) reject("this needs a target", "name one in the recipe, or give --target");
   const TargetTensor* wanted = target->find(item.tensor.name);
@@ -162,13 +162,13 @@ Expr Step::target_of(const Item& item) const {
   return wanted->value;
 }
 
-void Step::check_room(int64_t count) const {
+void ActionContext::check_room(int64_t count) const {
   if (std::ssize(rule_.items) + count > kMaxTensors) {
     reject_recipe(fmt::format("this would make more than {} tensors", kMaxTensors));
   }
 }
 
-void Step::emit(const Item& item, Expr value, std::string note) {
+void ActionContext::emit(const Item& item, Expr value, std::string note) {
   if (value == item.tensor.value) {
     pass(item);
     return;
@@ -178,7 +178,7 @@ void Step::emit(const Item& item, Expr value, std::string note) {
   emit(std::move(result), std::move(note));
 }
 
-void Step::emit(Item result, std::string note) {
+void ActionContext::emit(Item result, std::string note) {
   if (result.tensor.value && result.tensor.value->depth > kMaxDepth) {
     reject_recipe(fmt::format("a tensor would go through more than {} operations", kMaxDepth));
   }
@@ -188,11 +188,11 @@ void Step::emit(Item result, std::string note) {
   pass(std::move(result));
 }
 
-void Step::drop(const Item& item, std::string note) {
+void ActionContext::drop(const Item& item, std::string note) {
   workspace().record_drop(item.tensor, span_, call_.action->name, std::move(note));
 }
 
-void Step::report(const Item& item, Diagnostic diagnostic) {
+void ActionContext::report(const Item& item, Diagnostic diagnostic) {
   if (!diagnostic.span.file) diagnostic.span = span_;
   if (!item.found->name().empty()) diagnostic.tensor = std::string(item.found->name());
   workspace().diagnostics.push_back(std::move(diagnostic));

@@ -9,12 +9,13 @@
 namespace regraft {
 
 // A plan's output, laid out in files. It borrows the plan.
-struct Packing {
-  Layout layout;
-  std::deque<Checkpoint> companions;  // Which the layout borrows.
+struct OutputFiles {
+  OutputLayout layout;
+  std::deque<Checkpoint> torch_files;  // Which the layout borrows.
 };
 
 // With no output, only sizes and what the format cannot hold are of use.
-void pack(const Compiled& compiled, const std::optional<Path>& output, Packing& packing);
+void lay_out_files(const CompiledPlan& compiled, const std::optional<Path>& output,
+                   OutputFiles& output_files);
 
 }  // namespace regraft

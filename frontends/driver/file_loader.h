@@ -11,9 +11,9 @@
 namespace regraft {
 
 // The files of a run. Each is opened once.
-class FileShelf : public Shelf {
+class FileLoader : public CheckpointLoader {
  public:
-  Opened open(const Path& path) override;
+  OpenedCheckpoint open(const Path& path) override;
   bool holds(const Path& path) const override;
   SideFile side_file(const std::string& name, const Path& path) override;
   OutputFormat output_format(const std::optional<std::string>& named,
@@ -22,7 +22,7 @@ class FileShelf : public Shelf {
   std::shared_ptr<const TextFile> text(const Path& path);
 
   // From now on, these stand for what is at the path.
-  Opened put(const Path& path, std::unique_ptr<Source> source);
+  OpenedCheckpoint put(const Path& path, std::unique_ptr<Source> source);
   void put_text(const Path& path, std::string text);
 
   // In the order that Read expressions count them.

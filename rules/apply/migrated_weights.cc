@@ -1,4 +1,4 @@
-#include "rules/apply/result.h"
+#include "rules/apply/migrated_weights.h"
 
 #include <fmt/format.h>
 
@@ -11,9 +11,9 @@
 
 namespace regraft {
 
-std::vector<Origin> origins_of(const std::vector<Part>& parts, Graph& graph) {
-  std::vector<Origin> origins;
-  for (const Part& part : parts) {
+std::vector<SourceTensor> origins_of(const std::vector<SourcePart>& parts, Graph& graph) {
+  std::vector<SourceTensor> origins;
+  for (const SourcePart& part : parts) {
     const bool is_main = &part == parts.data();
     for (const Weight& weight : part.loaded.weights.items) {
       // Values that are no tensors live in their file's tree, and only the first is carried.
@@ -30,7 +30,7 @@ std::vector<Origin> origins_of(const std::vector<Part>& parts, Graph& graph) {
   return origins;
 }
 
-Tensor untouched(const Origin& origin, int index) {
+Tensor untouched(const SourceTensor& origin, int index) {
   return {.name = origin.name,
           .value = origin.value,
           .extra = origin.value ? std::nullopt : origin.node,
@@ -39,7 +39,7 @@ Tensor untouched(const Origin& origin, int index) {
           .lineage = lineage_of(index)};
 }
 
-Provenance::Provenance(const Result& result) : result_(result) {
+Provenance::Provenance(const MigratedWeights& result) : result_(result) {
   by_value_.reserve(result.origins.size());
   for (int i = 0; i < std::ssize(result.origins); ++i) {
     const Expr value = result.origins[i].value;
