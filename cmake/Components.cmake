@@ -25,7 +25,7 @@ if(REGRAFT_TESTS)
 endif()
 
 # The library regraft_NAME from every source under FOLDERS, and test_NAME from tests/unit/NAME.
-# Sources that an earlier component has taken are left out.
+# Sources in the directory property regraft_sources are left out, as are those of earlier components.
 # Further arguments go to target_link_libraries.
 function(regraft_component name folders)
   list(TRANSFORM folders APPEND /*.cc)

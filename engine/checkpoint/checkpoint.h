@@ -9,7 +9,7 @@
 #include "engine/checkpoint/tree.h"
 #include "engine/core/dtype.h"
 #include "engine/core/shape.h"
-#include "engine/storage/file_system.h"
+#include "engine/storage/storage.h"
 
 namespace regraft {
 
@@ -19,17 +19,17 @@ struct TensorInfo {
   bool buffer = false;  // Known to be no parameter.
 };
 
-// A file beside the weights: copied from `path`, unless it has `content`. Of most, a description
-// knows only the name.
+// A file beside the weights: copied from `path`, unless it has `content`. A description
+// knows only the names of most, and gives them neither.
 struct SideFile {
   std::string name;  // Relative to the folder.
-  Path path{};
+  std::optional<Location> path{};
   std::optional<std::string> content{};
 };
 
 // All that headers tell of a checkpoint. A plan's output is one too.
 struct Checkpoint {
-  Path path;
+  Location path;
   std::string format;    // A name in the table of formats; of a description, the one it stands for.
   bool has_data = true;  // False for a description, or a model saved on the meta device.
   bool has_order = true;  // False where the format loses the model's order.

@@ -11,6 +11,13 @@
 
 namespace regraft {
 
+struct OutputFormat {
+  std::string name;
+  bool is_named = false;  // By the user, and not by an extension or the source.
+  bool holds_entries = false;
+  bool is_folder = false;
+};
+
 // A tensor's bytes in a file: dense, row-major, little-endian. A tensor may have several places.
 struct Placement {
   TensorId tensor = 0;
@@ -29,7 +36,7 @@ struct FileLayout {
   // All other bytes that are not zero, given each tensor's checksum by TensorId. Called once every
   // tensor is written; the patches' places do not depend on the checksums.
   std::function<std::vector<Patch>(std::span<const uint32_t>)> framing{};
-  std::optional<Path> copy_from{};  // A side file, in the place of placements and framing.
+  std::optional<Location> copy_from{};  // A side file, in the place of placements and framing.
   // Loaders start from this file, so it is moved aside first and in last.
   bool entry_point = false;
   // Existing under this name is no reason to refuse the output: TensorFlow's state file.
@@ -38,7 +45,7 @@ struct FileLayout {
 
 // What a format's writer returns: every output byte's place, known from shapes alone.
 struct OutputLayout {
-  Path folder;
+  Location folder;
   bool is_folder = false;  // The output is the folder itself, not some files in it.
   ChecksumKind checksum_kind = ChecksumKind::none;
   std::vector<FileLayout> files;

@@ -1,16 +1,12 @@
 #include "engine/checkpoint/plain_data.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
 
-#include "engine/core/errors.h"
 #include "engine/core/limits.h"
 #include "engine/core/text.h"
-#include "engine/core/yaml.h"
 
 namespace regraft {
 namespace {
@@ -160,23 +156,6 @@ ValueId add_plain_data(Tree& tree, const Json& data) {
     dict.items.emplace_back(name, add_plain_data(tree, item));
   }
   return tree.add(std::move(dict));
-}
-
-std::optional<Json> read_config(const Checkpoint& checkpoint, std::string_view name) {
-  const SideFile* file = checkpoint.side_file(name);
-  // A description that stands for no folder in particular has one config, whatever it is called.
-  if (!file && checkpoint.format == "description") file = checkpoint.side_file("config.json");
-  if (!file) return std::nullopt;
-  if (!file->content && file->path.empty()) {
-    if (name == "config.json") return std::nullopt;
-    throw BadInput(fmt::format("{} lacks the content of {}", checkpoint.path.string(), name),
-                   "describe the checkpoint again, with --recipe");
-  }
-  const auto text = file->content
-                        ? std::make_shared<const TextFile>(TextFile{file->name, *file->content})
-                        : read_text_file(file->path);
-  if (lower_case(file->name).ends_with(".json")) return parse_json(text->text, text->path);
-  return to_json(parse_yaml(text, Code::bad_input));
 }
 
 }  // namespace regraft

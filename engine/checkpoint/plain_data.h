@@ -39,7 +39,4 @@ class Unfolding {
 
 ValueId add_plain_data(Tree& tree, const Json& data);
 
-// A JSON or YAML side file. Empty if there is none of that name. Throws BadInput.
-std::optional<Json> read_config(const Checkpoint& checkpoint, std::string_view name);
-
 }  // namespace regraft

@@ -43,11 +43,11 @@ class StoredSource : public Source {
       if (!part) continue;
       const Record& record = stored_.records[chunk.record];
       PartialChecksum sum(record.checksum_kind);
-      const auto read_record = [&](int64_t offset_bytes, std::span<std::byte> bytes) {
-        read_and_sum(record, offset_bytes, bytes, sum);
+      const auto read = [&](std::span<const ReadRange> ranges) {
+        read_and_sum(record, ranges, sum);
       };
-      read_chunk(chunk, dtype, *part, read_record, out + offset_within(*part, box, strides),
-                 strides);
+      read_chunk(chunk, record.offset_bytes, dtype, *part, read,
+                 out + offset_within(*part, box, strides), strides);
       if (record.checksum_kind != ChecksumKind::none) note_read(chunk.record, sum);
     }
   }
@@ -68,11 +68,11 @@ class StoredSource : public Source {
       PartialChecksum sum = unchecked->second;
       if (!sum.covers(record.size_bytes)) {
         sum = PartialChecksum(record.checksum_kind);
-        buffer.resize(kStepBytes);
-        for (int64_t at = 0; at < record.size_bytes; at += kStepBytes) {
+        buffer.resize(kReadStepBytes);
+        for (int64_t at = 0; at < record.size_bytes; at += kReadStepBytes) {
           poll();
-          const int64_t count = std::min(kStepBytes, record.size_bytes - at);
-          read_and_sum(record, at, std::span(buffer).first(count), sum);
+          const int64_t count = std::min(kReadStepBytes, record.size_bytes - at);
+          read_and_sum(record, {{{record.offset_bytes + at, std::span(buffer).first(count)}}}, sum);
         }
       }
       if (sum.value() != record.checksum) mismatch(record);
@@ -80,19 +80,14 @@ class StoredSource : public Source {
   }
 
  private:
-  // Small enough that the bytes are still in the CPU's cache for their checksum.
-  static constexpr int64_t kStepBytes = int64_t{512} << 10;
-
-  static void read_and_sum(const Record& record, int64_t offset_bytes, std::span<std::byte> out,
+  static void read_and_sum(const Record& record, std::span<const ReadRange> ranges,
                            PartialChecksum& sum) {
-    for (int64_t at = 0; at < std::ssize(out); at += kStepBytes) {
-      const auto step = out.subspan(at, std::min(kStepBytes, std::ssize(out) - at));
-      record.file->read(record.offset_bytes + offset_bytes + at, step);
-      sum.add(offset_bytes + at, step);
-    }
+    record.file->read_ranges(ranges, [&](const ReadRange& range) {
+      sum.add(range.offset_bytes - record.offset_bytes, range.out);
+    });
   }
 
-  // A record that has been read just once, and matches, needs no more thought.
+  // A record whose bytes were each read once is checked now. Others are read again at the end.
   void note_read(int32_t index, const PartialChecksum& part) const {
     const Record& record = stored_.records[index];
     const std::scoped_lock lock(mutex_);

@@ -11,6 +11,7 @@ namespace {
 
 // Reading through a gap of this size costs about as much as another system call.
 constexpr int64_t kLargestGapBytes = 1024;
+constexpr size_t kMostRanges = 1024;
 constexpr int64_t kChunkScratchBytes = int64_t{512} << 10;
 
 // A box's axes in the order of storage, slowest first, with strides in bytes.
@@ -62,11 +63,11 @@ void decode_stored(const Chunk& chunk, DType dtype, std::span<std::byte> bytes) 
 
 }  // namespace
 
-void read_chunk(const Chunk& chunk, DType dtype, const Box& part, const ReadRecord& read,
-                std::byte* out, const Shape& out_strides) {
+void read_chunk(const Chunk& chunk, int64_t record_offset_bytes, DType dtype, const Box& part,
+                const ReadRanges& read, std::byte* out, const Shape& out_strides) {
   const int64_t element_bytes = size_bytes(dtype);
-  const int64_t start_bytes =
-      chunk.offset_bytes + (offset_within(part, chunk.box, chunk.strides) * element_bytes);
+  const int64_t start_bytes = record_offset_bytes + chunk.offset_bytes +
+                              (offset_within(part, chunk.box, chunk.strides) * element_bytes);
   const StoredAxes axes = stored_axes(chunk, element_bytes, part.size, out_strides);
   const bool encoded = chunk.big_endian || chunk.conjugated || chunk.negated;
 
@@ -82,12 +83,19 @@ void read_chunk(const Chunk& chunk, DType dtype, const Box& part, const ReadReco
   const auto outer_part = [&](const Shape& size) {
     return Shape(size.begin(), size.begin() + static_cast<ptrdiff_t>(outer));
   };
-  if (in_place) {
-    for_each_offset(outer_part(axes.size), axes.stored, axes.out, [&](int64_t from, int64_t to) {
-      read(start_bytes + from, std::span(out + to, span_bytes));
+  const auto read_spans = [&](const Shape& size, int64_t first_bytes, int64_t count_bytes,
+                              std::byte* into, const Shape& into_strides) {
+    std::vector<ReadRange> batch;
+    for_each_offset(outer_part(size), axes.stored, into_strides, [&](int64_t from, int64_t to) {
+      for (int64_t at = 0; at < count_bytes; at += kReadStepBytes) {
+        if (batch.size() == kMostRanges) read(std::exchange(batch, {}));
+        batch.push_back({first_bytes + from + at,
+                         std::span(into + to + at, std::min(kReadStepBytes, count_bytes - at))});
+      }
     });
-    return;
-  }
+    read(batch);
+  };
+  if (in_place) return read_spans(axes.size, start_bytes, span_bytes, out, axes.out);
 
   // In scratch, each span keeps its stored strides, and the spans lie back to back.
   Shape piece_size(axes.size.size(), 1);
@@ -108,12 +116,8 @@ void read_chunk(const Chunk& chunk, DType dtype, const Box& part, const ReadReco
       count_bytes += (piece.size[axis] - 1) * axes.stored[axis];
     }
     const int64_t piece_bytes = start_bytes + offset_of(piece.start, axes.stored);
-    for_each_offset(outer_part(piece.size), axes.stored, scratch_strides,
-                    [&](int64_t from, int64_t to) {
-                      const std::span<std::byte> bytes(scratch.get() + to, count_bytes);
-                      read(piece_bytes + from, bytes);
-                      if (encoded) decode_stored(chunk, dtype, bytes);
-                    });
+    read_spans(piece.size, piece_bytes, count_bytes, scratch.get(), scratch_strides);
+    if (encoded) decode_stored(chunk, dtype, std::span(scratch.get(), scratch_bytes));
     strided_copy(piece.size, element_bytes, scratch.get(), scratch_strides,
                  out + offset_of(piece.start, axes.out), axes.out);
   });

@@ -26,52 +26,50 @@ struct Span {
 
 enum class Severity : uint8_t { error, warning };
 
-// Each has a row in diagnostic.cc, with its spelling and its exit code.
-enum class Code : uint8_t {
-  // Exit 2.
-  usage,
-  invalid_recipe,
-  bad_input,
-  // Exit 3.
-  outside_failure,
-  // Exit 1.
-  dead_rule,
-  collision,
-  bad_argument,
-  incomplete_group,
-  already_set,
-  expectation,
-  missing,
-  unexpected,
-  shape,
-  dtype,
-  nothing_copied,
-  little_copied,
-  ambiguous_weights,
-  source_mismatch,
-  stale_entry,
-  already_applied,
-  overflow,
-  not_equal,
-  ambiguous_state,
-  irreversible,
-  changed_recipe,
-  ambiguous_start,
-  stale_plan,
-  // Warnings, unless --strict.
-  split_number,
-  no_effect,
-  companion,
-  untied,
-  stale_config,
-  underflow,
-  absent,
-  assumed_order,
-  padded_state,
-  needs_values,  // A dry run took `target` values from a description.
-  not_stored,    // The output's format cannot hold an entry.
-  unchecked,
-};
+// Each code, its exit code as an error, and whether it can be a warning, which `allow` may name.
+#define REGRAFT_CODES(ROW)         \
+  ROW(usage, 2, false)             \
+  ROW(invalid_recipe, 2, false)    \
+  ROW(bad_input, 2, false)         \
+  ROW(outside_failure, 3, false)   \
+  ROW(dead_rule, 1, false)         \
+  ROW(collision, 1, false)         \
+  ROW(bad_argument, 1, false)      \
+  ROW(incomplete_group, 1, false)  \
+  ROW(already_set, 1, false)       \
+  ROW(expectation, 1, false)       \
+  ROW(missing, 1, true)            \
+  ROW(unexpected, 1, true)         \
+  ROW(shape, 1, false)             \
+  ROW(dtype, 1, false)             \
+  ROW(nothing_copied, 1, false)    \
+  ROW(little_copied, 1, true)      \
+  ROW(ambiguous_weights, 1, false) \
+  ROW(source_mismatch, 1, true)    \
+  ROW(stale_entry, 1, false)       \
+  ROW(already_applied, 1, false)   \
+  ROW(overflow, 1, false)          \
+  ROW(not_equal, 1, false)         \
+  ROW(ambiguous_state, 1, false)   \
+  ROW(irreversible, 1, false)      \
+  ROW(changed_recipe, 1, false)    \
+  ROW(ambiguous_start, 1, false)   \
+  ROW(stale_plan, 1, false)        \
+  ROW(split_number, 1, true)       \
+  ROW(no_effect, 1, true)          \
+  ROW(companion, 1, true)          \
+  ROW(untied, 1, true)             \
+  ROW(stale_config, 1, true)       \
+  ROW(underflow, 1, true)          \
+  ROW(absent, 1, true)             \
+  ROW(assumed_order, 1, true)      \
+  ROW(padded_state, 1, true)       \
+  ROW(needs_values, 1, true)       \
+  ROW(not_stored, 1, true)         \
+  ROW(unchecked, 1, true)
+
+#define REGRAFT_CODE_NAME(name, ...) name,
+enum class Code : uint8_t { REGRAFT_CODES(REGRAFT_CODE_NAME) };
 
 struct Diagnostic {
   Severity severity = Severity::error;
@@ -83,9 +81,9 @@ struct Diagnostic {
 };
 using Diagnostics = std::vector<Diagnostic>;
 
-std::string_view code_name(Code code);  // "dead-rule"
+std::string code_name(Code code);  // "dead-rule"
 std::optional<Code> parse_code(std::string_view name);
-std::vector<std::string> code_names();
+std::vector<std::string> warning_names();
 
 bool has_errors(const Diagnostics& diagnostics);
 // The highest exit code of the errors, or 0.

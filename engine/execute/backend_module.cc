@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <fmt/format.h>
-#include <link.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -11,7 +10,8 @@
 
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
-#include "engine/storage/folders.h"
+#include "engine/platform/process.h"
+#include "engine/storage/storage.h"
 
 namespace regraft {
 namespace {
@@ -19,21 +19,13 @@ namespace {
 constexpr const char* kModuleName = "libregraft_backend.so";
 constexpr const char* kTorchName = "libtorch_cpu.so";
 
-// Of the executable or shared library that holds this code.
-Path own_folder() {
-  Dl_info info{};
-  link_map* map = nullptr;
-  dladdr1(kModuleName, &info, reinterpret_cast<void**>(&map), RTLD_DL_LINKMAP);
-  const bool in_library = map != nullptr && map->l_name[0] != '\0';
-  std::error_code ignored;
-  return canonical(Path(in_library ? map->l_name : "/proc/self/exe"), ignored).parent_path();
-}
+Path own_folder() { return platform::own_binary().parent_path(); }
 
 std::optional<Path> look_for_module(const char* name) {
   const Path folder = own_folder();
   // The last is the way from PREFIX/lib/python3.N/site-packages/regraft.
   for (const char* place : {".", "../lib/regraft", "../../../../lib/regraft"}) {
-    if (name_exists(folder / place / name)) return (folder / place / name).lexically_normal();
+    if (Location(folder / place / name).exists()) return (folder / place / name).lexically_normal();
   }
   return std::nullopt;
 }
@@ -59,23 +51,19 @@ std::string loader_error() {
   return fmt::format("it did not load: {}", text == nullptr ? "for no known reason" : text);
 }
 
-std::string environment_variable(const char* name) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? "" : text;
-}
-
 // That of the `torch` package in a Python environment.
 std::optional<Path> torch_under(const Path& prefix) {
   std::vector<std::string> packages = {prefix};  // After `pip install --target`.
-  std::error_code unreadable;
-  for (const Path& entry : std::filesystem::directory_iterator(prefix / "lib", unreadable)) {
-    if (!entry.filename().string().starts_with("python3")) continue;
-    for (const char* name : {"site-packages", "dist-packages"}) packages.push_back(entry / name);
+  for (const FolderItem& item : Location(prefix / "lib").list()) {
+    if (!item.name.starts_with("python3")) continue;
+    for (const char* name : {"site-packages", "dist-packages"}) {
+      packages.push_back(prefix / "lib" / item.name / name);
+    }
   }
   std::sort(packages.rbegin(), packages.rend(), natural_less);  // The newest Python first.
   for (const std::string& folder : packages) {
     Path library = Path(folder) / "torch/lib" / kTorchName;
-    if (std::filesystem::exists(library, unreadable)) return library;
+    if (Location(library).is_file()) return library;
   }
   return std::nullopt;
 }
@@ -84,8 +72,7 @@ std::optional<Path> torch_under(const Path& prefix) {
 std::vector<Path> python_prefixes() {
   std::vector<Path> prefixes;
   for (const Path folder : split(environment_variable("PATH"), ':')) {
-    std::error_code absent;
-    if (folder.is_absolute() && std::filesystem::exists(folder / "python3", absent)) {
+    if (folder.is_absolute() && Location(folder / "python3").is_file()) {
       prefixes.push_back(folder / "..");
     }
   }
@@ -127,11 +114,9 @@ void* open_module(const Path& path) {
     if (void* module = dlopen(path.c_str(), RTLD_NOW)) return module;
     cause = loader_error();
   }
-  link_map* map = nullptr;
   void* torch = dlopen(kTorchName, RTLD_LAZY | RTLD_NOLOAD);
-  if (torch != nullptr && dlsym(torch, "torch_call_dispatcher") == nullptr &&
-      dlinfo(torch, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0) {
-    cause = fmt::format("{} is older", map->l_name);
+  if (torch != nullptr && dlsym(torch, "torch_call_dispatcher") == nullptr) {
+    cause = platform::library_path(torch).value_or(kTorchName).string() + " is older";
   }
   refuse_torch(cause);
 }

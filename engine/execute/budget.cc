@@ -1,17 +1,15 @@
 #include "engine/execute/budget.h"
 
 #include <fmt/format.h>
-#include <sched.h>
 
 #include <algorithm>
-#include <fstream>
-#include <thread>
 
 #include "engine/checkpoint/boxes.h"
 #include "engine/core/errors.h"
 #include "engine/execute/backend_module.h"
 #include "engine/execute/scratch.h"
 #include "engine/execute/tiling.h"
+#include "engine/platform/system.h"
 
 namespace regraft {
 namespace {
@@ -27,28 +25,10 @@ constexpr int kWritingWorkers = 2;
 constexpr int64_t kModestMovingBytes = 96 * kMiB;
 constexpr int64_t kModestComputingBytes = 384 * kMiB;
 
-int usable_cores() {
-  cpu_set_t set;
-  int64_t cores = sched_getaffinity(0, sizeof(set), &set) == 0
-                      ? CPU_COUNT(&set)
-                      : std::thread::hardware_concurrency();
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    cores = std::min(cores, divide_up(quota, period));
-  }
-  return static_cast<int>(std::max<int64_t>(cores, 1));
-}
-
 // In coarse steps, so that like runs print the same figure.
 int64_t process_peak_bytes() {
   constexpr int64_t kStepBytes = 8 * kMiB;
-  std::ifstream status("/proc/self/status");
-  int64_t kibibytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kibibytes;
-  }
-  return std::max<int64_t>(3, divide_up(kibibytes * 1024, kStepBytes)) * kStepBytes;
+  return std::max<int64_t>(3, divide_up(platform::peak_memory_bytes(), kStepBytes)) * kStepBytes;
 }
 
 }  // namespace
@@ -92,7 +72,7 @@ Budget make_budget(const Demand& demand, const ExecuteOptions& options, bool use
         fmt::format("pass --max-memory {}MiB or more", needed + std::max<int64_t>(8, needed / 8)));
   }
 
-  const int64_t threads = options.threads > 0 ? options.threads : usable_cores();
+  const int64_t threads = options.threads > 0 ? options.threads : platform::usable_cores();
   int64_t workers = std::min({threads + kWritingWorkers, workers_within(options.max_memory_bytes),
                               std::max<int64_t>(demand.tile_count, 1)});
   if (options.threads <= 0) {

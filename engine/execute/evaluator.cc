@@ -72,7 +72,7 @@ Scratch::Buffer Evaluator::buffer_for(Expr expr, const Shape& size) {
 }
 
 void Evaluator::make(const op::Read& op, Expr /*expr*/, const Box& box, std::byte* out) {
-  sources_[op.source]->read(op.tensor, box, out);
+  sources_[op.source.index]->read(op.tensor, box, out);
 }
 
 void Evaluator::make(const op::Fill& op, Expr expr, const Box& box, std::byte* out) {

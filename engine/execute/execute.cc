@@ -4,6 +4,17 @@
 #include "engine/execute/run.h"
 
 namespace regraft {
+namespace {
+
+Destination destination_of(const OutputLayout& layout, bool force) {
+  Destination destination{layout.folder.path(), layout.is_folder, {}, layout.obsolete, force};
+  for (const FileLayout& file : layout.files) {
+    destination.files.push_back({file.name, file.entry_point, file.replaceable});
+  }
+  return destination;
+}
+
+}  // namespace
 
 Estimate estimate(const Plan& plan, Sources sources, const ExecuteOptions& options) {
   std::vector<TensorId> tensors;
@@ -17,34 +28,31 @@ Estimate estimate(const Plan& plan, Sources sources, const ExecuteOptions& optio
   return result;
 }
 
-Destination destination_of(const OutputLayout& layout, bool force) {
-  Destination destination{layout.folder, layout.is_folder, {}, layout.obsolete, force};
-  for (const FileLayout& file : layout.files) {
-    destination.files.push_back({file.name, file.entry_point, file.replaceable});
-  }
-  return destination;
+void check_destination(const OutputLayout& layout, bool force) {
+  layout.folder.storage().check_destination(destination_of(layout, force));
 }
 
-void check_destination(const OutputLayout& layout, bool force) {
-  check_destination(destination_of(layout, force));
+std::unique_ptr<PendingOutput> begin_output(const OutputLayout& layout, bool force,
+                                            const std::optional<SharedJob>& job) {
+  return layout.folder.storage().begin_output(destination_of(layout, force), job);
 }
 
 void write_output(const Plan& plan, Sources sources, const OutputLayout& layout,
                   const ExecuteOptions& options, const std::function<bool(Diagnostics)>& accept) {
   const Run run(plan, sources, FileSink::tensors_of(layout.files), options);
-  Staging staging(destination_of(layout, options.force), *options.disk);
+  const std::unique_ptr<PendingOutput> output = begin_output(layout, options.force);
   int64_t total_bytes = 0;
   for (const FileLayout& file : layout.files) total_bytes += file.size_bytes;
-  staging.check_free_space(total_bytes);
+  output->check_free_space(total_bytes);
 
-  FileSink sink(plan.output, layout.checksum_kind, layout.files, staging, *options.disk);
+  FileSink sink(plan.output, layout.checksum_kind, layout.files, *output);
   if (!accept(run.execute(sink))) return;
   const Poll tick = [&] {
     if (options.progress) options.progress(run.output_bytes(), run.output_bytes());
   };
   run_workers(1, [&](const Poll& poll) { sink.finish(sink.checksums(), poll); }, tick);
   tick();
-  staging.publish();
+  output->publish();
 }
 
 }  // namespace regraft

@@ -10,7 +10,7 @@
 #include "engine/core/diagnostic.h"
 #include "engine/execute/sink.h"
 #include "engine/plan/plan.h"
-#include "engine/storage/destination.h"
+#include "engine/storage/storage.h"
 
 namespace regraft {
 
@@ -30,8 +30,7 @@ struct ExecuteOptions {
   int local_rank = 0;              // Picks the GPU for `auto` and `cuda`.
   // Called on the caller's thread, every 10 ms. It may throw to stop the run.
   std::function<void(int64_t done_bytes, int64_t total_bytes)> progress{};
-  // Tests put their own in these places. Without a backend, LibTorch's is loaded when needed.
-  Disk* disk = &real_disk();
+  // Tests give their own. Without one, LibTorch's is loaded when needed.
   Backend* backend = nullptr;
 };
 
@@ -44,10 +43,10 @@ struct Estimate {
 // or a device that was asked for and is not there.
 Estimate estimate(const Plan& plan, Sources sources, const ExecuteOptions& options);
 
-Destination destination_of(const OutputLayout& layout, bool force);
-
 // Throws BadInput if the output exists without `force`, or lies inside a Hugging Face cache.
 void check_destination(const OutputLayout& layout, bool force);
+std::unique_ptr<PendingOutput> begin_output(const OutputLayout& layout, bool force,
+                                            const std::optional<SharedJob>& job = {});
 
 // Writes the output, and publishes it only if `accept` returns true. That is given what the data
 // showed (`overflow`, `not-equal`, `underflow`), one diagnostic a tensor, in the plan's order.

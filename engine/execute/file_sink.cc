@@ -1,9 +1,9 @@
 #include "engine/execute/file_sink.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <unordered_set>
+
+#include "engine/core/errors.h"
 
 namespace regraft {
 namespace {
@@ -11,13 +11,34 @@ namespace {
 // With more files than this, each is synced and closed as soon as its tensors are in.
 constexpr size_t kFilesKeptOpen = 16;
 
+void copy_file(const InputFile& from, OutputFile& to, int64_t size_bytes, const Poll& poll) {
+  constexpr int64_t kCopyStepBytes = int64_t{4} << 20;
+  if (from.size_bytes() != size_bytes) {
+    throw BadInput(from.path().string() + " changed during the run",
+                   "wait until whatever writes it has finished, and run again");
+  }
+  std::vector<std::byte> buffer;
+  for (int64_t done = 0; done < size_bytes;) {
+    poll();
+    const int64_t step = std::min(kCopyStepBytes, size_bytes - done);
+    int64_t count = buffer.empty() ? to.copy(from, done, step) : 0;
+    if (count == 0) {
+      buffer.resize(step);
+      from.read(done, buffer);
+      to.write(done, buffer);
+      count = step;
+    }
+    done += count;
+  }
+  from.check_unchanged();
+}
+
 }  // namespace
 
 FileSink::FileSink(const Checkpoint& output, ChecksumKind checksum_kind,
-                   std::span<const FileLayout> files, const Staging& staging, Disk& disk)
+                   std::span<const FileLayout> files, PendingOutput& pending)
     : checksum_kind_(checksum_kind),
-      staging_(staging),
-      disk_(disk),
+      pending_(pending),
       checksums_(output.tensors.size(), PartialChecksum(checksum_kind)) {
   for (const FileLayout& layout : files) {
     File& file = files_.emplace_back(File{&layout});
@@ -65,12 +86,7 @@ void FileSink::write(TensorId tensor, int64_t offset_bytes, std::span<const std:
 
 std::shared_ptr<OutputFile> FileSink::open(File& file) {
   const std::scoped_lock lock(mutex_);
-  if (!file.open) {
-    OpenFile opened = staging_.create(file.layout->name);
-    opened.allocate(file.layout->size_bytes);
-    file.open =
-        std::make_shared<OutputFile>(disk_, staging_.path_of(file.layout->name), std::move(opened));
-  }
+  if (!file.open) file.open = pending_.open(file.layout->name, file.layout->size_bytes);
   return file.open;
 }
 
@@ -81,7 +97,7 @@ void FileSink::note_written(File& file, int64_t count_bytes) {
   if (file.left_bytes > 0) return;
   const std::shared_ptr<OutputFile> full = std::move(file.open);
   lock.unlock();
-  full->sync(file.layout->size_bytes, [] {});
+  full->sync([] {});
 }
 
 std::vector<uint32_t> FileSink::checksums() const {
@@ -93,43 +109,19 @@ std::vector<uint32_t> FileSink::checksums() const {
 void FileSink::finish(std::span<const uint32_t> checksums, const Poll& poll) {
   for (File& file : files_) {
     poll();
-    if (file.layout->copy_from) {
-      copy_side_file(*file.layout, poll);
-      continue;
-    }
     const std::shared_ptr<OutputFile> output = open(file);
+    if (const std::optional<Location>& from = file.layout->copy_from) {
+      copy_file(*from->open(), *output, file.layout->size_bytes, poll);
+    }
     if (file.layout->framing) {
       for (const Patch& patch : file.layout->framing(checksums)) {
         poll();
         output->write(patch.offset_bytes, std::as_bytes(std::span(patch.bytes)));
       }
     }
-    output->sync(file.layout->size_bytes, poll);
+    output->sync(poll);
     file.open.reset();
   }
-}
-
-void FileSink::copy_side_file(const FileLayout& layout, const Poll& poll) const {
-  constexpr int64_t kCopyStepBytes = int64_t{4} << 20;
-  const std::shared_ptr<InputFile> input = open_input(*layout.copy_from, disk_);
-  const OpenFile from = OpenFile::open(disk_, *layout.copy_from, O_RDONLY | O_NONBLOCK);
-  const OpenFile to = staging_.create(layout.name);
-  std::vector<std::byte> buffer;
-  for (int64_t done = 0; done < input->size_bytes();) {
-    poll();
-    const int64_t step = std::min(kCopyStepBytes, input->size_bytes() - done);
-    // The kernel's copy is a reflink where it can be. If it refuses, the plain way tells why.
-    int64_t count = buffer.empty() ? disk_.copy(from.descriptor(), to.descriptor(), done, step) : 0;
-    if (count <= 0) {
-      buffer.resize(step);
-      input->read(done, buffer);
-      to.write(done, buffer);
-      count = step;
-    }
-    done += count;
-  }
-  input->check_unchanged();
-  to.sync();
 }
 
 }  // namespace regraft

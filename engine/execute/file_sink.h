@@ -6,16 +6,15 @@
 #include "engine/checkpoint/layout.h"
 #include "engine/execute/sink.h"
 #include "engine/execute/workers.h"
-#include "engine/storage/output_file.h"
-#include "engine/storage/staging.h"
+#include "engine/storage/storage.h"
 
 namespace regraft {
 
-// Writes some or all of a layout's files into a staging folder. It borrows them all.
+// Writes some or all of a layout's files into a pending output. It borrows its arguments.
 class FileSink : public Sink {
  public:
   FileSink(const Checkpoint& output, ChecksumKind checksum_kind, std::span<const FileLayout> files,
-           const Staging& staging, Disk& disk);
+           PendingOutput& pending);
 
   // Those that the files hold, each once, in the order of their first places.
   static std::vector<TensorId> tensors_of(std::span<const FileLayout> files);
@@ -43,11 +42,9 @@ class FileSink : public Sink {
   std::span<const FileOffset> places_of(TensorId tensor) const;
   std::shared_ptr<OutputFile> open(File& file);
   void note_written(File& file, int64_t count_bytes);
-  void copy_side_file(const FileLayout& layout, const Poll& poll) const;
 
   ChecksumKind checksum_kind_;
-  const Staging& staging_;
-  Disk& disk_;
+  PendingOutput& pending_;
   std::vector<FileOffset> places_;  // By tensor.
   std::mutex mutex_;
   std::deque<File> files_;

@@ -49,8 +49,9 @@ Grain grain_of(Expr expr, const Grains& known, std::span<const Source* const> so
   return std::visit(
       Overloaded{
           [&](const op::Read& op) {
-            const bool given = op.source < std::ssize(sources) && sources[op.source] != nullptr;
-            Shape strides = given ? sources[op.source]->strides(op.tensor) : Shape();
+            const bool given =
+                op.source.index < std::ssize(sources) && sources[op.source.index] != nullptr;
+            Shape strides = given ? sources[op.source.index]->strides(op.tensor) : Shape();
             return Grain{strides.size() == shape.size() ? strides : row_major_strides(shape)};
           },
           [&](const op::Fill&) { return Grain{Shape(shape.size())}; },

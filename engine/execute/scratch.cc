@@ -1,13 +1,13 @@
 #include "engine/execute/scratch.h"
 
 #include <fmt/format.h>
-#include <sys/mman.h>
 
 #include <stdexcept>
 
 #include "engine/checkpoint/boxes.h"
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
+#include "engine/platform/system.h"
 
 namespace regraft {
 
@@ -22,17 +22,13 @@ Scratch::Buffer::Buffer(Scratch& scratch, int64_t size_bytes)
 Scratch::Scratch(int64_t size_bytes)
     : limit_bytes_(size_bytes),
       size_bytes_(divide_up(size_bytes, kHugePageBytes) * kHugePageBytes) {
-  void* memory =
-      ::mmap(nullptr, size_bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) {
+  memory_ = static_cast<std::byte*>(platform::allocate_pages(size_bytes_));
+  if (memory_ == nullptr) {
     throw OutsideFailure(fmt::format("cannot get {} of memory", size_text(size_bytes)),
                          "lower --threads or --max-memory");
   }
-  // A direct write from huge pages reaches the disk as a few large requests.
-  ::madvise(memory, size_bytes_, MADV_HUGEPAGE);
-  memory_ = static_cast<std::byte*>(memory);
 }
 
-Scratch::~Scratch() { ::munmap(memory_, size_bytes_); }
+Scratch::~Scratch() { platform::free_pages(memory_, size_bytes_); }
 
 }  // namespace regraft

@@ -2,9 +2,9 @@
 
 #include <functional>
 
-namespace regraft {
+#include "engine/storage/storage.h"
 
-using Poll = std::function<void()>;
+namespace regraft {
 
 // Runs `work` on each of `count` new threads, while this one calls `tick` every few milliseconds.
 // The first exception, from either, makes each worker's `poll` throw, and is thrown again here once

@@ -9,17 +9,17 @@
 
 namespace regraft {
 
-void fail_damaged(const Path& path, std::string_view what) {
+void fail_damaged(const Location& path, std::string_view what) {
   throw BadInput(fmt::format("{} is damaged: {}", path.string(), what),
                  "download, copy or save it again");
 }
 
-void fail_cut_off(const Path& path, std::string_view what) {
+void fail_cut_off(const Location& path, std::string_view what) {
   throw BadInput(fmt::format("{} is cut off: {}", path.string(), what),
                  "its download, copy or save did not finish; fetch it again");
 }
 
-void fail_past_limit(const Path& path, int64_t limit, std::string_view things) {
+void fail_past_limit(const Location& path, int64_t limit, std::string_view things) {
   throw BadInput(fmt::format("{} is past the limit of {} {}", path.string(), limit, things));
 }
 

@@ -5,14 +5,14 @@
 #include <string>
 #include <string_view>
 
-#include "engine/storage/file_system.h"
+#include "engine/storage/storage.h"
 
 namespace regraft {
 
 // Throw BadInput, naming the file and the fix. `what` completes "model.pt is damaged: ".
-[[noreturn]] void fail_damaged(const Path& path, std::string_view what);
-[[noreturn]] void fail_cut_off(const Path& path, std::string_view what);
-[[noreturn]] void fail_past_limit(const Path& path, int64_t limit, std::string_view things);
+[[noreturn]] void fail_damaged(const Location& path, std::string_view what);
+[[noreturn]] void fail_cut_off(const Location& path, std::string_view what);
+[[noreturn]] void fail_past_limit(const Location& path, int64_t limit, std::string_view things);
 
 // Of at most 8 bytes.
 uint64_t little_endian(std::string_view bytes);
@@ -26,7 +26,7 @@ std::optional<std::string> unquoted(std::string_view text);
 class ByteReader {
  public:
   // `part` names the header in messages. All three are borrowed.
-  ByteReader(std::string_view bytes, const Path& path, std::string_view part)
+  ByteReader(std::string_view bytes, const Location& path, std::string_view part)
       : rest_(bytes), path_(path), part_(part) {}
 
   bool done() const { return rest_.empty(); }
@@ -40,7 +40,7 @@ class ByteReader {
 
  private:
   std::string_view rest_;
-  const Path& path_;
+  const Location& path_;
   std::string_view part_;
 };
 

@@ -7,113 +7,77 @@
 #include <array>
 #include <unordered_set>
 
+#include "engine/conventions/transformers.h"
+#include "engine/conventions/weight_files.h"
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
+#include "engine/formats/formats.h"
 #include "engine/formats/probe.h"
 #include "engine/formats/writing.h"
-#include "engine/storage/folders.h"
+#include "engine/storage/storage.h"
 
 namespace regraft {
 namespace {
 
-// Under a name that loaders and exporters give to a model's weights, in whatever format.
-bool is_copy_of_weights(const std::string& file_name) {
-  static constexpr std::array kStems = {"model",         "pytorch_model", "diffusion_pytorch_model",
-                                        "adapter_model", "consolidated",  "openvino_model",
-                                        "open_clip"};
-  static constexpr std::array kStemmedEndings = {".bin", ".pt", ".pth", ".safetensors", ".xml"};
-  static constexpr std::array kEndings = {".h5",   ".msgpack", ".onnx",    ".onnx_data", ".ot",
-                                          ".gguf", ".tflite",  ".mlmodel", ".keras",     ".distcp"};
-  const std::string name = lower_case(file_name);
-  const auto ends = [&](const char* ending) { return name.ends_with(ending); };
-  const auto starts = [&](std::string_view stem) {
-    if (!name.starts_with(stem)) return false;
-    return stem != "model" || name[stem.size()] == '.' || name[stem.size()] == '-';
-  };
-  if (std::ranges::any_of(kEndings, ends)) return true;
-  if (name.ends_with(".json")) {
-    return name.find(".safetensors.index.") != std::string::npos ||
-           name.find(".bin.index.") != std::string::npos ||
-           name.find(".h5.index.") != std::string::npos ||
-           name.find(".msgpack.index.") != std::string::npos;
-  }
-  return std::ranges::any_of(kStems, starts) &&
-         (std::ranges::any_of(kStemmedEndings, ends) || name.find(".ckpt") != std::string::npos);
-}
-
-bool may_hold_weights(const std::string& name) {
-  const std::string lower = lower_case(name);
-  return is_copy_of_weights(name) || lower.ends_with(".safetensors") || lower.ends_with(".ckpt") ||
-         lower.ends_with("_model_states.pt");
-}
-
 struct SideFileSearch {
-  Path folder;
+  Location folder;
   const std::function<bool(const std::string&)>& is_part;
   std::vector<SideFile> found{};
   std::vector<std::string> left_out{};
 
-  void search(const std::string& prefix) {
-    for (const std::string& name : folder_names(folder / prefix)) {
+  void search(const std::string& prefix, const std::vector<FolderItem>& items) {
+    for (const auto& [name, status] : items) {
       const std::string relative = prefix + name;
-      const Path path = folder / relative;
-      std::error_code ignored;
-      // Version control, download caches, and what a killed run left.
-      if (name.starts_with('.') && is_folder(path)) continue;
-      if (is_folder(path)) {
-        const bool is_link = std::filesystem::is_symlink(path, ignored);
-        if (is_link || std::ranges::any_of(folder_names(path), may_hold_weights)) {
+      // Hidden folders hold version control, download caches, and what a killed run left.
+      if (status.kind == FileStatus::Kind::folder && !name.starts_with('.')) {
+        const std::vector<FolderItem> inner = (folder / relative).list();
+        const auto is_weights = [](const FolderItem& item) {
+          return may_hold_weights(item.name) || is_exported_model(item.name);
+        };
+        if (status.is_link || std::ranges::any_of(inner, is_weights)) {
           left_out.push_back(relative + "/");
         } else {
-          search(relative + "/");
+          search(relative + "/", inner);
         }
-      } else if (is_file(path) && !is_part(relative) && !is_copy_of_weights(name)) {
-        if (may_hold_weights(name)) {
-          left_out.push_back(relative);
-        } else {
-          found.push_back({.name = relative, .path = path});
-        }
+      }
+      if (status.kind != FileStatus::Kind::file || is_part(relative) || is_copy_of_weights(name) ||
+          is_exported_model(name)) {
+        continue;
+      }
+      if (may_hold_weights(name)) {
+        left_out.push_back(relative);
+      } else {
+        found.push_back({.name = relative, .path = folder / relative});
       }
     }
   }
 };
 
 // A file that would be copied onto itself, as in a migration in place.
-bool is_in_place(const SideFile& file, const Path& destination) {
-  std::error_code ignored;
-  return file.path.filename() == destination.filename() &&
-         std::filesystem::equivalent(std::filesystem::absolute(file.path, ignored).parent_path(),
-                                     destination.parent_path(), ignored);
+bool is_in_place(const Location& file, const Location& destination) {
+  return file.filename() == destination.filename() &&
+         file.parent_path().real_location() == destination.parent_path().real_location();
 }
 
 }  // namespace
 
-std::vector<std::string> folder_names(const Path& folder) {
-  std::vector<std::string> names;
-  for (const Path& path : list_folder(folder.empty() ? "." : folder)) {
-    names.push_back(path.filename().string());
-  }
-  std::ranges::sort(names);
-  return names;
-}
-
-std::shared_ptr<InputFile> open_named_file(const Path& index, std::string_view name) {
+std::shared_ptr<InputFile> open_named_file(const Location& index, std::string_view name) {
   if (!stays_inside(name)) {
     throw BadInput(fmt::format("{} names {}, which is outside its folder", index.string(), name),
                    "put the file in the folder, and name it there without `..` or a leading `/`");
   }
-  const Path path = index.parent_path() / name;
-  if (!is_file(path)) {
+  const Location path = index.parent_path() / name;
+  if (!path.is_file()) {
     throw BadInput(fmt::format("{} is missing, and {} needs it", path.string(), index.string()),
                    "download or copy the whole checkpoint again");
   }
-  return open_input(path);
+  return path.open();
 }
 
-void collect_side_files(Checkpoint& checkpoint, const Path& folder,
+void collect_side_files(Checkpoint& checkpoint, const Location& folder,
                         const std::function<bool(const std::string&)>& is_part) {
   SideFileSearch search{.folder = folder, .is_part = is_part};
-  search.search("");
+  search.search("", folder.list());
   checkpoint.side_files = std::move(search.found);
   if (!search.left_out.empty()) {
     checkpoint.format_details[kLeftOutDetail] = fmt::to_string(fmt::join(search.left_out, "\n"));
@@ -129,24 +93,22 @@ void lay_out_side_files(const Checkpoint& output, bool look_at_disk, OutputLayou
       throw BadInput(fmt::format("the side file {} is no file inside the output's folder", name));
     }
     if (!taken.insert(name).second) {
-      if (name == "config.json" && layout.is_folder) continue;  // The format has edited it.
+      if (name == kConfigFile && layout.is_folder) continue;  // The format has edited it.
       throw BadInput(fmt::format("the output would have two files named {}", name),
                      "give the side file another name");
     }
-    if (file.content || file.path.empty()) {
+    if (file.content || !file.path) {
       layout.files.push_back(file_with_content(name, file.content.value_or("")));
-    } else if (!look_at_disk || !is_in_place(file, layout.folder / name)) {
-      layout.files.push_back({.name = name,
-                              .size_bytes = open_input(file.path)->size_bytes(),
-                              .copy_from = file.path});
+    } else if (!look_at_disk || !is_in_place(*file.path, layout.folder / name)) {
+      layout.files.push_back(
+          {.name = name, .size_bytes = file.path->open()->size_bytes(), .copy_from = file.path});
     }
   }
 
   const auto left_out = output.format_details.find(kLeftOutDetail);
   if (!layout.is_folder || left_out == output.format_details.end()) return;
   for (const std::string& name : split(left_out->second, '\n')) {
-    std::error_code ignored;
-    const bool is_there = look_at_disk && std::filesystem::exists(layout.folder / name, ignored);
+    const bool is_there = look_at_disk && (layout.folder / name).exists();
     if (!is_there && !taken.contains(name)) layout.not_stored.push_back("other weights in " + name);
   }
 }

@@ -13,15 +13,12 @@ namespace regraft {
 // a line.
 inline constexpr const char* kLeftOutDetail = "left-out";
 
-// The names in a folder, sorted. Empty if it cannot be listed.
-std::vector<std::string> folder_names(const Path& folder);
-
 // Opens a file that `index` names. Throws BadInput if it lies outside the folder, or is absent.
-std::shared_ptr<InputFile> open_named_file(const Path& index, std::string_view name);
+std::shared_ptr<InputFile> open_named_file(const Location& index, std::string_view name);
 
 // Adds the files of a folder as side files, but for those that `is_part` claims for the checkpoint
 // itself, and for other copies of the weights.
-void collect_side_files(Checkpoint& checkpoint, const Path& folder,
+void collect_side_files(Checkpoint& checkpoint, const Location& folder,
                         const std::function<bool(const std::string&)>& is_part);
 
 // Adds the output's side files to its layout.

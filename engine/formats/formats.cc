@@ -22,56 +22,88 @@ namespace {
 
 struct Format {
   std::string_view name;
-  bool (*recognize)(const Probe&);
-  StoredCheckpoint (*read)(const Probe&);
+  std::array<std::string_view, 6> endings{};  // An output with such a name is meant to be this.
+  std::string_view other_ending{};            // Only an input is recognized by this one.
+  bool (*recognize)(const Probe&) = nullptr;
+  StoredCheckpoint (*read)(const Probe&) = nullptr;
   OutputLayout (*lay_out)(const Checkpoint&, const WriteOptions&) = nullptr;
-  std::array<std::string_view, 6> endings{};  // Of an output's name.
   bool holds_entries = false;
   bool is_folder = false;
+  bool is_export = false;  // In a model's folder, such a file is another copy of its weights.
 };
 
-// The first that recognizes an input reads it.
+// The first that recognizes an input reads it. Rows with no reader only give a name to an ending.
+// clang-format off
 constexpr Format kFormats[] = {
-    {"safetensors", is_safetensors, read_safetensors, lay_out_safetensors, {".safetensors"}},
-    {"npz", is_npz, read_npz, lay_out_npz, {".npz"}},
-    {"npy", is_npy, read_npy},
-    {"torch",
-     is_torch_zip,
-     read_torch_zip,
-     lay_out_torch,
-     {".pt", ".pth", ".bin", ".ckpt", ".pt.tar", ".pth.tar"},
-     true},
-    {"legacy torch", is_legacy_torch, read_legacy_torch},
-    {"huggingface", is_huggingface, read_huggingface, lay_out_huggingface, {}, false, true},
-    {"dcp", is_dcp, read_dcp, lay_out_dcp, {}, true, true},
-    {"tensorflow", is_tensorflow, read_tensorflow, lay_out_tensorflow},
-    {"description", is_description, read_description},
+    {"safetensors", {".safetensors"}, {}, is_safetensors, read_safetensors, lay_out_safetensors},
+    {"npz", {".npz"}, {}, is_npz, read_npz, lay_out_npz},
+    {"npy", {".npy"}, {}, is_npy, read_npy},
+    {"torch", {".pt", ".pth", ".bin", ".ckpt", ".pt.tar", ".pth.tar"}, ".tar",
+     is_torch_zip, read_torch_zip, lay_out_torch, true},
+    {"legacy torch", {}, {}, is_legacy_torch, read_legacy_torch},
+    {"huggingface", {}, ".index.json", is_huggingface, read_huggingface, lay_out_huggingface,
+     false, true},
+    {"dcp", {}, {}, is_dcp, read_dcp, lay_out_dcp, true, true},
+    {"tensorflow", {}, ".index", is_tensorflow, read_tensorflow, lay_out_tensorflow},
+    {"description", {".json", ".yaml", ".yml"}, {}, is_description, read_description},
+    {.name = "an ONNX model", .endings = {".onnx", ".onnx_data"}, .is_export = true},
+    {.name = "a Flax msgpack file", .endings = {".msgpack"}, .is_export = true},
+    {.name = "a Keras model", .endings = {".h5", ".keras"}, .is_export = true},
+    {.name = "a GGUF file", .endings = {".gguf"}, .is_export = true},
+    {.name = "a TensorFlow Lite model", .endings = {".tflite"}, .is_export = true},
+    {.name = "a Core ML model", .endings = {".mlmodel"}, .is_export = true},
+    {.name = "a tch-rs model", .endings = {".ot"}, .is_export = true},
+    {.name = "one rank's part of a distributed checkpoint", .endings = {".distcp"}, .is_export = true},
+    {.name = "an HDF5 file", .endings = {".hdf5"}},
+    {.name = "a TensorFlow graph", .endings = {".pb"}},
+    {.name = "a Caffe model", .endings = {".caffemodel"}},
 };
+// clang-format on
 
-// Whoever names an output so expects a format that is not written.
-constexpr std::string_view kForeignEndings[] = {".gguf",  ".h5",      ".hdf5", ".json",
-                                                ".keras", ".msgpack", ".npy",  ".onnx",
-                                                ".pb",    ".tflite",  ".yaml", ".yml"};
+bool has_ending(std::string_view file_name, std::string_view ending) {
+  return !ending.empty() && lower_case(file_name).ends_with(ending);
+}
 
-const Format* writable_format(std::string_view name) {
+const Format* format_by_ending(std::string_view file_name) {
+  const auto* found = std::ranges::find_if(kFormats, [&](const Format& format) {
+    return std::ranges::any_of(format.endings,
+                               [&](std::string_view end) { return has_ending(file_name, end); });
+  });
+  return found == std::end(kFormats) ? nullptr : found;
+}
+
+const Format& writable_format(std::string_view name) {
   const auto* found = std::ranges::find(kFormats, name, &Format::name);
-  return found != std::end(kFormats) && found->lay_out ? found : nullptr;
+  if (found != std::end(kFormats) && found->lay_out) return *found;
+  throw BadInput(fmt::format("there is no output format {}", name),
+                 spelling_help(name, writable_formats()));
+}
+
+std::string default_format(const std::optional<Location>& output, const Checkpoint& source) {
+  const std::string name = output ? output->filename() : "";
+  if (has_ending(name, ".ckpt") && source.format == "tensorflow") return source.format;
+  const Format* named = format_by_ending(name);
+  if (named && !named->lay_out) {
+    throw BadInput(fmt::format("{} is named for a format that cannot be written", output->string()),
+                   "end its name with .safetensors, .pt or .npz, or give --format");
+  }
+  if (named) return std::string(named->name);
+  return std::ranges::count(writable_formats(), source.format) > 0 ? source.format : "torch";
 }
 
 }  // namespace
 
-StoredCheckpoint open_checkpoint(const Path& path) { return open_checkpoint(probe_path(path)); }
+StoredCheckpoint open_checkpoint(const Location& path) { return open_checkpoint(probe_path(path)); }
 
 StoredCheckpoint open_checkpoint(const Probe& probe) {
   for (const Format& format : kFormats) {
-    if (format.recognize(probe)) return format.read(probe);
+    if (format.recognize && format.recognize(probe)) return format.read(probe);
   }
   refuse(probe);
 }
 
-bool checkpoint_exists(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored) || is_tensorflow({.path = path});
+bool checkpoint_exists(const Location& path) {
+  return path.status().kind != FileStatus::Kind::absent || is_tensorflow({.path = path});
 }
 
 std::vector<std::string> writable_formats() {
@@ -82,37 +114,33 @@ std::vector<std::string> writable_formats() {
   return names;
 }
 
-bool format_holds_entries(std::string_view name) {
-  const Format* format = writable_format(name);
-  return format && format->holds_entries;
+bool has_checkpoint_ending(std::string_view file_name) {
+  const Format* named = format_by_ending(file_name);
+  const auto has_other = [&](const Format& each) {
+    return has_ending(file_name, each.other_ending);
+  };
+  return (named && named->lay_out) || std::ranges::any_of(kFormats, has_other);
 }
 
-bool format_is_folder(std::string_view name) {
-  const Format* format = writable_format(name);
-  return format && format->is_folder;
+std::optional<std::string_view> unreadable_format_name(std::string_view file_name) {
+  const Format* named = format_by_ending(file_name);
+  return named && !named->read ? std::optional(named->name) : std::nullopt;
 }
 
-std::string default_format(const std::optional<Path>& output, const Checkpoint& source) {
-  const std::string name = lower_case(output.value_or("").filename().string());
-  const auto ends_name = [&](std::string_view end) { return !end.empty() && name.ends_with(end); };
-  if (ends_name(".ckpt") && source.format == "tensorflow") return source.format;
-  for (const Format& format : kFormats) {
-    if (std::ranges::any_of(format.endings, ends_name)) return std::string(format.name);
-  }
-  if (std::ranges::any_of(kForeignEndings, ends_name)) {
-    throw BadInput(fmt::format("{} is named for a format that cannot be written", output->string()),
-                   "end its name with .safetensors, .pt or .npz, or give --format");
-  }
-  return writable_format(source.format) ? source.format : "torch";
+bool is_exported_model(std::string_view file_name) {
+  const Format* named = format_by_ending(file_name);
+  return named && named->is_export;
+}
+
+OutputFormat choose_output_format(const std::optional<std::string>& named,
+                                  const std::optional<Location>& output, const Checkpoint& source) {
+  const Format& format =
+      writable_format(named ? lower_case(*named) : default_format(output, source));
+  return {std::string(format.name), named.has_value(), format.holds_entries, format.is_folder};
 }
 
 OutputLayout lay_out(const Checkpoint& output, const WriteOptions& options) {
-  const Format* format = writable_format(output.format);
-  if (!format) {
-    throw BadInput(fmt::format("there is no output format {}", output.format),
-                   spelling_help(output.format, writable_formats()));
-  }
-  OutputLayout layout = format->lay_out(output, options);
+  OutputLayout layout = writable_format(output.format).lay_out(output, options);
   lay_out_side_files(output, options.path.has_value(), layout);
   return layout;
 }

@@ -4,11 +4,11 @@
 
 namespace regraft {
 
-Probe probe_path(const Path& path) {
-  std::error_code ignored;
-  if (is_folder(path)) return {.path = path, .is_folder = true};
-  if (!std::filesystem::exists(path, ignored)) return {.path = path};
-  return probe_file(open_input(path));
+Probe probe_path(const Location& path) {
+  const FileStatus::Kind kind = path.status().kind;
+  if (kind == FileStatus::Kind::file || kind == FileStatus::Kind::other)
+    return probe_file(path.open());
+  return {.path = path, .is_folder = kind == FileStatus::Kind::folder};
 }
 
 Probe probe_file(std::shared_ptr<InputFile> file) {
@@ -17,16 +17,6 @@ Probe probe_file(std::shared_ptr<InputFile> file) {
   probe.head = file->read_string(0, std::min(kHeadBytes, file->size_bytes()));
   probe.file = std::move(file);
   return probe;
-}
-
-bool is_file(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::is_regular_file(path, ignored);
-}
-
-bool is_folder(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::is_directory(path, ignored);
 }
 
 }  // namespace regraft

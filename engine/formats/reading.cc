@@ -46,7 +46,7 @@ bool lies_within(const Box& box, const Shape& shape) {
 
 }  // namespace
 
-StoredCheckpoint flat_checkpoint(const Path& path, std::string format) {
+StoredCheckpoint flat_checkpoint(const Location& path, std::string format) {
   StoredCheckpoint stored;
   Checkpoint& checkpoint = stored.checkpoint;
   checkpoint.path = path;
@@ -62,14 +62,14 @@ void add_weight(Checkpoint& flat, std::string name, Value value) {
   flat.tree.items(flat.root)->emplace_back(key, flat.tree.add(std::move(value)));
 }
 
-void check_shape(const Path& path, std::string_view name, const Shape& shape) {
+void check_shape(const Location& path, std::string_view name, const Shape& shape) {
   if (std::ssize(shape) > kMaxRank) fail_past_limit(path, kMaxRank, "axes to a tensor");
   if (!is_valid(shape)) {
     fail_damaged(path, fmt::format("{} has the impossible shape {}", name, shape_text(shape)));
   }
 }
 
-void check_row_count(const Path& path, std::string_view text, std::string_view mark) {
+void check_row_count(const Location& path, std::string_view text, std::string_view mark) {
   int64_t count = 0;
   for (size_t at = text.find(mark); at != std::string_view::npos; at = text.find(mark, at + 1)) {
     if (++count > kMaxTensors) fail_past_limit(path, kMaxTensors, "tensors");
@@ -94,7 +94,7 @@ Chunk add_record(StoredCheckpoint& stored, Record record, Box box) {
           .strides = std::move(strides)};
 }
 
-void check_tiling(const Path& path, std::string_view name, const Shape& shape,
+void check_tiling(const Location& path, std::string_view name, const Shape& shape,
                   const std::vector<Chunk>& chunks) {
   int64_t elements_left = element_count(shape);
   uint64_t fingerprint = 0;

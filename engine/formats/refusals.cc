@@ -9,6 +9,7 @@
 #include "engine/core/text.h"
 #include "engine/formats/bytes.h"
 #include "engine/formats/folder.h"
+#include "engine/formats/formats.h"
 
 namespace regraft {
 namespace {
@@ -53,30 +54,19 @@ constexpr Refusal kSignatures[] = {
     {257, "ustar  \0"sv, "a tar archive", kTarHelp},
 };
 
-// For formats that have no signature.
-constexpr std::pair<std::string_view, std::string_view> kExtensions[] = {
-    {".onnx", "an ONNX model"},
-    {".msgpack", "a Flax msgpack file"},
-    {".pb", "a TensorFlow graph"},
-    {".caffemodel", "a Caffe model"},
-};
-
 [[noreturn]] void refuse_as(const Probe& probe, std::string_view kind, std::string_view help) {
   throw BadInput(fmt::format("{} is {}", probe.path.string(), kind), std::string(help));
 }
 
-[[noreturn]] void refuse_folder(const Path& folder) {
-  static constexpr std::array kEndings = {".pt",  ".pth", ".bin",   ".ckpt",       ".safetensors",
-                                          ".npz", ".tar", ".index", ".index.json", "checkpoint"};
-  std::vector<std::string> names = folder_names(folder);
+[[noreturn]] void refuse_folder(const Location& folder) {
+  std::vector<std::string> names = folder.list_names();
   const bool is_pipeline = std::ranges::count(names, "model_index.json") > 0;
   const bool has_chunks =
       std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(".distcp"); });
   if (has_chunks) fail_cut_off(folder, "it has .distcp files and no .metadata");
   std::erase_if(names, [&](const std::string& name) {
-    if (is_folder(folder / name)) return name.starts_with('.');
-    return is_pipeline ||
-           std::ranges::none_of(kEndings, [&](const char* end) { return name.ends_with(end); });
+    if ((folder / name).is_folder()) return name.starts_with('.');
+    return is_pipeline || !(has_checkpoint_ending(name) || name.ends_with("checkpoint"));
   });
   throw BadInput(
       fmt::format("{} is {}", folder.string(),
@@ -111,7 +101,7 @@ void refuse(const Probe& probe) {
     refuse_as(probe, "a URL, and only local files are read", "download it first");
   }
   if (!probe.file) {
-    open_input(probe.path);  // Throws, with the system's reason.
+    probe.path.open();  // Throws, with the system's reason.
     refuse_as(probe, "still being written", "try again once it is complete");
   }
   const std::string& head = probe.head;
@@ -120,17 +110,15 @@ void refuse(const Probe& probe) {
   }
   if (const Refusal* known = refusal_by_signature(probe))
     refuse_as(probe, known->kind, known->help);
-  const std::string extension = lower_case(probe.path.extension().string());
-  for (const auto& [ending, kind] : kExtensions) {
-    if (extension == ending)
-      refuse_as(probe, fmt::format("{}, which cannot be read", kind), kConvertHelp);
+  if (const auto kind = unreadable_format_name(probe.path.filename())) {
+    refuse_as(probe, fmt::format("{}, which cannot be read", *kind), kConvertHelp);
   }
   if (head.size() < 16)
     fail_cut_off(probe.path, "it has only " + counted(std::ssize(head), "byte"));
   if (head.find_first_not_of('\0') == std::string::npos) {
     fail_cut_off(probe.path, "it starts with nothing but zeros");
   }
-  if (extension == ".safetensors")
+  if (lower_case(probe.path.extension()) == ".safetensors")
     fail_damaged(probe.path, "it does not start with a header's length and JSON");
   // A ModelProto starts with its IR version, and then the producer's name or the graph.
   if (head[0] == '\x08' && "\x12\x1a\x22\x28\x3a"sv.find(head[2]) != std::string_view::npos) {

@@ -51,20 +51,20 @@ int64_t add_output_bytes(int64_t a, int64_t b) {
 }
 
 OutputLayout layout_beside(const WriteOptions& options) {
-  const Path parent = options.path.value_or("").parent_path();
-  return {.folder = parent.empty() ? "." : parent};
+  const Location parent = options.path.value_or("").parent_path();
+  return {.folder = parent.path().empty() ? parent / "." : parent};
 }
 
 OutputLayout layout_inside(const WriteOptions& options) {
-  const Path folder = options.path.value_or("output");
-  return {.folder = folder.has_filename() ? folder : folder.parent_path(), .is_folder = true};
+  const Location folder = options.path.value_or("output");
+  return {.folder = folder.path().has_filename() ? folder : folder.parent_path(),
+          .is_folder = true};
 }
 
 std::string output_name(const WriteOptions& options) {
   if (!options.path) return "output";
-  std::error_code ignored;
-  const std::string name = options.path->filename().string();
-  if (name.empty() || std::filesystem::is_directory(*options.path, ignored)) {
+  const std::string name = options.path->filename();
+  if (name.empty() || options.path->is_folder()) {
     throw BadInput(
         fmt::format("the output {} is a folder, and this format is not", options.path->string()),
         "name a file inside it, or set output.file or --format");

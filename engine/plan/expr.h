@@ -13,10 +13,18 @@ namespace regraft {
 struct Node;
 using Expr = const Node*;  // Interned by a Graph: equal expressions are ==.
 
+struct SourceId {
+  int index = 0;  // Into the sources that the plan is executed with.
+  // An average of files or an earlier step's result. These are numbered apart, and the compiler
+  // substitutes them all before the plan is executed.
+  bool is_intermediate = false;
+  auto operator<=>(const SourceId&) const = default;
+};
+
 namespace op {
 
 struct Read {
-  int source = 0;  // An index into the sources that the plan is executed with.
+  SourceId source;
   TensorId tensor = 0;
   bool operator==(const Read&) const = default;
 };
@@ -171,6 +179,12 @@ inline constexpr int kMaxDepth = 500;
 template <class Operation>
 bool is(Expr expr) {
   return std::holds_alternative<Operation>(expr->op);
+}
+
+// Whether each element of the result is an element of an input, bit for bit.
+inline bool only_moves_data(Expr expr) {
+  return is<op::View>(expr) || is<op::Reshape>(expr) || is<op::Gather>(expr) ||
+         is<op::Concat>(expr);
 }
 
 std::vector<Expr> inputs(Expr expr);

@@ -19,7 +19,7 @@ size_t hash_node(const Node& node) {
   std::ranges::for_each(node.shape, mix);
   for (const Expr input : inputs(&node)) mix(input->id);
   if (const auto* read = std::get_if<op::Read>(&node.op)) {
-    mix(read->source);
+    mix(read->source.index);
     mix(read->tensor);
   } else if (const auto* view = std::get_if<op::View>(&node.op)) {
     for (const op::ViewAxis& axis : view->axes) mix(axis.start);
@@ -68,7 +68,7 @@ Expr Graph::intern(Op op, Shape shape, DType dtype) {
   return *found;
 }
 
-Expr Graph::read(int source, TensorId tensor, Shape shape, DType dtype) {
+Expr Graph::read(SourceId source, TensorId tensor, Shape shape, DType dtype) {
   return intern(op::Read{source, tensor}, std::move(shape), dtype);
 }
 

@@ -17,7 +17,7 @@ class Graph {
   Graph& operator=(Graph&&) noexcept;
   ~Graph();
 
-  Expr read(int source, TensorId tensor, Shape shape, DType dtype);
+  Expr read(SourceId source, TensorId tensor, Shape shape, DType dtype);
   Expr fill(op::Fill fill, Shape shape, DType dtype);
   Expr constant(std::variant<int64_t, double> value, const Shape& shape, DType dtype);
 

@@ -13,7 +13,7 @@ Expr Replay::replay(Expr node) {
   if (is<op::Read>(node)) return stand_in_(node);
   if (is<op::Concat>(node)) return replay_concat(node);
   if (is<op::Cast>(node) || is<op::AssertEqual>(node)) return (*this)(inputs(node).front());
-  if (!is<op::View>(node) && !is<op::Reshape>(node) && !is<op::Gather>(node)) return nullptr;
+  if (!only_moves_data(node)) return nullptr;
   const Expr moved = (*this)(inputs(node).front());
   return moved ? graph_.with_inputs(node, {moved}) : nullptr;
 }

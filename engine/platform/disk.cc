@@ -24,27 +24,24 @@ int64_t Disk::write(int descriptor, int64_t offset_bytes, std::span<const std::b
 }
 
 int64_t Disk::copy(int from, int to, int64_t offset_bytes, int64_t count_bytes) {
-  off64_t from_offset = offset_bytes;
-  off64_t to_offset = offset_bytes;
-  return ::copy_file_range(from, &from_offset, to, &to_offset, count_bytes, 0);
+  return platform::copy_range(from, to, offset_bytes, count_bytes);
 }
 
 int Disk::allocate(int descriptor, int64_t size_bytes) {
-  if (size_bytes > 0 && ::fallocate(descriptor, 0, 0, size_bytes) == 0) return 0;
+  if (size_bytes > 0 && platform::reserve_space(descriptor, size_bytes) == 0) return 0;
   if (size_bytes > 0 && (errno == ENOSPC || errno == EDQUOT)) return -1;
   return ::ftruncate(descriptor, size_bytes);
 }
 
 int Disk::flush(int descriptor, int64_t offset_bytes, int64_t count_bytes) {
-  return ::sync_file_range(descriptor, offset_bytes, count_bytes,
-                           SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
+  return platform::flush_range(descriptor, offset_bytes, count_bytes);
 }
 
 int Disk::sync(int descriptor) { return ::fsync(descriptor); }
 
 int Disk::rename(const Path& from, const Path& to, Rename mode) {
   if (mode == Rename::replace) return ::rename(from.c_str(), to.c_str());
-  return ::renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_EXCHANGE);
+  return platform::exchange_names(from, to);
 }
 
 int Disk::link(const Path& from, const Path& to) {
@@ -56,17 +53,17 @@ int Disk::make_folder(const Path& path) { return ::mkdir(path.c_str(), 0777); }
 int Disk::remove(const Path& path) { return std::remove(path.c_str()); }
 
 int64_t Disk::free_bytes(const Path& folder) {
-  struct statvfs facts{};
+  struct statvfs status{};
   // Mounts of object stores report no blocks at all.
-  if (::statvfs(folder.c_str(), &facts) != 0 || facts.f_blocks == 0) return -1;
-  return static_cast<int64_t>(facts.f_bavail * facts.f_frsize);
+  if (::statvfs(folder.c_str(), &status) != 0 || status.f_blocks == 0) return -1;
+  return static_cast<int64_t>(status.f_bavail * status.f_frsize);
 }
 
-bool Disk::take_descriptor_place() {
+bool Disk::reserve_descriptor() {
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
-  if (static_cast<rlim_t>(++places_taken_) <= limit.rlim_cur / 4) return true;
-  --places_taken_;
+  if (static_cast<rlim_t>(++reserved_descriptors_) <= limit.rlim_cur / 4) return true;
+  --reserved_descriptors_;
   return false;
 }
 

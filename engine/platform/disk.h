@@ -3,12 +3,11 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <span>
 
-namespace regraft {
+#include "engine/platform/system.h"
 
-using Path = std::filesystem::path;
+namespace regraft {
 
 // The system calls that move bytes or change a folder. As in POSIX, each fails with -1 and errno.
 // Tests derive from this, to fail any one of them.
@@ -32,12 +31,12 @@ class Disk {
   virtual int remove(const Path& path);  // A file, a link or an empty folder.
   virtual int64_t free_bytes(const Path& folder);
 
-  // Input files stay open only while they hold one of a limited number of places.
-  bool take_descriptor_place();
-  void return_descriptor_place() { --places_taken_; }
+  // Input files may keep a quarter of the process's descriptors open. False once those are taken.
+  bool reserve_descriptor();
+  void release_descriptor() { --reserved_descriptors_; }
 
  private:
-  std::atomic<int> places_taken_ = 0;
+  std::atomic<int> reserved_descriptors_ = 0;
 };
 
 Disk& real_disk();

@@ -2,14 +2,12 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <sys/stat.h>
 
 #include <unordered_map>
 
 #include "engine/core/errors.h"
 #include "engine/core/overloaded.h"
 #include "engine/core/text.h"
-#include "engine/storage/open_file.h"
 
 namespace regraft {
 namespace {
@@ -50,7 +48,7 @@ std::string fill_text(const op::Fill& fill) {
 std::string arguments_text(const Op& operation) {
   return std::visit(Overloaded{[](const op::Read& read) {
                                  const auto& [source, tensor] = read;
-                                 return fmt::format("{} {}", source, tensor);
+                                 return fmt::format("{} {}", source.index, tensor);
                                },
                                [](const op::View& view) {
                                  const auto& [input, axes] = view;
@@ -129,7 +127,8 @@ void add_layout(const OutputLayout& layout, size_t tensor_count, Digest& digest)
 
 std::string Identity::job_name() const { return hash_text(plan + source + inodes); }
 
-Identity identify(const Plan& plan, const OutputLayout& layout, std::span<const Path> files) {
+Identity identify(const Plan& plan, const OutputLayout& layout,
+                  std::span<const std::shared_ptr<InputFile>> files) {
   Digest work;
   work.add(REGRAFT_VERSION);
   add_expressions(plan, work);
@@ -137,15 +136,13 @@ Identity identify(const Plan& plan, const OutputLayout& layout, std::span<const 
 
   Digest source;
   Digest inodes;
-  const auto add_file = [&](const Path& path) {
-    struct stat facts{};
-    if (::stat(path.c_str(), &facts) != 0) throw_system_failure("read", path);
-    source.add(fmt::format("{} {} {}", facts.st_size, facts.st_mtim.tv_sec, facts.st_mtim.tv_nsec));
-    inodes.add(fmt::format("{} {} {}", facts.st_ino, facts.st_ctim.tv_sec, facts.st_ctim.tv_nsec));
+  const auto add_file = [&](const InputFile& file) {
+    source.add(file.version().content);
+    inodes.add(file.version().file);
   };
-  for (const Path& path : files) add_file(path);
+  for (const auto& file : files) add_file(*file);
   for (const FileLayout& file : layout.files) {
-    if (file.copy_from) add_file(*file.copy_from);
+    if (file.copy_from) add_file(*file.copy_from->open());
   }
   return {work.value(), source.value(), inodes.value()};
 }

@@ -22,8 +22,9 @@ struct Identity {
   std::string job_name() const;
 };
 
-// `files` hold the sources' tensors. Throws OutsideFailure if one has gone.
-Identity identify(const Plan& plan, const OutputLayout& layout, std::span<const Path> files);
+// `files` hold the sources' tensors.
+Identity identify(const Plan& plan, const OutputLayout& layout,
+                  std::span<const std::shared_ptr<InputFile>> files);
 
 // Every rank calls this. Throws BadInput on rank 0 unless all have the same plan and source.
 void agree(ProcessGroup& group, const Identity& identity);

@@ -108,7 +108,7 @@ void ProcessGroup::check() {
     if (!peer.status.error) continue;
     Diagnostic error = *peer.status.error;
     error.message = fmt::format("rank {}: {}", peer.rank, error.message);
-    throw Failure(std::move(error));
+    throw FatalError(std::move(error));
   }
   for (const Peer& peer : peers_) check_in_touch(peer);
 }
@@ -162,8 +162,8 @@ bool ProcessGroup::end(Diagnostics& diagnostics) {
   const auto is_lost = [&](const Peer& peer) {
     try {
       check_in_touch(peer);
-    } catch (const Failure& failure) {
-      loss = failure.diagnostic();
+    } catch (const FatalError& error) {
+      loss = error.diagnostic;
       return true;
     }
     return false;
@@ -187,7 +187,7 @@ bool ProcessGroup::end(Diagnostics& diagnostics) {
   }
   if (!own_.error) {
     diagnostics.push_back(loss.value_or(
-        OutsideFailure("the run was interrupted before rank 0 had ended it").diagnostic()));
+        OutsideFailure("the run was interrupted before rank 0 had ended it").diagnostic));
   }
   return true;
 }

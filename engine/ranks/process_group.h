@@ -30,7 +30,7 @@ class ProcessGroup {
   void post(Phase phase, std::string text = {});
   // Shows the peers that this rank is getting on.
   void pulse();
-  // Throws Failure if a peer has failed or is lost.
+  // Throws FatalError if a peer has failed or is lost.
   void check();
   // Polls, checks and pulses.
   void keep_up();

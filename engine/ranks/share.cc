@@ -15,41 +15,41 @@ namespace {
 // Notes each step of reading. A long sum or a checksum's pass writes nothing meanwhile.
 class WatchedSource : public Source {
  public:
-  WatchedSource(const Source& source, std::atomic<bool>& stirred)
-      : source_(source), stirred_(stirred) {}
+  WatchedSource(const Source& source, std::atomic<bool>& progressed)
+      : source_(source), progressed_(progressed) {}
 
   const Checkpoint& checkpoint() const override { return source_.checkpoint(); }
   Shape strides(TensorId tensor) const override { return source_.strides(tensor); }
   void read(TensorId tensor, const Box& box, std::byte* out) const override {
     source_.read(tensor, box, out);
-    stirred_ = true;
+    progressed_ = true;
   }
   void verify(const Poll& poll) const override {
     source_.verify([&] {
-      stirred_ = true;
+      progressed_ = true;
       poll();
     });
   }
 
  private:
   const Source& source_;
-  std::atomic<bool>& stirred_;
+  std::atomic<bool>& progressed_;
 };
 
 // Ends the process, unless it is destroyed in time. Nothing else can stop a thread that is stuck in
 // a system call, and srun would wait for it for ever.
-class LastResort {
+class ExitTimer {
  public:
-  LastResort(int rank, std::chrono::milliseconds timeout)
+  ExitTimer(int rank, std::chrono::milliseconds timeout)
       : thread_([rank, timeout, called_off = call_off_.get_future()] {
           if (called_off.wait_for(timeout) == std::future_status::ready) return;
           fmt::print(stderr, "error[outside-failure]: rank {} is stuck, and the job has failed\n",
                      rank);
           std::_Exit(3);
         }) {}
-  LastResort(const LastResort&) = delete;
-  LastResort& operator=(const LastResort&) = delete;
-  ~LastResort() { call_off_.set_value(); }
+  ExitTimer(const ExitTimer&) = delete;
+  ExitTimer& operator=(const ExitTimer&) = delete;
+  ~ExitTimer() { call_off_.set_value(); }
 
  private:
   std::promise<void> call_off_;
@@ -58,13 +58,14 @@ class LastResort {
 
 class ShareWriter {
  public:
-  ShareWriter(const Work& work, const Staging& staging, ProcessGroup& group)
-      : work_(work), staging_(staging), group_(group), options_(work.options) {
+  ShareWriter(const Work& work, PendingOutput& output, ProcessGroup& group)
+      : work_(work), output_(output), group_(group), options_(work.options) {
     for (const Source* source : work.sources) {
-      sources_.push_back(source == nullptr ? nullptr : &watched_.emplace_back(*source, stirred_));
+      sources_.push_back(source == nullptr ? nullptr
+                                           : &watched_.emplace_back(*source, progressed_));
     }
     options_.progress = [this](int64_t run_done_bytes, int64_t) {
-      if (std::exchange(run_done_bytes_, run_done_bytes) != run_done_bytes) stirred_ = true;
+      if (std::exchange(run_done_bytes_, run_done_bytes) != run_done_bytes) progressed_ = true;
       tick();
     };
   }
@@ -87,8 +88,7 @@ class ShareWriter {
   std::span<const FileLayout> file(size_t shard) const { return {&work_.layout.files[shard], 1}; }
 
   void write_shard(size_t shard, const Run& run) {
-    FileSink sink(work_.plan.output, work_.layout.checksum_kind, file(shard), staging_,
-                  *options_.disk);
+    FileSink sink(work_.plan.output, work_.layout.checksum_kind, file(shard), output_);
     Marker marker{.findings = run.execute(sink)};
     const std::vector<uint32_t> checksums = sink.checksums();
     for (const Placement& placement : work_.layout.files[shard].placements) {
@@ -96,10 +96,10 @@ class ShareWriter {
     }
     const auto finish = [&](const Poll& poll) {
       sink.finish(checksums, [&] {
-        stirred_ = true;
+        progressed_ = true;
         poll();
       });
-      Markers(staging_, work_.layout, *options_.disk).write(shard, marker);
+      write_marker(output_, work_.layout.files[shard], marker);
     };
     run_workers(1, finish, [&] { tick(); });
   }
@@ -111,30 +111,30 @@ class ShareWriter {
       }
       group_.check();
     } catch (...) {
-      last_resort_.emplace(group_.launch().rank, group_.timeout());
+      exit_timer_.emplace(group_.launch().rank, group_.timeout());
       throw;
     }
-    if (stirred_.exchange(false)) group_.pulse();
+    if (progressed_.exchange(false)) group_.pulse();
   }
 
   const Work& work_;
-  const Staging& staging_;
+  PendingOutput& output_;
   ProcessGroup& group_;
   ExecuteOptions options_;
-  std::atomic<bool> stirred_ = true;
+  std::atomic<bool> progressed_ = true;
   std::deque<WatchedSource> watched_;
   std::vector<const Source*> sources_;
   int64_t total_bytes_ = 0;
   int64_t done_bytes_ = 0;  // Of the shards before this one.
   int64_t run_done_bytes_ = 0;
-  std::optional<LastResort> last_resort_;
+  std::optional<ExitTimer> exit_timer_;
 };
 
 }  // namespace
 
-void write_share(const Work& work, std::span<const size_t> shards, const Staging& staging,
+void write_share(const Work& work, std::span<const size_t> shards, PendingOutput& output,
                  ProcessGroup& group) {
-  ShareWriter(work, staging, group).write(shards);
+  ShareWriter(work, output, group).write(shards);
 }
 
 }  // namespace regraft

@@ -19,7 +19,7 @@ struct Work {
 // Writes these shards one after another, each with its marker. The team gets a pulse only while
 // bytes move, so a rank that is stuck in a read or a write falls silent. If the job fails and such
 // a call does not return within the team's timeout, this ends the process.
-void write_share(const Work& work, std::span<const size_t> shards, const Staging& staging,
+void write_share(const Work& work, std::span<const size_t> shards, PendingOutput& output,
                  ProcessGroup& group);
 
 }  // namespace regraft

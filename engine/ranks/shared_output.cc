@@ -9,7 +9,6 @@
 #include "engine/execute/file_sink.h"
 #include "engine/ranks/shards.h"
 #include "engine/ranks/wire.h"
-#include "engine/storage/folders.h"
 
 namespace regraft {
 namespace {
@@ -42,23 +41,19 @@ Diagnostics in_plan_order(const Diagnostics& findings, const Plan& plan) {
 }  // namespace
 
 SharedOutput::~SharedOutput() {
-  if (!staging_ || !group_.is_rank_zero()) return;
+  if (!output_ || !group_.is_rank_zero()) return;
   try {
-    markers().keep_only_finished();
+    keep_only_finished(*output_, work_.layout);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next run tidies too.
   }
-}
-
-Markers SharedOutput::markers() const {
-  return {staging_.value(), work_.layout, *work_.options.disk};
 }
 
 void SharedOutput::write(const Identity& identity, const std::function<bool(Diagnostics)>& accept) {
   const std::vector<size_t> unfinished =
       group_.is_rank_zero() ? assign(identity) : take_assignment();
   const Launch& launch = group_.launch();
-  write_share(work_, share_of(launch.rank, launch.size, work_.layout.files, unfinished),
-              staging_.value(), group_);
+  write_share(work_, share_of(launch.rank, launch.size, work_.layout.files, unfinished), *output_,
+              group_);
   if (group_.is_rank_zero()) {
     group_.await(ProcessGroup::Phase::ended);
     conclude(accept);
@@ -66,10 +61,8 @@ void SharedOutput::write(const Identity& identity, const std::function<bool(Diag
 }
 
 std::vector<size_t> SharedOutput::assign(const Identity& identity) {
-  const Staging& staging =
-      staging_.emplace(destination_of(work_.layout, work_.options.force), *work_.options.disk,
-                       SharedJob{identity.job_name(), true});
-  const std::vector<size_t> unfinished = markers().keep_only_finished();
+  output_ = begin_output(work_.layout, work_.options.force, SharedJob{identity.job_name(), true});
+  const std::vector<size_t> unfinished = keep_only_finished(*output_, work_.layout);
   kept_count_ = std::ranges::count_if(work_.layout.files, is_shard) - std::ssize(unfinished);
   int64_t wanted_bytes = 0;
   for (size_t i = 0; i < work_.layout.files.size(); ++i) {
@@ -78,7 +71,7 @@ std::vector<size_t> SharedOutput::assign(const Identity& identity) {
       wanted_bytes += file.size_bytes;
     }
   }
-  staging.check_free_space(wanted_bytes);
+  output_->check_free_space(wanted_bytes);
   group_.post(ProcessGroup::Phase::assigned,
               wire_text({{"job", identity.job_name()}, {"shards", unfinished}}));
   return unfinished;
@@ -86,13 +79,12 @@ std::vector<size_t> SharedOutput::assign(const Identity& identity) {
 
 std::vector<size_t> SharedOutput::take_assignment() {
   const Json orders = Json::parse(group_.await(ProcessGroup::Phase::assigned).front());
-  const Staging& staging =
-      staging_.emplace(destination_of(work_.layout, work_.options.force), *work_.options.disk,
-                       SharedJob{orders.at("job").get<std::string>(), false});
+  output_ = begin_output(work_.layout, work_.options.force,
+                         SharedJob{orders.at("job").get<std::string>(), false});
   // A network file system may take a while to show what another machine made.
-  if (!group_.wait_until([&] { return name_exists(staging.job_folder()); })) {
-    throw BadInput(fmt::format("the folder that rank 0 made, {}, is not seen here",
-                               staging.job_folder().parent_path().string()),
+  if (!group_.wait_until([&] { return output_->is_prepared(); })) {
+    throw BadInput(fmt::format("what rank 0 has prepared for {} is not seen here",
+                               work_.layout.folder.string()),
                    kSharingHelp);
   }
   return orders.at("shards").get<std::vector<size_t>>();
@@ -100,7 +92,9 @@ std::vector<size_t> SharedOutput::take_assignment() {
 
 Marker SharedOutput::await_marker(size_t shard) {
   std::optional<Marker> marker;
-  group_.wait_until([&] { return (marker = markers().read(shard)).has_value(); });
+  group_.wait_until([&] {
+    return (marker = read_marker(*output_, work_.layout.files[shard], false)).has_value();
+  });
   if (marker) return std::move(*marker);
   throw OutsideFailure(fmt::format("every rank has finished, but rank 0 does not see {}",
                                    work_.layout.files[shard].name),
@@ -126,13 +120,13 @@ void SharedOutput::conclude(const std::function<bool(Diagnostics)>& accept) {
     findings.insert(findings.end(), marker.findings.begin(), marker.findings.end());
   }
   if (accept(in_plan_order(findings, work_.plan))) {
-    Staging& staging = staging_.value();
-    FileSink(work_.plan.output, layout.checksum_kind, other_files, staging, *work_.options.disk)
-        .finish(checksums, [&] { group_.pulse(); });
+    FileSink(work_.plan.output, layout.checksum_kind, other_files, *output_).finish(checksums, [&] {
+      group_.pulse();
+    });
     group_.keep_up();
-    staging.publish();
+    output_->publish();
   }
-  markers().discard();
+  output_->keep_only({});
 }
 
 }  // namespace regraft

@@ -7,8 +7,9 @@
 
 namespace regraft {
 
-// An output that a team writes: what `write_output` is to one process. Keep it until the team has
-// ended, since rank 0's copy holds the staging folder, and tidies it when no other rank writes.
+// An output that a process group writes: what `write_output` is to one process. Keep it until the
+// group has ended, since rank 0's copy owns the pending output, and tidies it once no other rank
+// writes.
 class SharedOutput {
  public:
   SharedOutput(const Work& work, ProcessGroup& group) : work_(work), group_(group) {}
@@ -17,8 +18,9 @@ class SharedOutput {
   // Leaves the finished shards for a restart, unless the output was published or refused.
   ~SharedOutput();
 
-  // Every rank calls this, once the team agrees. Rank 0 hands out the shards that are not finished,
-  // gives what the data showed on all ranks to `accept`, and publishes if that returns true.
+  // Every rank calls this, once the group agrees. Rank 0 hands out the shards that are not
+  // finished, gives what the data showed on all ranks to `accept`, and publishes if that returns
+  // true.
   void write(const Identity& identity, const std::function<bool(Diagnostics)>& accept);
 
   // On rank 0: how many shards an earlier attempt had finished.
@@ -29,11 +31,10 @@ class SharedOutput {
   std::vector<size_t> take_assignment();
   void conclude(const std::function<bool(Diagnostics)>& accept);
   Marker await_marker(size_t shard);
-  Markers markers() const;
 
   Work work_;
   ProcessGroup& group_;
-  std::optional<Staging> staging_;
+  std::unique_ptr<PendingOutput> output_;
   int64_t kept_count_ = 0;
 };
 

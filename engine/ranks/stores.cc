@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <dlfcn.h>
+#include <fmt/format.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -9,10 +10,65 @@
 #include <system_error>
 
 #include "engine/execute/backend_module.h"
-#include "engine/ranks/python_store.h"
+#include "engine/platform/process.h"
 
 namespace regraft {
 namespace {
+
+// Talks over its standard input: "KEY\n" gets, "KEY VALUE\n" sets. An answer is "+VALUE\n" or
+// "-ERROR\n". The first answer tells whether the store was reached.
+constexpr const char* kStoreScript = R"(
+import os, sys
+sys.path[:] = filter(None, sys.path)  # Import nothing from the current folder.
+import datetime
+os.environ["TORCH_CPP_LOG_LEVEL"] = "FATAL"
+answers = open(0, "w", buffering=1, closefd=False, errors="replace")
+try:
+    from torch.distributed import TCPStore
+    host, (port, serves, listener, wait) = sys.argv[1], map(int, sys.argv[2:])
+    store = TCPStore(host, port, is_master=bool(serves), wait_for_workers=False,
+                     timeout=datetime.timedelta(milliseconds=wait),
+                     master_listen_fd=listener if listener >= 0 else None)
+    answers.write("+\n")
+    for line in sys.stdin:
+        key, sets, value = line[:-1].partition(" ")
+        found = store.set(key, value) if sets else store.compare_set(key, "", "")
+        answers.write("+" + (found or b"").decode() + "\n")
+except Exception as error:
+    hint = "; set REGRAFT_PYTHON to a Python with torch" if isinstance(error, ImportError) else ""
+    answers.write("-" + str(error).partition("\n")[0] + hint + "\n")
+)";
+
+// Runs torch.distributed's TCPStore in a child process, and so fits any release of torch.
+class PythonStore : public Store {
+ public:
+  explicit PythonStore(const StoreAddress& address)
+      : child_({python_, "-c", kStoreScript, address.host, std::to_string(address.port),
+                address.serves ? "1" : "0", std::to_string(address.listener),
+                std::to_string(address.timeout.count())},
+               address.listener) {
+    ask("");
+  }
+
+  void set(const std::string& key, const std::string& value) override {
+    ask(fmt::format("{} {}\n", key, value));
+  }
+  std::string get(const std::string& key) override { return ask(key + '\n'); }
+
+ private:
+  std::string ask(std::string_view line) const {
+    const std::optional<std::string> answer = child_.ask(line);
+    if (!answer) {
+      throw std::runtime_error(
+          python_ + " did not start, or has died; set REGRAFT_PYTHON to a Python with torch");
+    }
+    if (answer->starts_with('+')) return answer->substr(1);
+    throw std::runtime_error(fmt::format("{}: {}", python_, std::string(*answer).erase(0, 1)));
+  }
+
+  std::string python_ = find_python();
+  ChildProcess child_;
+};
 
 // c10d listens on every interface, and asks for no password. A job that meets on the loopback
 // address needs no other, so it gets a socket that is bound to that alone. Otherwise -1.
@@ -46,7 +102,7 @@ Connect store_of(const Launch& launch, std::chrono::milliseconds timeout) {
                          .serves = launch.rank == 0 && !launch.launcher_serves,
                          .timeout = timeout};
     if (address.serves) address.listener = loopback_listener(address.host, address.port);
-    return entry == nullptr ? open_python_store(address) : std::unique_ptr<Store>(entry(address));
+    return std::unique_ptr<Store>(entry == nullptr ? new PythonStore(address) : entry(address));
   };
 }
 

@@ -1,18 +1,17 @@
 #include "engine/storage/inflate.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <isa-l/igzip_lib.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <cstdlib>
 #include <mutex>
 #include <vector>
 
 #include "engine/core/errors.h"
-#include "engine/storage/open_file.h"
+#include "engine/platform/open_file.h"
+#include "engine/platform/process.h"
 
 namespace regraft {
 
@@ -66,14 +65,14 @@ namespace {
 
 constexpr int64_t kInflateStepBytes = int64_t{256} << 10;
 
-OpenFile open_nameless_file() {
+OpenFile open_spill_file() {
+  using std::string_literals::operator""s;
   // /tmp comes last, since it is often held in memory.
-  const char* chosen = std::getenv("TMPDIR");
-  for (const char* folder : {chosen == nullptr ? "" : chosen, "/var/tmp", "/tmp"}) {
-    std::optional<OpenFile> file = OpenFile::try_open(real_disk(), folder, O_TMPFILE | O_RDWR);
-    if (!file) continue;
-    file->show_as(fmt::format("inflated tensors in {} (set TMPDIR to move them)", folder));
-    return std::move(*file);
+  for (const Path folder : {environment_variable("TMPDIR"), "/var/tmp"s, "/tmp"s}) {
+    const int descriptor = folder.empty() ? -1 : platform::open_nameless_file(folder);
+    if (descriptor < 0) continue;
+    return {real_disk(), "inflated tensors in " + folder.string() + " (set TMPDIR to move them)",
+            descriptor};
   }
   throw_system_failure("make a temporary file in", "TMPDIR, /var/tmp or /tmp");
 }
@@ -99,7 +98,7 @@ class InflatedFiles::Spill {
 
   const OpenFile& file() {
     const std::scoped_lock lock(mutex_);
-    if (!file_) file_ = open_nameless_file();
+    if (!file_) file_ = open_spill_file();
     return *file_;
   }
 
@@ -113,14 +112,14 @@ class InflatedFiles::Member : public InputFile {
  public:
   Member(std::shared_ptr<Spill> spill, std::shared_ptr<InputFile> file, std::string name,
          int64_t offset_bytes, int64_t stored_bytes, int64_t size_bytes)
-      : spill_(std::move(spill)),
+      : InputFile(file->path()),
+        spill_(std::move(spill)),
         file_(std::move(file)),
         name_(std::move(name)),
         offset_bytes_(offset_bytes),
         stored_bytes_(stored_bytes),
         size_bytes_(size_bytes) {}
 
-  const Path& path() const override { return file_->path(); }
   int64_t size_bytes() const override { return size_bytes_; }
   void check_unchanged() const override { file_->check_unchanged(); }
 

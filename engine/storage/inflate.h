@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "engine/storage/file_system.h"
+#include "engine/storage/storage.h"
 
 namespace regraft {
 

@@ -45,8 +45,7 @@ std::vector<po::option> parse_words(const Command& command, const std::vector<st
 }  // namespace
 
 void fail_usage(std::string message, std::string help) {
-  throw BadInput(
-      Diagnostic{.code = Code::usage, .message = std::move(message), .help = std::move(help)});
+  throw FatalError(Code::usage, std::move(message), std::move(help));
 }
 
 Arguments::Arguments(const Command& command, const std::vector<std::string>& words)

@@ -22,7 +22,7 @@ Examples:
 )";
 
 // Among many recipes, a diagnostic has to say whose it is.
-void point_at_recipe(Report& report, const Path& recipe) {
+void point_at_recipe(Report& report, const Location& recipe) {
   if (report.recipe.empty()) report.recipe = recipe.string();
   const auto file = std::make_shared<const TextFile>(TextFile{.path = report.recipe});
   for (Diagnostic& diagnostic : report.diagnostics) {
@@ -33,14 +33,15 @@ void point_at_recipe(Report& report, const Path& recipe) {
 int run_check(const Arguments& arguments, Console& console) {
   std::vector<std::string> names = arguments.operands();
   if (names.empty()) names.emplace_back(".");
-  const std::vector<Path> recipes = find_recipes(std::vector<Path>(names.begin(), names.end()));
+  const std::vector<Location> recipes =
+      find_recipes(std::vector<Location>(names.begin(), names.end()));
   if (recipes.empty()) {
     throw BadInput("found no recipe in " + list_text(names),
                    "a recipe is a YAML file with both `version` and `rules`");
   }
   std::vector<Report> reports;
   int status = 0;
-  for (const Path& recipe : recipes) {
+  for (const Location& recipe : recipes) {
     for (Report& report : check_recipe(recipe, arguments.has("strict"))) {
       point_at_recipe(report, recipe);
       status = std::max(status, exit_code(report.diagnostics));

@@ -23,7 +23,7 @@ struct Command {
   std::string_view summary;
   std::string_view details;  // With examples.
   std::vector<Option> options;
-  // Returns the exit code. Throws Failure.
+  // Returns the exit code. Throws FatalError.
   int (*run)(const Arguments&, Console&) = nullptr;
 };
 

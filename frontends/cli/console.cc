@@ -5,23 +5,18 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <iostream>
 
 #include "engine/compare/comparison_report.h"
 #include "engine/core/text.h"
+#include "engine/platform/process.h"
 #include "frontends/cli/arguments.h"
 
 namespace regraft::cli {
 namespace {
 
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 bool is_terminal(int descriptor) {
-  return isatty(descriptor) != 0 && environment("TERM") != "dumb";
+  return isatty(descriptor) != 0 && environment_variable("TERM") != "dumb";
 }
 
 }  // namespace
@@ -47,7 +42,7 @@ void Console::configure(const Arguments& arguments) {
 bool Console::shows_progress() const { return !quiet_ && is_terminal(STDERR_FILENO); }
 
 TextStyle Console::style_for(int descriptor) const {
-  const bool fitting = is_terminal(descriptor) && environment("NO_COLOR").empty();
+  const bool fitting = is_terminal(descriptor) && environment_variable("NO_COLOR").empty();
   return {.color = color_ == "always" || (color_ == "auto" && fitting), .verbose = verbose_};
 }
 

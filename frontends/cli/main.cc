@@ -42,13 +42,13 @@ int run_and_report(const std::vector<std::string>& words) {
   Report failed;
   try {
     return run_command(words, console);
-  } catch (const Failure& failure) {
-    failed.diagnostics = {failure.diagnostic()};
+  } catch (const Error& error) {
+    failed.diagnostics = {error.diagnostic};
   } catch (const std::bad_alloc&) {
-    failed.diagnostics = {OutsideFailure("out of memory").diagnostic()};
+    failed.diagnostics = {OutsideFailure("out of memory").diagnostic};
   } catch (const std::exception& error) {
     failed.diagnostics = {
-        OutsideFailure(error.what(), "this is a bug in Regraft: please report it").diagnostic()};
+        OutsideFailure(error.what(), "this is a bug in Regraft: please report it").diagnostic};
   }
   console.show(failed);
   return exit_code(failed.diagnostics);

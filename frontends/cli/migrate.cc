@@ -1,7 +1,9 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
-#include <array>
 
 #include "engine/core/text.h"
+#include "engine/formats/formats.h"
 #include "frontends/cli/arguments.h"
 #include "frontends/cli/console.h"
 #include "frontends/cli/progress_bar.h"
@@ -31,12 +33,8 @@ Examples:
 )";
 
 // Lets `migrate old.pt -o new.pt` use the folder's recipe.
-bool is_plainly_a_checkpoint(const Path& path) {
-  constexpr std::array kExtensions = {".pt",  ".pth", ".bin",   ".ckpt",
-                                      ".npz", ".tar", ".index", ".safetensors"};
-  if (std::ranges::count(kExtensions, lower_case(path.extension().string())) > 0) return true;
-  std::error_code absent;
-  return std::filesystem::exists(path / "config.json", absent);
+bool is_plainly_a_checkpoint(const Location& path) {
+  return has_checkpoint_ending(path.filename()) || (path / kConfigFile).exists();
 }
 
 void read_operands(const Arguments& arguments, Request& request) {
@@ -85,12 +83,11 @@ Request request_of(const Arguments& arguments) {
   }
   Request request;
   request.target = arguments.text("target");
-  request.output = arguments.text("output");
+  request.output = FileOutput{arguments.text("output"), arguments.text("format")};
   request.params = arguments.assignments("set");
   request.inputs = arguments.assignments("input");
   request.weights = arguments.text("weights");
   request.seed = arguments.number<uint64_t>("seed", 0);
-  request.format = arguments.text("format");
   request.dry_run = arguments.has("dry-run");
   request.strict = arguments.has("strict");
   request.again = arguments.has("again");
@@ -141,6 +138,7 @@ int run_migrate(const Arguments& arguments, Console& console) {
 }  // namespace
 
 Command migrate_command() {
+  static const std::string formats = fmt::to_string(fmt::join(writable_formats(), "|"));
   return {
       .usage = "migrate [RECIPE] [SOURCE...] (-o OUTPUT | --dry-run) [options]",
       .summary = "Migrate model weights by a recipe, with every tensor accounted for.",
@@ -154,7 +152,7 @@ Command migrate_command() {
               {"input", 0, "NAME=PATH", "a further checkpoint that the recipe declares", true},
               kWeightsOption,
               {"seed", 0, "N", "for random initializers"},
-              {"format", 0, "torch|safetensors|huggingface|tensorflow|npz|dcp",
+              {"format", 0, formats,
                "default: by the recipe, else by the extension, else the source's"},
               {"force", 0, "", "replace the output, which may be the source"},
               kStrictOption,

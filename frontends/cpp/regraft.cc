@@ -10,8 +10,8 @@
 namespace regraft {
 namespace {
 
-LiveRequest request_for(const std::string& recipe, const std::string& source,
-                        const Settings& settings) {
+Request request_for(const std::string& recipe, const std::string& source,
+                    const Settings& settings) {
   Request request;
   request.recipe = recipe;
   if (!source.empty()) request.sources = {source};
@@ -24,7 +24,7 @@ LiveRequest request_for(const std::string& recipe, const std::string& source,
   request.dry_run = settings.dry_run;
   request.execution.device = settings.device;
   request.execution.force = settings.force;
-  return {std::move(request)};
+  return request;
 }
 
 MigrationReport rendered(const Report& report) {
@@ -51,10 +51,8 @@ LiveTensor live_tensor(const ModelTensor& tensor) {
   return live;
 }
 
-using IdsByName = std::unordered_map<std::string, TensorId>;
-
-std::unique_ptr<LiveSource> as_target(const std::vector<ModelTensor>& model, IdsByName& ids) {
-  auto target = std::make_unique<LiveSource>("the model");
+std::shared_ptr<Source> as_target(const std::vector<ModelTensor>& model) {
+  auto target = std::make_shared<LiveSource>("the model");
   Tree& tree = target->tree();
   std::unordered_map<const void*, TensorId> by_address;
   value::Dict root;
@@ -64,7 +62,6 @@ std::unique_ptr<LiveSource> as_target(const std::vector<ModelTensor>& model, Ids
     const bool is_tied = twin != by_address.end() && target->tensor(twin->second).is_same_as(live);
     const TensorId id = is_tied ? twin->second : target->add_tensor(live, tensor.is_buffer);
     if (live.data) by_address[live.data] = id;
-    ids[tensor.name] = id;
     root.items.emplace_back(tree.add(tensor.name), tree.add(value::Tensor{id}));
   }
   target->set_root(tree.add(std::move(root)), true);
@@ -75,43 +72,31 @@ std::unique_ptr<LiveSource> as_target(const std::vector<ModelTensor>& model, Ids
 
 MigrationReport plan(const std::string& recipe, const std::string& source,
                      const Settings& settings) {
-  LiveRequest live = request_for(recipe, source, settings);
-  live.request.dry_run = true;
-  return rendered(LiveMigration(std::move(live)).report());
+  Request request = request_for(recipe, source, settings);
+  request.dry_run = true;
+  return rendered(LiveMigration(std::move(request)).report());
 }
 
 MigrationReport migrate(const std::string& recipe, const std::string& source,
                         const std::string& output, const Settings& settings) {
-  LiveRequest live = request_for(recipe, source, settings);
-  live.request.output = output;
-  LiveMigration migration(std::move(live));
-  migration.write_files();
+  Request request = request_for(recipe, source, settings);
+  request.output = FileOutput{output};
+  LiveMigration migration(std::move(request));
+  migration.apply();
   return checked(migration.report());
 }
 
 MigrationReport load_into(const std::vector<ModelTensor>& model, const std::string& recipe,
                           const std::string& source, const Settings& settings) {
-  LiveRequest live = request_for(recipe, source, settings);
-  live.output = LiveRequest::Output::model;
-  IdsByName ids;
+  Request request = request_for(recipe, source, settings);
+  request.output = ModelOutput{};
   try {
-    live.target = as_target(model, ids);
-  } catch (const Failure& failure) {
-    throw MigrationError(rendered({.diagnostics = {failure.diagnostic()}}));
+    request.target = as_target(model);
+  } catch (const Error& error) {
+    throw MigrationError(rendered({.diagnostics = {error.diagnostic}}));
   }
-  const LiveSource& target = *live.target;
-  LiveMigration migration(std::move(live));
-  if (!migration.report().ok() || settings.dry_run) return checked(migration.report());
-
-  FillTargets places;
-  std::vector<bool> is_placed(model.size());
-  for (const Weight& weight : migration.weights()) {
-    const auto found = ids.find(weight.name);
-    if (!weight.tensor || found == ids.end() || is_placed[found->second]) continue;
-    is_placed[found->second] = true;
-    places[*weight.tensor].push_back(target.tensor(found->second));
-  }
-  migration.fill(places);
+  LiveMigration migration(std::move(request));
+  if (migration.report().ok() && !settings.dry_run) migration.fill();
   return checked(migration.report());
 }
 

@@ -2,13 +2,13 @@
 
 #include "engine/formats/probe.h"
 #include "frontends/driver/migration.h"
-#include "frontends/driver/program.h"
+#include "frontends/driver/recipe_files.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {
 namespace {
 
-Request dry_run_of(const Path& recipe, bool strict) {
+Request dry_run_of(const Location& recipe, bool strict) {
   Request request;
   request.recipe = recipe;
   request.dry_run = true;
@@ -19,21 +19,19 @@ Request dry_run_of(const Path& recipe, bool strict) {
 bool has_like(const std::shared_ptr<const Recipe>& recipe) { return recipe->source.has("like"); }
 
 // In a chain, a step with no `like` is tried on the result of the one before.
-bool is_checked_by_chain(const Path& path) {
-  if (std::filesystem::absolute(path).parent_path().filename() != "migrations") return false;
+bool is_checked_by_chain(const Location& path) {
+  const Location folder = path.with_path(path.storage().absolute_path(path.path())).parent_path();
+  if (folder.filename() != "migrations") return false;
   FileLoader loader;
   Diagnostics mistakes;
   std::optional<Program> chain;
-  attempt(mistakes, [&] {
-    chain = parse_program(find_program(std::filesystem::absolute(path).parent_path()), loader,
-                          mistakes);
-  });
+  attempt<Error>(mistakes, [&] { chain = parse_program(find_program(folder), loader, mistakes); });
   if (!chain) return false;
-  const auto step = std::ranges::find(chain->recipes, path.filename().string(), &Recipe::name);
+  const auto step = std::ranges::find(chain->recipes, path.filename(), &Recipe::name);
   return std::any_of(chain->recipes.begin(), step, has_like);
 }
 
-std::vector<Report> check_one(const Path& path, const Recipe& recipe, bool strict) {
+std::vector<Report> check_one(const Location& path, const Recipe& recipe, bool strict) {
   std::vector<Report> reports;
   if (recipe.source.has("like")) {
     reports.push_back(Migration(dry_run_of(path, strict)).report());
@@ -48,7 +46,7 @@ std::vector<Report> check_one(const Path& path, const Recipe& recipe, bool stric
     reports.push_back(Migration(std::move(request)).report());
   }
   if (!reports.empty()) return reports;
-  Report report{.recipe = path};
+  Report report{.recipe = path.string()};
   const Json* allowed = recipe.keys.constant("allow");
   const bool is_allowed =
       allowed && std::find(allowed->begin(), allowed->end(), "unchecked") != allowed->end();
@@ -64,7 +62,7 @@ std::vector<Report> check_one(const Path& path, const Recipe& recipe, bool stric
 }
 
 // Each step has been checked alone, so this keeps only what running them in turn adds.
-std::vector<Report> check_chain(const Path& folder, const Program& chain, bool strict) {
+std::vector<Report> check_chain(const Location& folder, const Program& chain, bool strict) {
   const auto first = std::ranges::find_if(chain.recipes, has_like);
   if (first == chain.recipes.end()) return {};
   Request request = dry_run_of(folder, strict);
@@ -82,10 +80,10 @@ std::vector<Report> check_chain(const Path& folder, const Program& chain, bool s
 
 }  // namespace
 
-std::vector<Report> check_recipe(const Path& recipe, bool strict) {
-  Report invalid{.recipe = recipe};
+std::vector<Report> check_recipe(const Location& recipe, bool strict) {
+  Report invalid{.recipe = recipe.string()};
   std::vector<Report> reports;
-  attempt(invalid.diagnostics, [&] {
+  attempt<Error>(invalid.diagnostics, [&] {
     FileLoader loader;
     const std::optional<Program> program =
         parse_program(find_program(recipe), loader, invalid.diagnostics);
@@ -93,7 +91,7 @@ std::vector<Report> check_recipe(const Path& recipe, bool strict) {
     reports = program->is_chain ? check_chain(recipe, *program, strict)
                                 : check_one(recipe, *program->recipes.front(), strict);
   });
-  return invalid.ok() || is_folder(recipe) ? reports : std::vector{invalid};
+  return invalid.ok() || recipe.is_folder() ? reports : std::vector{invalid};
 }
 
 }  // namespace regraft

@@ -1,25 +1,24 @@
 #include "engine/core/errors.h"
 #include "engine/formats/formats.h"
 #include "frontends/driver/migration.h"
-#include "frontends/driver/program.h"
-#include "rules/compile/stage.h"
+#include "frontends/driver/recipe_files.h"
 
 namespace regraft {
 namespace {
 
-std::string describe_as_recipe_sees(const Path& path, const Job& job, const std::string& recipe,
+std::string describe_as_recipe_sees(const Location& path, const Job& job, const std::string& recipe,
                                     FileLoader& loader, bool as_json) {
   Report report;
   const std::optional<Program> program =
       parse_program(find_program(recipe), loader, report.diagnostics);
-  if (!program) throw Failure(report.diagnostics.front());
+  if (!program) throw FatalError(report.diagnostics.front());
   Arena arena;
   Compilation compilation{job, loader, report, arena};
-  const Stage stage(compilation, *program->recipes.front());
-  const std::vector<LoadedCheckpoint> files = stage.open({path});
+  const BoundRecipe bound(*program->recipes.front(), job);
+  const std::vector<LoadedCheckpoint> files = bound.open(compilation, {path});
   if (files.empty()) throw BadInput("the recipe finds no checkpoint in " + path.string());
   const LoadedCheckpoint& first = files.front();
-  const std::optional<SideFile> config = first.config_file(stage.source_keys());
+  const std::optional<SideFile> config = first.config_file(bound.source_keys());
   if (!config) return describe(*first.checkpoint, first.weights, as_json);
   Checkpoint with_config = *first.checkpoint;
   if (!with_config.side_file(config->name)) with_config.side_files.push_back(*config);
@@ -28,7 +27,7 @@ std::string describe_as_recipe_sees(const Path& path, const Job& job, const std:
 
 }  // namespace
 
-std::string describe_checkpoint(const Path& path, const std::optional<std::string>& weights,
+std::string describe_checkpoint(const Location& path, const std::optional<std::string>& weights,
                                 const std::optional<std::string>& recipe, bool as_json) {
   FileLoader loader;
   if (recipe) return describe_as_recipe_sees(path, {.weights = weights}, *recipe, loader, as_json);

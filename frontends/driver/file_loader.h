@@ -1,46 +1,42 @@
 #pragma once
 
-#include <map>
-#include <memory>
-#include <string>
-#include <vector>
-
-#include "engine/checkpoint/source.h"
-#include "rules/sources/job.h"
+#include "rules/sources/sources.h"
 
 namespace regraft {
 
-// The files of a run. Each is opened once.
+// The files and checkpoints of a run. Each is opened once.
 class FileLoader : public CheckpointLoader {
  public:
-  OpenedCheckpoint open(const Path& path) override;
-  bool holds(const Path& path) const override;
-  SideFile side_file(const std::string& name, const Path& path) override;
+  OpenedCheckpoint open(const CheckpointRef& checkpoint) override;
+  bool holds(const Location& path) const override;
+  SideFile side_file(const std::string& name, const Location& path) override;
   OutputFormat output_format(const std::optional<std::string>& named,
-                             const std::optional<Path>& path,
+                             const std::optional<Location>& path,
                              const Checkpoint& source) const override;
-  std::shared_ptr<const TextFile> text(const Path& path);
+  std::vector<std::string> output_formats() const override;
+  std::shared_ptr<const TextFile> text(const Location& path) override;
 
-  // From now on, these stand for what is at the path.
-  OpenedCheckpoint put(const Path& path, std::unique_ptr<Source> source);
-  void put_text(const Path& path, std::string text);
+  // From now on, this text stands for the file at the path.
+  void put_text(const Location& path, std::string text);
 
   // In the order that Read expressions count them.
-  const std::vector<const Source*>& sources() const { return sources_; }
+  const std::vector<Source*>& sources() const { return sources_; }
   const std::map<std::string, int>& opened() const { return by_path_; }
   const std::map<std::string, std::shared_ptr<const TextFile>>& texts() const { return texts_; }
   // Those that hold the sources' tensors.
-  const std::vector<Path>& data_files() const { return data_files_; }
+  const std::vector<std::shared_ptr<InputFile>>& data_files() const { return data_files_; }
   // Those that recipes add to the output.
-  const std::map<std::string, SideFile>& side_files() const { return side_files_; }
+  const std::map<std::string, Location>& side_files() const { return side_files_; }
 
  private:
-  std::vector<std::unique_ptr<Source>> owned_;
-  std::vector<const Source*> sources_;
-  std::vector<Path> data_files_;
+  std::shared_ptr<Source> open_file(const Location& path);
+
+  std::vector<std::shared_ptr<Source>> owned_;
+  std::vector<Source*> sources_;
+  std::vector<std::shared_ptr<InputFile>> data_files_;
   std::map<std::string, int> by_path_;
   std::map<std::string, std::shared_ptr<const TextFile>> texts_;
-  std::map<std::string, SideFile> side_files_;
+  std::map<std::string, Location> side_files_;
 };
 
 }  // namespace regraft

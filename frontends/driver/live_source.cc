@@ -6,7 +6,7 @@
 #include "engine/checkpoint/strided_copy.h"
 #include "engine/core/errors.h"
 #include "engine/formats/formats.h"
-#include "rules/sources/loaded_checkpoint.h"
+#include "rules/sources/sources.h"
 
 namespace regraft {
 namespace {

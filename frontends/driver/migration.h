@@ -7,58 +7,72 @@
 #include <vector>
 
 #include "engine/execute/execute.h"
+#include "engine/ranks/process_group.h"
 #include "engine/report/report.h"
-#include "rules/sources/job.h"
+#include "frontends/driver/output_files.h"
+#include "frontends/driver/recipe_files.h"
 
 namespace regraft {
-
-class FileLoader;
-struct CompiledPlan;
-
-// Checkpoints in memory, by the made-up paths under which a request names them.
-using HeldSources = std::vector<std::pair<Path, std::unique_ptr<Source>>>;
 
 // A run of `migrate`, as its options give it.
 struct Request : Job {
   // A file, a folder or a library set. Unset: migrate.yaml, else migrations/.
-  std::optional<std::string> recipe;
+  std::optional<Location> recipe;
   std::optional<std::string> recipe_text;  // YAML or JSON, in the place of a file.
   bool strict = false;
-  std::optional<Path> save_plan;
-  std::optional<Path> plan;
+  std::optional<Location> save_plan;
+  std::optional<Location> plan;
   ExecuteOptions execution;
 };
 
-// A plan, made on construction from headers alone. Nothing here throws a Failure: each becomes a
+// A plan, made on construction from headers alone. Nothing here throws an Error: each becomes a
 // diagnostic of the report, and exit_code() tells their kinds apart.
 class Migration {
  public:
-  explicit Migration(Request request, HeldSources held = {});
-  ~Migration();
+  explicit Migration(Request request);
+  Migration(const Migration&) = delete;
+  Migration& operator=(const Migration&) = delete;
 
-  const Report& report() const;
+  const Report& report() const { return report_; }
   // Writes the output if the report is ok, and adds to the report what the data showed.
   // With `distributed`, every rank calls it, even in a dry run or after an error.
   void apply();
-  // False on every rank but 0, whose report stands for all, unless this one has lost rank 0.
-  bool prints_report() const;
-
-  // For putting the output elsewhere than in files. Null unless the report is ok.
-  const CompiledPlan* compiled() const;
-  const FileLoader& loader() const;
+  // Rank 0 reports for all ranks. Another prints a report only if it has lost rank 0.
+  bool prints_report() const { return prints_report_; }
   // Adds to the report, as far as the recipe's `allow` lets it. Returns whether it is still ok.
   bool record(Diagnostics findings);
 
+ protected:
+  Request request_;
+  FileLoader loader_;
+  std::optional<CompiledPlan> compiled_;
+
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  void join_process_group();
+  void plan();
+  ProgramFiles find_recipes();
+  void check_sources_have_data() const;
+  void prepare_output();
+  bool is_in_place() const;
+  // Applies `allow` to the diagnostics from `first` on, which no recipe has seen, and then
+  // --strict.
+  void judge_warnings(size_t first);
+  bool writes() const { return compiled_ && report_.ok() && !request_.dry_run && output_path_; }
+  void apply_distributed();
+
+  std::optional<Location> output_path_;
+  Report report_;
+  OutputFiles output_files_;
+  std::unique_ptr<ProcessGroup> group_;
+  bool prints_report_ = true;
 };
 
 // Validates one recipe or chain and dry-runs it on its `like` and its `checks`: a report for each.
-std::vector<Report> check_recipe(const Path& recipe, bool strict);
+std::vector<Report> check_recipe(const Location& recipe, bool strict);
 
-// `migrate describe`. With `recipe`, finds the weights and the config as that does. Throws Failure.
-std::string describe_checkpoint(const Path& path, const std::optional<std::string>& weights,
+// `migrate describe`. With `recipe`, finds the weights and the config as that does. Throws
+// FatalError.
+std::string describe_checkpoint(const Location& path, const std::optional<std::string>& weights,
                                 const std::optional<std::string>& recipe, bool as_json);
 
 // The library sets: each one's name and its description.

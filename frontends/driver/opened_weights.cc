@@ -23,7 +23,7 @@ OpenedWeights with_weights(std::unique_ptr<Source> source,
 
 }  // namespace
 
-std::pair<OpenedWeights, OpenedWeights> open_pair(const Path& a, const Path& b,
+std::pair<OpenedWeights, OpenedWeights> open_pair(const Location& a, const Location& b,
                                                   const std::optional<std::string>& entry) {
   std::unique_ptr<Source> first = make_source(open_checkpoint(a));
   std::unique_ptr<Source> second = make_source(open_checkpoint(b));

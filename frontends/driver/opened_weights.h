@@ -16,9 +16,9 @@ struct OpenedWeights {
   WeightsView view() const { return {*source, weights}; }
 };
 
-// Two checkpoints to hold side by side. `entry` need be in only one: the other's weights are then
-// found as usual. Throws Failure.
-std::pair<OpenedWeights, OpenedWeights> open_pair(const Path& a, const Path& b,
+// Two checkpoints to compare. `entry` need be in only one: the other's weights are then
+// found as usual. Throws FatalError.
+std::pair<OpenedWeights, OpenedWeights> open_pair(const Location& a, const Location& b,
                                                   const std::optional<std::string>& entry);
 
 }  // namespace regraft

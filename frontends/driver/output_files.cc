@@ -6,7 +6,7 @@ namespace regraft {
 namespace {
 
 // Under `output.file`, side files go to the top of the output folder, not beside the checkpoint.
-void lift_side_files(const Checkpoint& output, const Path& top, const Path& inner,
+void lift_side_files(const Checkpoint& output, const Location& top, const Path& inner,
                      OutputLayout& layout) {
   for (FileLayout& file : layout.files) {
     if (!output.side_file(file.name)) file.name = inner / file.name;
@@ -17,7 +17,7 @@ void lift_side_files(const Checkpoint& output, const Path& top, const Path& inne
 
 }  // namespace
 
-void lay_out_files(const CompiledPlan& compiled, const std::optional<Path>& output,
+void lay_out_files(const CompiledPlan& compiled, const std::optional<Location>& output,
                    OutputFiles& output_files) {
   const OutputOptions& wanted = compiled.options;
   const Checkpoint& checkpoint = compiled.plan.output;

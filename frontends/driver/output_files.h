@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "engine/checkpoint/layout.h"
-#include "rules/history/program.h"
+#include "rules/history/history.h"
 
 namespace regraft {
 
@@ -15,7 +15,7 @@ struct OutputFiles {
 };
 
 // With no output, only sizes and what the format cannot hold are of use.
-void lay_out_files(const CompiledPlan& compiled, const std::optional<Path>& output,
+void lay_out_files(const CompiledPlan& compiled, const std::optional<Location>& output,
                    OutputFiles& output_files);
 
 }  // namespace regraft

@@ -28,10 +28,10 @@ bool has_top_level_line(std::string_view text, std::string_view key) {
   return false;
 }
 
-bool holds_recipe(const Path& path) {
-  const std::shared_ptr<InputFile> file = open_input(path);
+bool holds_recipe(const Location& path) {
+  const std::shared_ptr<InputFile> file = path.open();
   if (file->size_bytes() > kMaxTextBytes) return false;
-  std::string text = file->read_string(0, file->size_bytes());
+  std::string text = file->read_all();
   try {
     text = decode_text(text, path.string());
     if (text.find("rules") == std::string::npos) return false;
@@ -42,55 +42,47 @@ bool holds_recipe(const Path& path) {
   }
 }
 
-bool is_recipe_file(const Path& path, bool named_by_user) {
-  const std::string name = lower_case(path.filename().string());
+bool is_recipe_file(const Location& path, bool named_by_user) {
+  const std::string name = lower_case(path.filename());
   if (name == "migrate.yaml") return true;  // Even with a key misspelt.
   const bool is_yaml = name.ends_with(".yaml") || name.ends_with(".yml");
   return (is_yaml || (named_by_user && name.ends_with(".json"))) && holds_recipe(path);
 }
 
-void search_folder(const Path& folder, std::vector<Path>& found) {
+void search_folder(const Location& folder, std::vector<Location>& found) {
   bool holds_some = false;
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    const Path path = entry.path().lexically_normal();
-    std::error_code broken_link;
-    if (entry.is_directory(broken_link)) {
-      if (!entry.is_symlink() && !path.filename().string().starts_with('.')) {
-        search_folder(path, found);
-      }
-    } else if (entry.is_regular_file(broken_link) && is_recipe_file(path, false)) {
+  for (const auto& [name, status] : folder.storage().list(folder.path())) {
+    const Location path = (folder / name).lexically_normal();
+    if (status.kind == FileStatus::Kind::folder) {
+      if (!status.is_link && !name.starts_with('.')) search_folder(path, found);
+    } else if (status.kind == FileStatus::Kind::file && is_recipe_file(path, false)) {
       found.push_back(path);
       holds_some = true;
     }
   }
-  if (holds_some && std::filesystem::canonical(folder).filename() == "migrations") {
+  if (holds_some && folder.real_location().filename() == "migrations") {
     found.push_back(folder);
   }
 }
 
 }  // namespace
 
-std::vector<Path> find_recipes(std::span<const Path> paths) {
-  std::vector<Path> found;
-  try {
-    for (const Path& path : paths) {
-      if (std::filesystem::is_directory(path)) {
-        search_folder(path, found);
-      } else if (!std::filesystem::exists(path)) {
-        throw BadInput(path.string() + " does not exist");
-      } else if (is_recipe_file(path, true)) {
-        found.push_back(path);
-      }
+std::vector<Location> find_recipes(std::span<const Location> paths) {
+  std::vector<Location> found;
+  for (const Location& path : paths) {
+    if (path.is_folder()) {
+      search_folder(path, found);
+    } else if (path.status().kind == FileStatus::Kind::absent) {
+      throw BadInput(path.string() + " does not exist");
+    } else if (is_recipe_file(path, true)) {
+      found.push_back(path);
     }
-    std::set<Path> seen;
-    std::erase_if(found, [&](const Path& path) {
-      return !seen.insert(std::filesystem::absolute(path).lexically_normal()).second;
-    });
-  } catch (const std::filesystem::filesystem_error& error) {
-    throw BadInput(
-        fmt::format("cannot read {}: {}", error.path1().string(), error.code().message()));
   }
-  std::ranges::sort(found, natural_less, [](const Path& path) { return path.string(); });
+  std::set<Path> seen;
+  std::erase_if(found, [&](const Location& path) {
+    return !seen.insert(path.storage().absolute_path(path.path())).second;
+  });
+  std::ranges::sort(found, natural_less, &Location::string);
   return found;
 }
 

@@ -51,16 +51,17 @@ std::vector<Signature> results_in(const Report& report) {
   return signatures;
 }
 
-std::string content_of(const Path& path) {
-  const std::shared_ptr<InputFile> file = open_input(path);
+std::string content_of(const Location& path) {
+  const std::shared_ptr<InputFile> file = path.open();
   if (file->size_bytes() > kMaxTextBytes) {
     throw BadInput(path.string() + " is too large for a saved plan",
                    "copy it to the output by hand");
   }
-  return file->read_string(0, file->size_bytes());
+  return file->read_all();
 }
 
-// Texts are held whole, a line an item. Of any other file, a hash tells whether it has changed.
+// A text is embedded as a list of its lines. Of any other file, a hash tells whether it has
+// changed.
 void embed_files(const Request& request, const FileLoader& loader, Json& document) {
   const auto embed = [&](const std::string& path, const std::string& text) {
     document["files"][path] = split(text, '\n');
@@ -68,13 +69,15 @@ void embed_files(const Request& request, const FileLoader& loader, Json& documen
   for (const auto& [path, file] : loader.texts()) embed(path, file->text);
   for (const auto& [path, index] : loader.opened()) {
     const Checkpoint& checkpoint = loader.sources()[index]->checkpoint();
-    if (checkpoint.has_data || std::ranges::count(request.sources, checkpoint.path) > 0) continue;
+    if (checkpoint.has_data ||
+        std::ranges::count(request.sources, CheckpointRef(checkpoint.path)) > 0)
+      continue;
     embed(path, is_description(probe_path(path))
                     ? read_text_file(path)->text
                     : describe(checkpoint, load_weights({&checkpoint}, {}).weights, false));
   }
   for (const auto& [path, file] : loader.side_files()) {
-    const std::string content = content_of(path);
+    const std::string content = content_of(file);
     if (is_utf8(content)) {
       embed(path, content);
     } else {
@@ -101,7 +104,7 @@ std::string plan_text(const Json& document) {
 }
 
 // A slip on the command line must not cost a checkpoint or a recipe.
-void check_replaceable(const Path& path) {
+void check_replaceable(const Location& path) {
   const Probe old = probe_path(path);
   const std::string_view start = std::string_view(old.head).substr(0, kKindWithinBytes);
   if (start.empty() || start.find(fmt::format("\"{}\"", kPlanKind)) != std::string::npos) return;
@@ -139,21 +142,23 @@ void blame_the_source(Diagnostics& diagnostics) {
 
 }  // namespace
 
-void save_plan(const Path& path, const ProgramFiles& program, const Request& request,
+void save_plan(const Location& path, const ProgramFiles& program, const Request& request,
                const CompiledPlan& compiled, const FileLoader& loader, const Report& report) {
   check_replaceable(path);
   const bool has_steps = program.is_chain && !compiled.steps.empty();
+  Json steps = Json::array();
+  for (const Location& step : program.steps) steps.push_back(step.string());
   Json document = {
       {"kind", kPlanKind},
       {"version", 1},
-      {"recipe", {{"name", program.name}, {"steps", program.steps}, {"chain", program.is_chain}}},
+      {"recipe", {{"name", program.name}, {"steps", steps}, {"chain", program.is_chain}}},
       {"options",
        {{"set", request.params},
         {"set-json", request.json_params},
-        {"target", request.target ? Json(request.target->string()) : Json()},
+        {"target", request.target ? Json(std::get<Location>(*request.target).string()) : Json()},
         {"weights", or_null(request.weights)},
         {"seed", or_null(request.seed)},
-        {"format", or_null(request.format)},
+        {"format", or_null(std::get<FileOutput>(request.output).format)},
         {"again", request.again},
         {"reverse", request.reverse},
         {"from", has_steps ? Json(compiled.steps.front()) : Json()},
@@ -167,8 +172,8 @@ void save_plan(const Path& path, const ProgramFiles& program, const Request& req
   write_small_file(path, plan_text(document));
 }
 
-SavedPlan::SavedPlan(const Path& path)
-    : path_(path), document_(parse_json(read_text_file(path)->text, path)) {
+SavedPlan::SavedPlan(const Location& path)
+    : path_(path.string()), document_(parse_json(read_text_file(path)->text, path_)) {
   if (!document_.is_object() || document_.value("kind", Json()) != kPlanKind) {
     throw BadInput(path_ + " is not a saved plan", "make one with --dry-run --save-plan FILE");
   }
@@ -185,7 +190,8 @@ void SavedPlan::prepare(Request& request, FileLoader& loader) const {
     request.json_params = options.at("set-json").get<Assignments>();
     if (!request.target) request.target = optional_at<std::string>(options, "target");
     if (!request.weights) request.weights = optional_at<std::string>(options, "weights");
-    if (!request.format) request.format = optional_at<std::string>(options, "format");
+    std::optional<std::string>& format = std::get<FileOutput>(request.output).format;
+    if (!format) format = optional_at<std::string>(options, "format");
     request.seed = optional_at<uint64_t>(options, "seed");
     request.again = request.again || options.at("again").get<bool>();
     request.reverse = options.at("reverse").get<bool>();
@@ -198,9 +204,9 @@ void SavedPlan::prepare(Request& request, FileLoader& loader) const {
     }
     for (const auto& file : document_.at("hashes").items()) {
       if (hash_text(content_of(file.key())) == file.value().get<std::string>()) continue;
-      throw Failure({.code = Code::stale_plan,
-                     .message = fmt::format("{} has changed since {} was saved", file.key(), path_),
-                     .help = "review and save the plan again"});
+      throw FatalError(Code::stale_plan,
+                       fmt::format("{} has changed since {} was saved", file.key(), path_),
+                       "review and save the plan again");
     }
   });
 }
@@ -208,8 +214,9 @@ void SavedPlan::prepare(Request& request, FileLoader& loader) const {
 ProgramFiles SavedPlan::program() const {
   return reading_plan(path_, [&] {
     const Json& recipe = document_.at("recipe");
+    const auto steps = recipe.at("steps").get<std::vector<std::string>>();
     ProgramFiles files{recipe.at("name").get<std::string>(),
-                       recipe.at("steps").get<std::vector<std::string>>(),
+                       {steps.begin(), steps.end()},
                        recipe.at("chain").get<bool>()};
     return files.steps.empty() ? find_program(files.name) : files;
   });

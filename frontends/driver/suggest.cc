@@ -10,19 +10,16 @@ namespace regraft {
 namespace {
 
 // Links in the last part are kept: in a Hugging Face cache they lead to nameless blobs.
-std::string recipe_path(const Path& path, const Path& recipe_folder) {
-  namespace fs = std::filesystem;
-  const Path whole = fs::absolute(path);
-  const Path folder = fs::weakly_canonical(fs::absolute(recipe_folder / "."));
-  const Path real = fs::weakly_canonical(whole.parent_path()) / whole.filename();
-  return yaml_string(real.lexically_proximate(folder).string());
+std::string recipe_path(const Location& path, const Location& recipe_folder) {
+  const Path real = path.parent_path().real_location().path() / path.filename();
+  return yaml_string(real.lexically_proximate(recipe_folder.real_location().path()).string());
 }
 
 }  // namespace
 
-suggest::Suggestion suggest_recipe(const Path& source, const Path& target,
+suggest::Suggestion suggest_recipe(const Location& source, const Location& target,
                                    const std::optional<std::string>& weights,
-                                   const Path& recipe_folder) {
+                                   const Location& recipe_folder) {
   const auto [from, to] = open_pair(source, target, weights);
   suggest::Suggestion suggestion = suggest::draft_rules(from.view(), to.view());
 

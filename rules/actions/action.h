@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "rules/parse/recipe.h"
+#include "rules/syntax/arguments.h"
 
 namespace regraft {
 
@@ -34,6 +34,12 @@ struct Action {
   bool must_have_effect = false;              // Else the warning `no-effect`.
   void (*check)(const Arguments&) = nullptr;  // Rejects what no checkpoint could put right.
   std::vector<std::string> variables{};       // Names that it adds to expressions.
+};
+
+struct ActionCall {
+  const Action* action = nullptr;
+  Span span;  // Of the action's key.
+  Arguments arguments;
 };
 
 const std::vector<Action>& all_actions();

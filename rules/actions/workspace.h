@@ -47,7 +47,7 @@ struct Target {
   std::string path;
   bool has_data = false;
   bool has_order = true;
-  int source = 0;  // In its Read expressions.
+  SourceId source;  // In its Read expressions.
   std::vector<TargetTensor> tensors;
   std::unordered_map<std::string, size_t> by_name;
 

@@ -1,4 +1,3 @@
-#include "rules/apply/checks.h"
 
 #include <fmt/format.h>
 
@@ -9,6 +8,7 @@
 
 #include "engine/plan/substitute.h"
 #include "engine/plan/trace.h"
+#include "rules/apply/apply.h"
 
 namespace regraft {
 namespace {
@@ -44,8 +44,6 @@ bool may_reorder(Expr value) {
   const auto* view = std::get_if<op::View>(&value->op);
   return view ? view->axes[0].step < 0 || may_reorder(view->input) : value->depth > 0;
 }
-
-}  // namespace
 
 void check_ties(const MigratedWeights& result, Diagnostics& diagnostics) {
   std::unordered_map<Expr, int> first_names(result.origins.size());
@@ -114,6 +112,7 @@ void check_bias_order(const MigratedWeights& result, Diagnostics& diagnostics) {
   }
 }
 
+// A target with no data cannot give values. A dry run may still go on.
 void check_target_values(const MigratedWeights& result, const Target& target, bool dry_run,
                          Diagnostics& diagnostics) {
   const auto is_targets = [&](Expr read) {
@@ -131,28 +130,6 @@ void check_target_values(const MigratedWeights& result, const Target& target, bo
                            "to apply this, give a checkpoint of the new model with --target, or "
                            "choose an initializer"});
   }
-}
-
-double copied_share(const MigratedWeights& result) {
-  std::set<int> sources;
-  for (const SourceTensor& origin : result.origins) {
-    if (origin.value) sources.insert(std::get<op::Read>(origin.value->op).source);
-  }
-  const std::function is_origin = [&](const op::Read& read) {
-    return sources.contains(read.source);
-  };
-  std::unordered_set<uint64_t> counted(result.tensors.size());
-  double total = 0;
-  double copied = 0;
-  for (const Tensor& tensor : result.tensors) {
-    if (!tensor.value || !counted.insert(tensor.tie()).second) {
-      continue;
-    }
-    const auto elements = static_cast<double>(element_count(tensor.value->shape));
-    total += elements;
-    copied += elements * share_from(tensor.value, is_origin);
-  }
-  return total > 0 ? copied / total : 1;
 }
 
 void check_copied(const MigratedWeights& result, const Args& keys, Diagnostics& diagnostics) {
@@ -185,6 +162,41 @@ void check_copied(const MigratedWeights& result, const Args& keys, Diagnostics& 
        .span = is_set ? keys.span("min-copied") : Span(),
        .help = is_set ? "look for names that no longer match, or lower min-copied"
                       : "if that is intended, set `min-copied`"});
+}
+
+}  // namespace
+
+double copied_share(const MigratedWeights& result) {
+  std::set<SourceId> sources;
+  for (const SourceTensor& origin : result.origins) {
+    if (origin.value) sources.insert(std::get<op::Read>(origin.value->op).source);
+  }
+  const std::function is_origin = [&](const op::Read& read) {
+    return sources.contains(read.source);
+  };
+  std::unordered_set<uint64_t> counted(result.tensors.size());
+  double total = 0;
+  double copied = 0;
+  for (const Tensor& tensor : result.tensors) {
+    if (!tensor.value || !counted.insert(tensor.tie()).second) {
+      continue;
+    }
+    const auto elements = static_cast<double>(element_count(tensor.value->shape));
+    total += elements;
+    copied += elements * share_from(tensor.value, is_origin);
+  }
+  return total > 0 ? copied / total : 1;
+}
+
+void check_weights(Compilation& compilation, const OpenedRecipe& recipe,
+                   const MigratedWeights& result) {
+  Diagnostics& diagnostics = compilation.report.diagnostics;
+  check_ties(result, diagnostics);
+  check_bias_order(result, diagnostics);
+  if (!recipe.is_source_absent()) check_copied(result, recipe.keys(), diagnostics);
+  if (const Target* target = recipe.target(); target && !target->has_data) {
+    check_target_values(result, *target, compilation.job.dry_run, diagnostics);
+  }
 }
 
 }  // namespace regraft

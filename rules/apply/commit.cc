@@ -1,4 +1,3 @@
-#include "rules/apply/commit.h"
 
 #include <fmt/format.h>
 
@@ -6,6 +5,7 @@
 #include <unordered_set>
 
 #include "engine/core/limits.h"
+#include "rules/apply/select.h"
 
 namespace regraft {
 namespace {

@@ -1,10 +1,11 @@
-#include "rules/apply/match_target.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
 #include <numeric>
+
+#include "rules/apply/select.h"
 
 namespace regraft {
 namespace {
@@ -241,6 +242,24 @@ void match_target(Workspace& workspace, const Args& policies, const std::vector<
     }
   }
   result.drops = std::move(workspace.drops);
+}
+
+MigratedWeights initialize_from_target(Compilation& compilation, const OpenedRecipe& recipe) {
+  const Span& span = recipe.source_keys().span("absent");
+  Workspace workspace{compilation.arena, compilation.report.diagnostics, recipe.target()};
+  workspace.diagnostics.push_back({Severity::warning, Code::absent,
+                                   "no source was found, so every tensor is the target's own",
+                                   span});
+  for (size_t i = 0; i < recipe.target()->tensors.size(); ++i) {
+    const TargetTensor& wanted = recipe.target()->tensors[i];
+    Tensor tensor{wanted.name, wanted.value, {}, wanted.first_twin, wanted.buffer};
+    if (!wanted.value) tensor.extra = recipe.target_file()->weights.items[i].value;
+    workspace.record(tensor, span, "initialize", "the target's value");
+    workspace.tensors.insert(workspace.tensors.end(), std::move(tensor));
+  }
+  MigratedWeights result;
+  match_target(workspace, recipe.keys(), {}, result);
+  return result;
 }
 
 }  // namespace regraft

@@ -28,18 +28,4 @@ struct WeightChanges {
   Span span;                     // Of a rule that is to blame.
 };
 
-// How the names of an entry differ from the weights': "module." before them, say.
-struct Prefixes {
-  std::string entry;
-  std::string weights;
-
-  std::string to_weights(const std::string& name) const;
-  std::string to_entry(const std::string& name) const;
-};
-
-// The prefixes under which each of `names` is a weight. `fits` may ask more of each pair.
-std::optional<Prefixes> match_names(const std::vector<std::string>& names,
-                                    const std::vector<SourceTensor>& weights,
-                                    const std::function<bool(size_t, const SourceTensor&)>& fits);
-
 }  // namespace regraft

@@ -1,10 +1,8 @@
-#include "rules/apply/run_rules.h"
 
 #include <algorithm>
 
-#include "rules/apply/commit.h"
+#include "rules/apply/apply.h"
 #include "rules/apply/select.h"
-#include "rules/sources/params.h"
 #include "rules/syntax/functions.h"
 #include "rules/syntax/reject.h"
 
@@ -63,10 +61,10 @@ Action::Selects names_wanted(const Rule& rule) {
 }
 
 // An argument that reads only params is wrong for every tensor or for none.
-void check_settled_arguments(const Rule& rule, const Recipe& recipe, const WorkspaceScope& scope) {
+void check_constant_arguments(const Rule& rule, const Recipe& recipe, const WorkspaceScope& scope) {
   for (const ActionCall& call : rule.actions) {
     for (const Argument& argument : call.arguments.all()) {
-      const auto is_settled = [&](const std::string& name) {
+      const auto is_constant = [&](const std::string& name) {
         const Param* param = recipe.param(name);
         const Argument* match = rule.keys.find("match");
         const auto may_hide = [&](const PatternText& pattern) {
@@ -75,11 +73,11 @@ void check_settled_arguments(const Rule& rule, const Recipe& recipe, const Works
         return param && param->fallback.constant() &&
                !(match && std::ranges::any_of(match->patterns, may_hide));
       };
-      if (!argument.data || !std::ranges::all_of(argument.names_used(), is_settled)) continue;
+      if (!argument.data || !std::ranges::all_of(argument.names_used(), is_constant)) continue;
       Diagnostics mistakes;
       attempt_parse(mistakes, argument.span,
                     [&] { Args(call.arguments, scope).value(argument.key->name); });
-      if (!mistakes.empty() && !scope.was_asked()) throw Failure(mistakes.front());
+      if (!mistakes.empty() && !scope.was_asked()) throw RecipeError(mistakes.front());
     }
   }
 }
@@ -111,7 +109,7 @@ class RuleRunner {
     if (!keys.holds("when")) return;
     around.optional = around.optional || keys.boolean("optional");
     around.overwrite = around.overwrite || keys.boolean("overwrite");
-    check_settled_arguments(rule, *around.recipe, scope);
+    check_constant_arguments(rule, *around.recipe, scope);
 
     Selector selector(rule, scope);
     RuleRun run{Selection(workspace_), scope, around.optional};
@@ -170,7 +168,7 @@ class RuleRunner {
     if (rule.used->is_library_set && !around.caller) around.caller = &rule.keys.span("use");
     const size_t known = workspace_.diagnostics.size();
     run_all(rule.used->rules, around);
-    remove_warnings(workspace_.diagnostics, allowed_warnings(*rule.used, params), known);
+    remove_warnings(workspace_.diagnostics, allowed_warnings({rule.used->keys, params}), known);
   }
 
   const Scope& facts_;
@@ -179,15 +177,30 @@ class RuleRunner {
 
 }  // namespace
 
-void run_rules(const Recipe& recipe, const Scope& params, const Scope& facts,
-               Workspace& workspace) {
-  RuleRunner(facts, workspace).run_all(recipe.rules, {&recipe, &params});
+MigratedWeights apply_rules(Compilation& compilation, const OpenedRecipe& recipe,
+                            std::vector<SourceTensor> origins, Diagnostics& diagnostics) {
+  Workspace workspace{compilation.arena, diagnostics, recipe.target(),
+                      compilation.job.seed.value_or(recipe.keys().integer("seed")),
+                      commonest_float(values_of(origins)).value_or(DType::float32)};
+  for (int i = 0; i < std::ssize(origins); ++i) {
+    const SourceTensor& origin = origins[i];
+    if (workspace.tensors.find(origin.name) != workspace.tensors.end()) {
+      reject("two source tensors are named " + origin.name, "rename the input", {},
+             Code::collision);
+    }
+    workspace.tensors.insert(workspace.tensors.end(), untouched(origin, i));
+  }
+  RuleRunner(recipe.facts(), workspace)
+      .run_all(recipe.recipe().rules, {&recipe.recipe(), &recipe.params()});
+  MigratedWeights result{.origins = std::move(origins), .has_order = recipe.source().has_order};
+  match_target(workspace, recipe.keys(), recipe.recipe().inputs, result);
+  return result;
 }
 
-std::vector<Code> allowed_warnings(const Recipe& recipe, const Scope& params) {
+std::vector<Code> allowed_warnings(const Args& recipe_keys) {
   std::vector<Code> codes;
-  for (const std::string& name : Args(recipe.keys, params).texts("allow")) {
-    if (const std::optional<Code> code = parse_code(with_dashes(name))) codes.push_back(*code);
+  for (const std::string& name : recipe_keys.texts("allow")) {
+    if (const std::optional<Code> code = parse_code(name)) codes.push_back(*code);
   }
   return codes;
 }

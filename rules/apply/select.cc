@@ -120,11 +120,11 @@ void Selector::apply_condition(RuleRun& run) const {
     const TensorScope scope(run.scope, run.selection, item);
     try {
       return !Args(rule_.keys, scope).holds("where");
-    } catch (const Failure& failure) {
-      if (failure.diagnostic().code == Code::invalid_recipe) throw;
+    } catch (const RecipeError& error) {
+      if (error.diagnostic.code == Code::invalid_recipe) throw;
       // What is no tensor has no shape to ask about, and is simply not selected.
       if (item.tensor.extra || item.tensor.failed) return true;
-      Diagnostic& mistake = diagnostics.emplace_back(failure.diagnostic());
+      Diagnostic& mistake = diagnostics.emplace_back(error.diagnostic);
       mistake.tensor = item.tensor.name;
       mistake.message = item.tensor.name + ": " + mistake.message;
       if (!mistake.span.file) mistake.span = rule_.keys.span("where");

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "rules/actions/context.h"
+#include "rules/apply/apply.h"
 
 namespace regraft {
 
@@ -33,5 +34,14 @@ class Selector {
   std::vector<Pattern> except_;
   bool has_condition_;
 };
+
+// Puts a rule's results in the place of the tensors that it selected, all at once.
+void commit(RuleRun& run, const std::vector<WorkingSet::Iterator>& selected, int visibility,
+            bool overwrite);
+
+// Checks the working set against the target, under the recipe's `missing` and `unexpected`, and
+// moves it into the result in the output's order.
+void match_target(Workspace& workspace, const Args& policies, const std::vector<Input>& inputs,
+                  MigratedWeights& result);
 
 }  // namespace regraft

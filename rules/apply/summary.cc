@@ -1,9 +1,8 @@
-#include "rules/apply/summary.h"
 
 #include <algorithm>
 
 #include "engine/plan/inverse.h"
-#include "rules/apply/checks.h"
+#include "rules/apply/apply.h"
 
 namespace regraft {
 namespace {

@@ -1,13 +1,12 @@
-#include "rules/follow/dependents.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <unordered_set>
 
-#include "rules/follow/follow_optimizer.h"
+#include "engine/conventions/transformers.h"
+#include "rules/follow/optimizer.h"
 #include "rules/follow/weight_copy.h"
-#include "rules/output/entries.h"
 
 namespace regraft {
 namespace {
@@ -15,16 +14,15 @@ namespace {
 class Dependents {
  public:
   Dependents(Compilation& compilation, OutputBuilder& builder, const LoadedCheckpoint& source,
-             const MigratedWeights& result, const Transform& transform,
-             const std::vector<FollowItem>& follow, const std::vector<std::string>& carry)
+             const MigratedWeights& result, const FollowOptions& options)
       : compilation_(compilation),
         report_(compilation.report),
         builder_(builder),
         source_(source),
         result_(result),
-        transform_(transform),
-        follow_(follow),
-        carry_(carry),
+        transform_(options.transform),
+        follow_(options.follow),
+        carry_(options.carry),
         parameters_(result),
         changes_(result, parameters_) {}
 
@@ -66,8 +64,8 @@ class Dependents {
     } else if (!file || !is_in_doubt ||
                !(is_followed || (carried && carried->path == file->path))) {
       return;
-    } else if (!file->path.empty()) {
-      root = builder_.graft(compilation_.loader.open(file->path), kOptimizerFile);
+    } else if (file->path) {
+      root = builder_.graft(compilation_.loader.open(*file->path), kOptimizerFile);
     }
     const std::optional<Optimizer> optimizer =
         root ? as_optimizer(builder_.output, *root) : std::nullopt;
@@ -166,17 +164,26 @@ class Dependents {
 
 }  // namespace
 
+void FollowOptions::add(const BoundRecipe& recipe) {
+  for (const Arguments& item : recipe.recipe().follow) {
+    const Args keys(item, recipe.params());
+    follow.push_back(
+        {keys.text("entry"),
+         {keys.patterns("groups"), keys.text("order") == "sorted", item.span("entry")}});
+  }
+  std::ranges::move(recipe.output_keys().texts("carry"), std::back_inserter(carry));
+}
+
 void follow_dependents(Compilation& compilation, OutputBuilder& builder,
                        const LoadedCheckpoint& source, const MigratedWeights& result,
-                       const Transform& transform, const std::vector<FollowItem>& follow,
-                       const std::vector<std::string>& carry) {
+                       const FollowOptions& options) {
   const OutputFormat& format = builder.options.format;
   const bool has_entries = format.holds_entries && builder.output.weights_entry != "/";
   const bool has_file =
       (format.is_folder || builder.output.side_file(kOptimizerFile)) &&
       (source.checkpoint->side_file(kOptimizerFile) || !source.torch_files.empty());
   if (!has_entries && !has_file) return;
-  Dependents dependents(compilation, builder, source, result, transform, follow, carry);
+  Dependents dependents(compilation, builder, source, result, options);
   if (has_file) dependents.follow_optimizer_file();
   if (!has_entries) return;
   dependents.follow_entries();

@@ -1,4 +1,3 @@
-#include "rules/follow/follow_optimizer.h"
 
 #include <fmt/format.h>
 
@@ -7,6 +6,7 @@
 #include "engine/plan/replay.h"
 #include "engine/plan/substitute.h"
 #include "engine/plan/trace.h"
+#include "rules/follow/optimizer.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {
@@ -214,8 +214,8 @@ ParameterNames follow_optimizer(OutputBuilder& builder, const Optimizer& optimiz
   try {
     return OptimizerFollower(builder, optimizer, path, grouping, result, diagnostics)
         .run(source_has_order);
-  } catch (const Failure& failure) {
-    Diagnostic& refusal = diagnostics.emplace_back(failure.diagnostic());
+  } catch (const RecipeError& error) {
+    Diagnostic& refusal = diagnostics.emplace_back(error.diagnostic);
     refusal.message = fmt::format("{} cannot follow the weights: {}", path, refusal.message);
     refusal.span = grouping.span;
     return {};

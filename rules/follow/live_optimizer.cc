@@ -1,10 +1,9 @@
-#include "rules/follow/live_optimizer.h"
 
 #include <algorithm>
 
+#include "engine/conventions/transformers.h"
 #include "engine/core/text.h"
-#include "rules/follow/follow_optimizer.h"
-#include "rules/output/entries.h"
+#include "rules/follow/optimizer.h"
 
 namespace regraft {
 namespace {
@@ -32,8 +31,8 @@ std::vector<SavedOptimizer> saved_optimizers(Compilation& compilation, OutputBui
   const SideFile* file = source.checkpoint->side_file(kOptimizerFile);
   if (source.torch_files.contains(kOptimizerFile)) {
     consider(kOptimizerFile, source.torch_files.at(kOptimizerFile));
-  } else if (file && !file->path.empty()) {
-    consider(kOptimizerFile, builder.graft(compilation.loader.open(file->path), kOptimizerFile));
+  } else if (file && file->path) {
+    consider(kOptimizerFile, builder.graft(compilation.loader.open(*file->path), kOptimizerFile));
   }
   return found;
 }
@@ -78,10 +77,10 @@ void name_parameters(Tree& tree, ValueId optimizer, const ParameterNames& names)
 }  // namespace
 
 void follow_live_optimizer(Compilation& compilation, OutputBuilder& builder,
-                           const MigratedWeights& result, const Assembly& assembly) {
-  const LoadedCheckpoint& source = assembly.source;
+                           const LoadedCheckpoint& source, const MigratedWeights& result,
+                           const FollowOptions& options) {
   const SavedOptimizer chosen =
-      choose_optimizer(saved_optimizers(compilation, builder, source), assembly.follow, result);
+      choose_optimizer(saved_optimizers(compilation, builder, source), options.follow, result);
   const ParameterNames names = follow_optimizer(
       builder, chosen.optimizer, chosen.path, chosen.item ? chosen.item->grouping : Grouping(),
       result, source.has_order, compilation.report.diagnostics);

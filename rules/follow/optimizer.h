@@ -1,43 +1,26 @@
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "rules/apply/parameters.h"
+#include "engine/conventions/optimizers.h"
+#include "rules/follow/follow.h"
 
 namespace regraft {
 
-// The state dict of a torch.optim optimizer.
-struct Optimizer {
-  struct Slot {
-    size_t group = 0;
-    std::optional<std::string> name{};
-    std::optional<ValueId> state{};  // A map such as {step, exp_avg}. There may be none yet.
-    std::optional<Shape> shape{};    // Of the parameter, if its state tells.
-  };
+// How the names of an entry differ from the weights': "module." before them, say.
+struct Prefixes {
+  std::string entry;
+  std::string weights;
 
-  ValueId node = 0;
-  std::vector<ValueId> groups;
-  std::vector<Slot> slots;     // One for each parameter, through the groups in turn.
-  bool has_names = false;      // From `param_names`, or as keys.
-  bool keyed_by_name = false;  // As torch.distributed.checkpoint saves it.
+  std::string to_weights(const std::string& name) const;
+  std::string to_entry(const std::string& name) const;
 };
 
-std::optional<Optimizer> as_optimizer(const Checkpoint& checkpoint, ValueId node);
+// The prefixes under which each of `names` is a weight. `fits` may ask more of each pair.
+std::optional<Prefixes> match_names(const std::vector<std::string>& names,
+                                    const std::vector<SourceTensor>& weights,
+                                    const std::function<bool(size_t, const SourceTensor&)>& fits);
 
 // False for the optimizer of another network, such as a discriminator, as told by shapes.
 bool may_train(const Optimizer& optimizer, const Parameters& parameters);
-
-// What a `source.follow` item says of an optimizer.
-struct Grouping {
-  std::vector<Pattern> groups;
-  bool sorted = false;
-  Span span;
-
-  // The first group whose pattern matches.
-  std::optional<size_t> group_of(const std::string& name) const;
-};
 
 struct Naming {
   std::vector<const SourceTensor*> parameters;  // One for each slot.
@@ -45,11 +28,20 @@ struct Naming {
   bool is_assumed = false;
 };
 
-// Which parameter each slot is. Rejects with `ambiguous-state` what it cannot settle.
+// Which parameter each slot is. Rejects with `ambiguous-state` what it cannot tell.
 Naming name_slots(const Optimizer& optimizer, const Grouping& grouping,
                   const MigratedWeights& result, const Parameters& parameters,
                   bool source_has_order);
 
 [[noreturn]] void reject_state(std::string message, std::string help);
+
+using ParameterNames = std::vector<std::vector<std::string>>;  // By group.
+
+// Rewrites the optimizer's node in place, so that it fits the result's parameters, and returns
+// those that it then holds: none after an error.
+ParameterNames follow_optimizer(OutputBuilder& builder, const Optimizer& optimizer,
+                                const std::string& path, const Grouping& grouping,
+                                const MigratedWeights& result, bool source_has_order,
+                                Diagnostics& diagnostics);
 
 }  // namespace regraft

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "rules/output/state_dict.h"
+#include "rules/follow/optimizer.h"
 
 namespace regraft {
 namespace {

@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "rules/apply/parameters.h"
-#include "rules/output/builder.h"
+#include "rules/follow/optimizer.h"
 
 namespace regraft {
 

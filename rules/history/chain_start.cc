@@ -1,11 +1,10 @@
-#include "rules/history/chain_start.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "engine/core/text.h"
-#include "rules/sources/find.h"
+#include "rules/history/chain.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {
@@ -17,7 +16,7 @@ size_t step_named(Recipes chain, const std::string& name) {
     stems.push_back(Path(recipe->name).stem());
     if (name == recipe->name || name == stems.back()) return stems.size() - 1;
   }
-  reject("the chain has no recipe " + name, spelling_help(name, stems), {}, Code::usage);
+  throw FatalError(Code::usage, "the chain has no recipe " + name, spelling_help(name, stems));
 }
 
 // The step after the last one in the stamp. A step is known by its name, or else by its content.
@@ -30,10 +29,11 @@ std::optional<size_t> start_by_stamp(Recipes chain, const Checkpoint& source) {
     }
     if (step == chain.end()) continue;
     if ((*step)->hash != applied.hash) {
-      reject(fmt::format("{} has been edited since it was applied to {}", applied.recipe,
-                         source.path.string()),
-             "undo the edit and put it in a new step, or say where to start with --from",
-             {(*step)->file}, Code::changed_recipe);
+      throw FatalError(Code::changed_recipe,
+                       fmt::format("{} has been edited since it was applied to {}", applied.recipe,
+                                   source.path.string()),
+                       "undo the edit and put it in a new step, or say where to start with --from",
+                       {(*step)->file});
     }
     start = step - chain.begin() + 1;
   }
@@ -49,21 +49,21 @@ std::optional<Diagnostics> differences_at(const Compilation& outer, Recipes chai
   Arena arena;
   Compilation trial{job, outer.loader, scratch, arena};
   std::optional<Diagnostics> differences;
-  attempt(scratch.diagnostics, [&] {
-    const Stage stage(trial, *chain[std::min(index, chain.size() - 1)]);
+  attempt<Error>(scratch.diagnostics, [&] {
+    const BoundRecipe step(*chain[std::min(index, chain.size() - 1)], job);
     if (index < chain.size()) {
-      if (!stage.source_keys().has("like")) return;
-      std::vector<LoadedCheckpoint> files = stage.open(job.sources);
-      differences = check_against_like(trial, files, stage.source_keys(), stage.recipe().folder);
+      if (!step.source_keys().has("like")) return;
+      std::vector<LoadedCheckpoint> files = step.open(trial, job.sources);
+      differences = check_against_like(trial, files, step.source_keys(), step.recipe().folder);
       return;
     }
     size_t first = chain.size() - 1;
     while (first > 0 && !chain[first]->source.has("like")) --first;
-    Sequence rest(trial, chain.subspan(first), {});
+    RecipeChain rest(trial, chain.subspan(first), {});
     if (has_errors(scratch.diagnostics)) return;
-    const LoadedCheckpoint result = load_weights({&rest.outcome().builder->output}, {});
+    const LoadedCheckpoint result = load_weights({&rest.output().builder->output}, {});
     const std::vector<LoadedCheckpoint> files =
-        open_files(trial, job.sources, stage.source_keys(), {}, stage.written_entries());
+        open_files(trial, job.sources, step.source_keys(), {}, step.written_entries());
     if (!files.empty())
       differences = compare_signatures(signatures_of(files[0]), signatures_of(result), {});
   });
@@ -86,17 +86,20 @@ size_t start_by_shapes(const Compilation& compilation, Recipes chain, const std:
     places.push_back(index < chain.size() ? "before " + chain[index]->name
                                           : "after " + chain.back()->name);
   }
-  reject(fmt::format(
-             "{} has no stamp of this chain, and {}", source,
-             places.empty() ? "fits no step's `source.like`" : "could stand " + list_text(places)),
-         "name the first recipe to run with --from", {}, Code::ambiguous_start);
+  throw FatalError(Code::ambiguous_start,
+                   fmt::format("{} has no stamp of this chain, and {}", source,
+                               places.empty() ? "fits no step's `source.like`"
+                                              : "could stand " + list_text(places)),
+                   "name the first recipe to run with --from");
 }
 
 const Checkpoint* first_source(Compilation& compilation, const Recipe& recipe) {
   if (compilation.job.sources.empty()) return nullptr;
-  const Stage stage(compilation, recipe);
-  const std::vector<Path> paths =
-      find_checkpoints(compilation.job.sources.front(), stage.source_keys(), compilation.loader);
+  const CheckpointRef& first = compilation.job.sources.front();
+  if (!std::holds_alternative<Location>(first)) return compilation.loader.open(first).checkpoint;
+  const std::vector<Location> paths =
+      find_checkpoints(std::get<Location>(first),
+                       BoundRecipe(recipe, compilation.job).source_keys(), compilation.loader);
   return paths.empty() ? nullptr : compilation.loader.open(paths.front()).checkpoint;
 }
 
@@ -106,20 +109,21 @@ Recipes steps_to_run(Compilation& compilation, Recipes chain) {
   const Job& job = compilation.job;
   size_t start = job.from ? step_named(chain, *job.from) : 0;
   size_t end = job.to ? step_named(chain, *job.to) + 1 : chain.size();
-  if (start >= end) reject("--from names a later recipe than --to", "swap them", {}, Code::usage);
+  if (start >= end)
+    throw FatalError(Code::usage, "--from names a later recipe than --to", "swap them");
   // Forwards the source stands at the start, and backwards at the end.
   const Checkpoint* source =
       (job.reverse ? job.to : job.from) ? nullptr : first_source(compilation, *chain[0]);
   if (source) {
     const std::optional<size_t> stamped = start_by_stamp(chain, *source);
     (job.reverse ? end : start) =
-        stamped ? *stamped : start_by_shapes(compilation, chain, source->path);
+        stamped ? *stamped : start_by_shapes(compilation, chain, source->path.string());
     if (start > end) {
-      reject(fmt::format("{} stands {} the recipe that is named", source->path.string(),
-                         job.reverse ? "before" : "after"),
-             job.reverse ? "leave out --reverse"
-                         : "--reverse --from NAME undoes the steps from NAME on",
-             {}, Code::usage);
+      throw FatalError(Code::usage,
+                       fmt::format("{} stands {} the recipe that is named", source->path.string(),
+                                   job.reverse ? "before" : "after"),
+                       job.reverse ? "leave out --reverse"
+                                   : "--reverse --from NAME undoes the steps from NAME on");
     }
   }
   return chain.subspan(start, end - start);

@@ -1,4 +1,3 @@
-#include "rules/history/inversion.h"
 
 #include <fmt/format.h>
 
@@ -6,14 +5,14 @@
 
 #include "engine/plan/inverse.h"
 #include "engine/plan/substitute.h"
-#include "rules/history/losses.h"
+#include "rules/history/chain.h"
 
 namespace regraft {
 namespace {
 
 class Inversion {
  public:
-  Inversion(Compilation& compilation, const Sequence& forward, const MigratedWeights& planned,
+  Inversion(Compilation& compilation, const RecipeChain& forward, const MigratedWeights& planned,
             const LoadedCheckpoint* spare)
       : compilation_(compilation),
         graph_(compilation.arena.graph),
@@ -32,7 +31,7 @@ class Inversion {
 
   MigratedWeights operator()(std::vector<SourceTensor> origins, Diagnostics& diagnostics) const {
     MigratedWeights result{.origins = std::move(origins),
-                           .has_order = forward_.stages().front().source().has_order};
+                           .has_order = forward_.steps().front()->source().has_order};
     Known known;
     for (int i = 0; i < std::ssize(result.origins); ++i) {
       known.by_name.emplace(result.origins[i].name, i);
@@ -144,7 +143,7 @@ class Inversion {
 
   Compilation& compilation_;
   Graph& graph_;
-  const Sequence& forward_;
+  const RecipeChain& forward_;
   const MigratedWeights& planned_;
   const LoadedCheckpoint* spare_;
   std::unordered_map<int, Loss> losses_;
@@ -154,7 +153,7 @@ class Inversion {
 
 }  // namespace
 
-Transform inverse_of(Compilation& compilation, const Sequence& forward,
+Transform inverse_of(Compilation& compilation, const RecipeChain& forward,
                      const MigratedWeights& planned, const LoadedCheckpoint* spare) {
   return Inversion(compilation, forward, planned, spare);
 }

@@ -1,4 +1,3 @@
-#include "rules/history/losses.h"
 
 #include <fmt/format.h>
 
@@ -8,6 +7,7 @@
 
 #include "engine/plan/inverse.h"
 #include "engine/plan/substitute.h"
+#include "rules/history/chain.h"
 
 namespace regraft {
 namespace {
@@ -24,14 +24,14 @@ struct Event {
 };
 
 // What a life held of the origin just after `moment`, or null.
-Expr value_at(const Life& life, int64_t moment, Expr origin, const Sequence& sequence) {
+Expr value_at(const Life& life, int64_t moment, Expr origin, const RecipeChain& chain) {
   if (life.drop && life.drop->moment <= moment) return nullptr;
   const Change* latest = nullptr;
   Expr value = origin;
   for (const Change* change : life.lineage->changes) {
     if (!change->value || change->moment > moment || (latest && change->moment < latest->moment))
       continue;
-    const Expr then = sequence.in_origins({change->value}).front();
+    const Expr then = chain.in_origins({change->value}).front();
     // Before a join, the lineage may tell of another member.
     if (life.lineage->origin_list().size() > 1 && std::ranges::count(reads_of(then), origin) == 0)
       continue;
@@ -41,7 +41,7 @@ Expr value_at(const Life& life, int64_t moment, Expr origin, const Sequence& seq
 }
 
 // Replays the origin's history, to find the first action after which it cannot be rebuilt.
-Event losing_event(const std::vector<Life>& lives, Expr origin, const Sequence& sequence) {
+Event losing_event(const std::vector<Life>& lives, Expr origin, const RecipeChain& chain) {
   std::map<int64_t, Event> events;
   for (const Life& life : lives) {
     for (const Change* change : life.lineage->changes)
@@ -52,7 +52,7 @@ Event losing_event(const std::vector<Life>& lives, Expr origin, const Sequence& 
     if (!origin || moment == events.rbegin()->first) continue;
     std::vector<Expr> values;
     for (const Life& life : lives) {
-      if (const Expr value = value_at(life, moment, origin, sequence)) values.push_back(value);
+      if (const Expr value = value_at(life, moment, origin, chain)) values.push_back(value);
     }
     if (!recoverable_reads(values).contains(origin)) return event;
   }
@@ -61,7 +61,7 @@ Event losing_event(const std::vector<Life>& lives, Expr origin, const Sequence& 
 
 }  // namespace
 
-std::vector<Loss> find_losses(const MigratedWeights& result, const Sequence& sequence,
+std::vector<Loss> find_losses(const MigratedWeights& result, const RecipeChain& chain,
                               size_t most) {
   const ReadMap recoverable = recoverable_reads(values_of(result.tensors));
   std::unordered_set<int> kept_extras;
@@ -89,9 +89,8 @@ std::vector<Loss> find_losses(const MigratedWeights& result, const Sequence& seq
   for (const auto& [index, lives] : lost) {
     const SourceTensor& origin = result.origins[index];
     const Event event =
-        origin.is_average
-            ? Event{sequence.stages().front().recipe().source.span("combine"), "combine"}
-            : losing_event(lives, origin.value, sequence);
+        origin.is_average ? Event{chain.steps().front()->recipe().source.span("combine"), "combine"}
+                          : losing_event(lives, origin.value, chain);
     losses.push_back({index, event.span, fmt::format("{} loses {}", event.action, origin.name)});
   }
   return losses;

@@ -1,25 +1,20 @@
-#include "rules/history/program.h"
 
 #include "engine/core/text.h"
-#include "rules/apply/run_rules.h"
-#include "rules/apply/summary.h"
-#include "rules/history/chain_start.h"
-#include "rules/history/losses.h"
-#include "rules/history/reverse.h"
+#include "rules/history/chain.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {
 namespace {
 
-Outcome run_forwards(Compilation& compilation, Recipes recipes) {
+MigratedCheckpoint run_forwards(Compilation& compilation, Recipes recipes) {
   Report& report = compilation.report;
-  Sequence sequence(compilation, recipes, compilation.job.sources);
+  RecipeChain chain(compilation, recipes, compilation.job.sources);
   if (compilation.job.dry_run && !has_errors(report.diagnostics)) {
-    const std::vector<Loss> losses = find_losses(sequence.outcome().result, sequence, 1);
+    const std::vector<Loss> losses = find_losses(chain.output().weights, chain, 1);
     report.reversibility = losses.empty() ? Reversibility{true}
                                           : Reversibility{false, losses[0].reason, losses[0].span};
   }
-  return std::move(sequence.outcome());
+  return std::move(chain.output());
 }
 
 void introduce(Compilation& compilation, const Program& program, Recipes steps) {
@@ -37,7 +32,7 @@ CompiledPlan finish(Compilation& compilation, OutputBuilder& builder) {
   std::vector<Expr> values;
   values.reserve(builder.tensors.size());
   for (const PlannedTensor& tensor : builder.tensors) values.push_back(tensor.value);
-  values = compilation.resolved(std::move(values));
+  values = compilation.substitute_intermediates(std::move(values));
   for (size_t id = 0; id < values.size(); ++id) builder.tensors[id].value = values[id];
   return {
       {std::move(compilation.arena.graph), std::move(builder.output), std::move(builder.tensors)},
@@ -63,12 +58,12 @@ void note_dependencies(const Compilation& compilation, Recipes steps, const Migr
 
 }  // namespace
 
-std::optional<CompiledPlan> compile(const Program& program, const Job& job,
-                                    CheckpointLoader& loader, Report& report) {
+std::optional<CompiledPlan> compile_program(const Program& program, const Job& job,
+                                            CheckpointLoader& loader, Report& report) {
   check_assignments(job, program.recipes);
   if (!program.is_chain && (job.from || job.to)) {
-    reject("--from and --to are for a folder of recipes", "give the folder as RECIPE", {},
-           Code::usage);
+    throw FatalError(Code::usage, "--from and --to are for a folder of recipes",
+                     "give the folder as RECIPE");
   }
   Arena arena;
   Compilation compilation{job, loader, report, arena};
@@ -77,19 +72,20 @@ std::optional<CompiledPlan> compile(const Program& program, const Job& job,
   introduce(compilation, program, steps);
   std::vector<Code> allowed;
   for (const auto& step : steps) {
-    const Stage stage(compilation, *step);
-    std::ranges::copy(stage.allowed(), std::back_inserter(allowed));
-    if (steps.size() == 1) report.description = stage.description();
+    const BoundRecipe bound(*step, job);
+    std::ranges::copy(allowed_warnings(bound.keys()), std::back_inserter(allowed));
+    if (steps.size() == 1 && bound.keys().has("description"))
+      report.description = bound.keys().text("description");
   }
 
-  Outcome outcome = steps.empty() ? copy_through(compilation, *program.recipes.back())
-                    : job.reverse ? run_backwards(compilation, steps)
-                                  : run_forwards(compilation, steps);
-  if (outcome.builder) summarize_result(outcome.result, report);
+  MigratedCheckpoint output = steps.empty() ? copy_through(compilation, *program.recipes.back())
+                              : job.reverse ? run_backwards(compilation, steps)
+                                            : run_forwards(compilation, steps);
+  if (output.builder) summarize_result(output.weights, report);
   if (has_errors(report.diagnostics)) return std::nullopt;
-  CompiledPlan compiled = finish(compilation, *outcome.builder);
+  CompiledPlan compiled = finish(compilation, *output.builder);
   compiled.allowed = std::move(allowed);
-  note_dependencies(compilation, steps, outcome.result, compiled);
+  note_dependencies(compilation, steps, output.weights, compiled);
   return compiled;
 }
 

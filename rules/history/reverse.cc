@@ -1,27 +1,20 @@
-#include "rules/history/reverse.h"
 
 #include <algorithm>
 #include <unordered_set>
 
-#include "rules/apply/run_rules.h"
-#include "rules/history/inversion.h"
+#include "rules/history/chain.h"
 #include "rules/parse/sections.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {
 namespace {
 
-// What a recipe with no `output` has.
-Arguments plain_output() {
-  Diagnostics none;
-  return {Yaml(), "output", output_keys(), "", none};
-}
-
-LoadedCheckpoint open_written(Compilation& compilation, const Stage& writer) {
-  const std::vector<Path>& sources = compilation.job.sources;
-  if (sources.size() != 1) reject("give one checkpoint as SOURCE", "", {}, Code::usage);
+LoadedCheckpoint open_written(Compilation& compilation, const BoundRecipe& writer) {
+  const std::vector<CheckpointRef>& sources = compilation.job.sources;
+  if (sources.size() != 1) throw FatalError(Code::usage, "give one checkpoint as SOURCE");
   LoadedCheckpoint loaded =
-      load_weights(compilation.loader.open(sources[0]), writer.written_entries(), sources[0]);
+      load_weights(compilation.loader.open(sources[0]), writer.written_entries(),
+                   std::get_if<Location>(&sources.front()));
   compilation.report.checkpoints.push_back(loaded.row("source"));
   return loaded;
 }
@@ -43,7 +36,7 @@ Diagnostics check_against_plan(const LoadedCheckpoint& source, const MigratedWei
     expected.push_back({tensor.name, {tensor.value->dtype, tensor.value->shape}});
   }
   return compare_signatures(actual, expected,
-                            {.actual = source.checkpoint->path,
+                            {.actual = source.checkpoint->path.string(),
                              .expected = "the recipe's result",
                              .span = span,
                              .ignores_wrappers = false});
@@ -61,70 +54,63 @@ void take_order(LoadedCheckpoint& source, const MigratedWeights& planned) {
 
 }  // namespace
 
-Outcome run_backwards(Compilation& compilation, Recipes recipes) {
+MigratedCheckpoint run_backwards(Compilation& compilation, Recipes recipes) {
   const Job& job = compilation.job;
   Report& report = compilation.report;
   const Span& like = recipes.front()->source.span("like");
   if (!recipes.front()->source.has("like")) {
-    reject("--reverse needs `source.like`, to know what to go back to",
-           "describe an old checkpoint with `migrate describe`, and name that there", like,
-           Code::usage);
+    throw FatalError(Code::usage, "--reverse needs `source.like`, to know what to go back to",
+                     "describe an old checkpoint with `migrate describe`, and name that there",
+                     like);
   }
   Job forward_job = job;
   forward_job.target.reset();
   forward_job.dry_run = forward_job.again = true;
   Report forward_report;
   Compilation planning{forward_job, compilation.loader, forward_report, compilation.arena};
-  Sequence forward(planning, recipes, {});
+  RecipeChain forward(planning, recipes, {});
   std::ranges::copy_if(forward_report.diagnostics, std::back_inserter(report.diagnostics),
                        [](const Diagnostic& each) { return each.severity == Severity::error; });
   if (has_errors(report.diagnostics)) return {};
 
-  const MigratedWeights& planned = forward.outcome().result;
-  const Stage& first = forward.stages().front();
-  LoadedCheckpoint source = open_written(compilation, forward.stages().back());
+  const MigratedWeights& planned = forward.output().weights;
+  const OpenedRecipe& first = *forward.steps().front();
+  LoadedCheckpoint source = open_written(compilation, *forward.steps().back());
   report.diagnostics = check_against_plan(source, planned, like);
   if (has_errors(report.diagnostics)) return {};
   if (!source.has_order) take_order(source, planned);
   std::optional<LoadedCheckpoint> spare;
   if (job.target) {
-    spare = load_weights(compilation.loader.open(*job.target), first.weight_entries(), *job.target);
+    spare = load_weights(compilation.loader.open(*job.target), first.weight_entries(),
+                         std::get_if<Location>(&*job.target));
     report.checkpoints.push_back(spare->row("target"));
   }
 
   const Transform inversion = inverse_of(compilation, forward, planned, spare ? &*spare : nullptr);
-  const Arguments output = plain_output();
-  const Scope no_names;
-  const Args keys(output, no_names);
   const LoadedCheckpoint& old = first.source();
-  Assembly assembly{.source = source, .target = &old, .keys = keys, .transform = inversion};
+  AssembleOptions options{.target = &old, .dependents = {inversion}};
   if (!old.checkpoint->weights_stand_alone && old.weights.entry != "/")
-    assembly.weights_entry = old.weights.entry;
-  for (const Stage& stage : forward.stages()) {
-    std::ranges::move(stage.followed(), std::back_inserter(assembly.follow));
-    std::ranges::move(stage.carried(), std::back_inserter(assembly.carry));
-  }
-  Outcome outcome = assemble(
-      compilation, inversion(origins_of({{source}}, compilation.arena.graph), report.diagnostics),
-      assembly);
-  Stamp& stamp = outcome.builder->output.stamp;
+    options.weights_entry = old.weights.entry;
+  for (const auto& step : forward.steps()) options.dependents.add(*step);
+  MigratedCheckpoint output = assemble(
+      compilation, source,
+      inversion(origins_of({{source}}, compilation.arena.graph), report.diagnostics), options);
+  Stamp& stamp = output.builder->output.stamp;
   stamp.resize(stamp.size() - std::min(stamp.size(), recipes.size()));
-  for (const Stage& stage : forward.stages()) remove_warnings(report.diagnostics, stage.allowed());
-  return outcome;
+  for (const auto& step : forward.steps())
+    remove_warnings(report.diagnostics, allowed_warnings(step->keys()));
+  return output;
 }
 
-Outcome copy_through(Compilation& compilation, const Recipe& last) {
-  const LoadedCheckpoint source = open_written(compilation, Stage(compilation, last));
+MigratedCheckpoint copy_through(Compilation& compilation, const Recipe& last) {
+  const LoadedCheckpoint source = open_written(compilation, BoundRecipe(last, compilation.job));
   MigratedWeights result{.origins = origins_of({{source}}, compilation.arena.graph),
                          .has_order = source.has_order};
   for (int i = 0; i < std::ssize(result.origins); ++i) {
     result.model_order.push_back(i);
     result.tensors.push_back(untouched(result.origins[i], i));
   }
-  const Arguments output = plain_output();
-  const Scope no_names;
-  const Args keys(output, no_names);
-  return assemble(compilation, std::move(result), {.source = source, .keys = keys});
+  return assemble(compilation, source, std::move(result), {});
 }
 
 }  // namespace regraft

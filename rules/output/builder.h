@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "engine/plan/plan.h"
-#include "rules/sources/loaded_checkpoint.h"
+#include "rules/apply/apply.h"
 
 namespace regraft {
 
-// How the output is packed, beside what its checkpoint says.
+// How the output is written, beyond what its checkpoint says.
 struct OutputOptions {
   OutputFormat format;
   std::optional<Path> file{};  // Inside the output, which is then a folder.
@@ -43,7 +43,7 @@ class OutputBuilder {
 
  private:
   Graph& graph_;
-  int source_;
+  SourceId source_;
 };
 
 }  // namespace regraft

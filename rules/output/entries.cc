@@ -1,4 +1,3 @@
-#include "rules/output/entries.h"
 
 #include <fmt/format.h>
 
@@ -7,6 +6,7 @@
 #include <unordered_set>
 
 #include "engine/checkpoint/weights.h"
+#include "rules/output/output.h"
 #include "rules/syntax/operand.h"
 #include "rules/syntax/reject.h"
 

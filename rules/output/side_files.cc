@@ -1,4 +1,3 @@
-#include "rules/output/side_files.h"
 
 #include <fmt/format.h>
 
@@ -6,34 +5,17 @@
 #include <unordered_map>
 
 #include "engine/checkpoint/plain_data.h"
+#include "engine/conventions/transformers.h"
 #include "engine/core/text.h"
-#include "rules/follow/dependents.h"
-#include "rules/output/entries.h"
-#include "rules/sources/find.h"
+#include "rules/output/output.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {
 namespace {
 
-constexpr const char* kConfigFile = "config.json";
-
 void put_file(Checkpoint& output, SideFile file) {
   std::erase_if(output.side_files, [&](const SideFile& each) { return each.name == file.name; });
   output.side_files.push_back(std::move(file));
-}
-
-// from_pretrained casts to the config's dtype, which would undo the recipe's cast.
-bool update_dtypes(Json& config, DType dtype) {
-  bool is_changed = false;
-  for (auto& [key, value] : config.get_ref<Json::object_t&>()) {
-    if (value.is_object() && key.ends_with("_config")) is_changed |= update_dtypes(value, dtype);
-    if ((key != "dtype" && key != "torch_dtype") || !value.is_string()) continue;
-    const std::optional<DType> old = parse_dtype(text_of(value));
-    if (!old || !is_floating(*old) || old == dtype) continue;
-    value = dtype_name(dtype);
-    is_changed = true;
-  }
-  return is_changed;
 }
 
 // Returns the old value.
@@ -89,7 +71,7 @@ class SideFiles {
       return compilation_.loader.output_format({}, {}, checkpoint).is_folder;
     };
     // A single file has none, although its description may hold the config that lies beside it.
-    if (!is_folder(output_) && !source_.is_intermediate) output_.side_files.clear();
+    if (!is_folder(output_) && !source_.is_step_result) output_.side_files.clear();
     if (target && is_folder(*target->checkpoint) && builder_.options.format.is_folder) {
       // Of a folder's files, a description holds only the config.
       if (target->checkpoint->has_data) output_.side_files.clear();
@@ -102,7 +84,7 @@ class SideFiles {
     if (!builder_.options.format.is_folder && is_folder(*source_.checkpoint)) leave_out_all();
   }
 
-  void add_named(const Path& recipe_folder) {
+  void add_named(const Location& recipe_folder) {
     for (const std::string& name : keys_.texts("copy")) {
       const std::string inside = path_inside(name, keys_.span("copy"));
       const std::optional<SideFile> file = source_.file(inside);
@@ -116,7 +98,7 @@ class SideFiles {
     }
     const Json files = keys_.value("files");
     for (const auto& item : files.items()) {
-      const Path path = recipe_folder / text_of(item.value());
+      const Location path = recipe_folder / text_of(item.value());
       put_file(output_, at(keys_.span("files"), [&] {
                  return compilation_.loader.side_file(path_inside(item.key(), {}), path);
                }));
@@ -216,7 +198,7 @@ class SideFiles {
 void arrange_side_files(Compilation& compilation, OutputBuilder& builder,
                         const LoadedCheckpoint& source, const LoadedCheckpoint* target,
                         const MigratedWeights& result, const Args& keys,
-                        const Path& recipe_folder) {
+                        const Location& recipe_folder) {
   SideFiles files(compilation, builder, source, keys);
   files.inherit(target);
   files.add_named(recipe_folder);

@@ -1,7 +1,8 @@
-#include "rules/output/state_dict.h"
 
 #include <map>
 #include <unordered_set>
+
+#include "rules/output/output.h"
 
 namespace regraft {
 namespace {

@@ -7,7 +7,6 @@
 
 #include "engine/core/limits.h"
 #include "engine/core/text.h"
-#include "rules/library/library.h"
 #include "rules/parse/fingerprint.h"
 #include "rules/parse/rule.h"
 #include "rules/parse/sections.h"
@@ -45,7 +44,11 @@ void check_document(const Yaml& document) {
   }
 }
 
-void check_settings(const Recipe& recipe) {
+void check_settings(const Recipe& recipe, const RecipeLoader& loader) {
+  if (const Json* format = recipe.output.constant("format")) {
+    at(recipe.output.span("format"),
+       [&] { normalize(format_key(loader.output_formats()), *format); });
+  }
   if (const Json* allowed = recipe.keys.constant("allow")) {
     for (const Json& code : *allowed) {
       if (std::ranges::count(warning_names(), with_dashes(text_of(code))) > 0) continue;
@@ -62,8 +65,8 @@ void check_settings(const Recipe& recipe) {
 
 class RecipeParser {
  public:
-  RecipeParser(const ReadText& read_text, Diagnostics& diagnostics)
-      : read_text_(read_text), diagnostics_(diagnostics) {}
+  RecipeParser(RecipeLoader& loader, Diagnostics& diagnostics)
+      : loader_(loader), diagnostics_(diagnostics) {}
 
   RecipePointer parse_set(const LibrarySet& set) {
     const std::string name(set.name);
@@ -72,9 +75,9 @@ class RecipeParser {
                   .is_library_set = true});
   }
 
-  RecipePointer parse_file(const std::shared_ptr<const TextFile>& file) {
-    const Path path = file->path;
-    return parse({.file = file, .name = path.filename(), .folder = path.parent_path()});
+  RecipePointer parse_file(const Location& path) {
+    return parse(
+        {.file = loader_.text(path), .name = path.filename(), .folder = path.parent_path()});
   }
 
  private:
@@ -89,7 +92,7 @@ class RecipeParser {
       parse_params(recipe);
       parse_sections(recipe);
       parse_rules(recipe);
-      check_settings(recipe);
+      check_settings(recipe, loader_);
       recipe.hash = fingerprint(document, recipe);
     });
     open_.pop_back();
@@ -182,12 +185,13 @@ class RecipeParser {
              "write a `use` for each choice, each with its own `when`");
     }
     const bool is_path = name.find_first_of("./") != std::string::npos;
-    const Path path = is_path ? (user.folder / name).lexically_normal() : Path(name);
+    const Location path = is_path ? (user.folder / name).lexically_normal() : Location(name);
     if (std::ranges::count(open_, path.string()) > 0 || open_.size() > kMaxNesting) {
       reject(name + " uses itself", "move the shared rules to a file of their own");
     }
-    if (const auto found = parsed_.find(path); found != parsed_.end()) return found->second;
-    if (is_path) return parse_file(read_text_(path));
+    if (const auto found = parsed_.find(path.string()); found != parsed_.end())
+      return found->second;
+    if (is_path) return parse_file(path);
     const LibrarySet* set = find_library_set(name);
     if (!set) {
       reject("there is no library set " + name,
@@ -196,7 +200,7 @@ class RecipeParser {
     return parse_set(*set);
   }
 
-  const ReadText& read_text_;
+  RecipeLoader& loader_;
   Diagnostics& diagnostics_;
   std::vector<std::string> open_;
   std::map<std::string, RecipePointer> parsed_;
@@ -216,15 +220,14 @@ std::vector<std::string> Recipe::param_names() const {
   return names;
 }
 
-std::shared_ptr<const Recipe> parse_recipe(const std::shared_ptr<const TextFile>& file,
-                                           const ReadText& read_text, Diagnostics& diagnostics) {
-  return RecipeParser(read_text, diagnostics).parse_file(file);
+std::shared_ptr<const Recipe> parse_recipe(const Location& path, RecipeLoader& loader,
+                                           Diagnostics& diagnostics) {
+  return RecipeParser(loader, diagnostics).parse_file(path);
 }
 
-std::shared_ptr<const Recipe> parse_library_set(const std::string& name, Diagnostics& diagnostics) {
-  const LibrarySet* set = find_library_set(name);
-  const ReadText read_text = read_text_file;
-  return set ? RecipeParser(read_text, diagnostics).parse_set(*set) : nullptr;
+std::shared_ptr<const Recipe> parse_library_set(const LibrarySet& set, RecipeLoader& loader,
+                                                Diagnostics& diagnostics) {
+  return RecipeParser(loader, diagnostics).parse_set(set);
 }
 
 }  // namespace regraft

@@ -7,19 +7,14 @@
 #include <utility>
 #include <vector>
 
-#include "engine/storage/file_system.h"
+#include "engine/storage/storage.h"
+#include "rules/actions/action.h"
+#include "rules/library/library.h"
 #include "rules/syntax/arguments.h"
 
 namespace regraft {
 
-struct Action;
 struct Recipe;
-
-struct ActionCall {
-  const Action* action = nullptr;
-  Span span;  // Of the action's key.
-  Arguments arguments;
-};
 
 // Has actions, or the lines of a rename table, or a recipe that it uses.
 struct Rule {
@@ -40,13 +35,13 @@ struct Param {
 struct Input {
   std::string name;
   Arguments keys;
-  Path folder;  // Of the recipe that declares it.
+  Location folder;  // Of the recipe that declares it.
 };
 
 struct Recipe {
   std::shared_ptr<const TextFile> file;
   std::string name;  // The file's name with no folder, or the library set's.
-  Path folder;
+  Location folder;
   bool is_library_set = false;
   std::string hash;        // For the stamp.
   int64_t rule_count = 0;  // With those that it uses.
@@ -65,13 +60,20 @@ struct Recipe {
   std::vector<std::string> param_names() const;
 };
 
-using ReadText = std::function<std::shared_ptr<const TextFile>(const Path&)>;
+// What the parser needs from the driver.
+class RecipeLoader {
+ public:
+  virtual ~RecipeLoader() = default;
+  // Throws BadInput.
+  virtual std::shared_ptr<const TextFile> text(const Location& path) = 0;
+  virtual std::vector<std::string> output_formats() const = 0;
+};
 
 // Reads a recipe and those that it uses. Null if any is invalid, with every mistake in
 // `diagnostics`.
-std::shared_ptr<const Recipe> parse_recipe(const std::shared_ptr<const TextFile>& file,
-                                           const ReadText& read_text, Diagnostics& diagnostics);
-// Null too if there is no such set.
-std::shared_ptr<const Recipe> parse_library_set(const std::string& name, Diagnostics& diagnostics);
+std::shared_ptr<const Recipe> parse_recipe(const Location& path, RecipeLoader& loader,
+                                           Diagnostics& diagnostics);
+std::shared_ptr<const Recipe> parse_library_set(const LibrarySet& set, RecipeLoader& loader,
+                                                Diagnostics& diagnostics);
 
 }  // namespace regraft

@@ -158,7 +158,7 @@ Json common_definitions() {
 
 }  // namespace
 
-Json recipe_schema() {
+Json recipe_schema(const std::vector<std::string>& output_formats) {
   const Json follow = either({typed("string"), schema_of_table(follow_keys())});
   Json schema = {{"$schema", "http://json-schema.org/draft-07/schema#"},
                  {"title", "A Regraft recipe"}};
@@ -172,7 +172,8 @@ Json recipe_schema() {
        {"rules", list_of(defined("rule"))},
        {"allow", one_or_list(either({words(warning_names()), defined("expression")}))},
        {"checks", list_of(schema_of_table(check_keys()))},
-       {"output", schema_of_table(output_keys())}}));
+       {"output",
+        schema_of_table(output_keys(), {{"format", schema_of_key(format_key(output_formats))}})}}));
   Json definitions = common_definitions();
   define_rules(definitions);
   schema["definitions"] = std::move(definitions);

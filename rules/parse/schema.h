@@ -5,6 +5,6 @@
 namespace regraft {
 
 // The JSON Schema of recipes, from the tables that the parser reads.
-Json recipe_schema();
+Json recipe_schema(const std::vector<std::string>& output_formats);
 
 }  // namespace regraft

@@ -96,11 +96,7 @@ const Keys& target_keys() {
 
 const Keys& output_keys() {
   static const Keys keys = {
-      {"format",
-       Kind::choice,
-       kUnset,
-       "Default: by the output's extension, else the source's.",
-       {"torch", "safetensors", "huggingface", "tensorflow", "npz", "dcp"}},
+      {"format", Kind::text, kUnset, "Default: by the output's extension, else the source's."},
       {"file", Kind::text, kUnset, "Makes -o a folder, with the checkpoint at this path in it."},
       {"weights", Kind::text, kUnset, "The entry to put the weights under; / writes them alone."},
       {"drop", Kind::texts, kUnset, "Entries or side files to leave out."},
@@ -144,19 +140,8 @@ const Keys& rule_keys() {
   return keys;
 }
 
-const std::vector<std::string>& warning_names() {
-  static const std::vector<std::string> names = [] {
-    std::vector<std::string> all;
-    for (const Code code :
-         {Code::missing, Code::unexpected, Code::little_copied, Code::source_mismatch,
-          Code::split_number, Code::no_effect, Code::companion, Code::untied, Code::stale_config,
-          Code::underflow, Code::absent, Code::assumed_order, Code::padded_state,
-          Code::needs_values, Code::not_stored, Code::unchecked}) {
-      all.emplace_back(code_name(code));
-    }
-    return all;
-  }();
-  return names;
+Key format_key(std::vector<std::string> formats) {
+  return {"format", Kind::choice, kUnset, {}, std::move(formats)};
 }
 
 }  // namespace regraft

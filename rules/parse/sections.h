@@ -14,7 +14,7 @@ const Keys& output_keys();
 const Keys& check_keys();
 const Keys& rule_keys();
 
-// The codes that `allow` takes.
-const std::vector<std::string>& warning_names();
+// `output.format` with its choices, which only the driver knows.
+Key format_key(std::vector<std::string> formats);
 
 }  // namespace regraft

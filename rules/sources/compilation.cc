@@ -1,25 +1,26 @@
-#include "rules/sources/compilation.h"
 
 #include <fmt/format.h>
 
 #include "engine/plan/substitute.h"
+#include "rules/sources/sources.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {
 
-int Compilation::add_intermediate(std::vector<Expr> values) {
-  const int source = -1 - static_cast<int>(intermediates.size());
-  intermediates[source] = std::move(values);
-  return source;
+SourceId Compilation::add_intermediate(std::vector<Expr> values) {
+  intermediates.push_back(std::move(values));
+  return {static_cast<int>(intermediates.size()) - 1, true};
 }
 
-std::vector<Expr> Compilation::resolved(std::vector<Expr> values, int kept) {
-  // The latest comes first, and reads only those made before it.
-  for (const auto& [source, tensors] : intermediates) {
+std::vector<Expr> Compilation::substitute_intermediates(std::vector<Expr> values,
+                                                        std::optional<SourceId> kept) {
+  // The latest goes first, since it may read earlier ones.
+  for (int index = static_cast<int>(intermediates.size()); index-- > 0;) {
+    const SourceId source{index, true};
     if (source == kept) continue;
-    Substitution substitute(arena.graph, [source = source, &tensors = tensors](Expr leaf) {
+    Substitution substitute(arena.graph, [&](Expr leaf) {
       const auto& read = std::get<op::Read>(leaf->op);
-      return read.source == source ? tensors[read.tensor] : leaf;
+      return read.source == source ? intermediates[index][read.tensor] : leaf;
     });
     for (Expr& value : values) {
       if (value) value = substitute(value);

@@ -1,54 +1,55 @@
-#include "rules/sources/find.h"
 
 #include <fmt/format.h>
-#include <glob.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 
 #include "engine/core/text.h"
-#include "engine/storage/folders.h"
+#include "engine/storage/storage.h"
+#include "rules/sources/sources.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {
 namespace {
 
-std::vector<std::string> glob_in(const Path& folder, const std::string& pattern) {
-  std::string whole;
-  for (const char c : (folder / "").string()) {
-    if (std::string_view("*?[\\").find(c) != std::string_view::npos) whole += '\\';
-    whole += c;
+// The paths in a folder that a shell's pattern matches, relative to it and in natural order.
+std::vector<std::string> glob_in(const Location& folder, const Path& pattern) {
+  std::vector<std::string> found = {""};
+  for (const Path& part : pattern.lexically_normal()) {
+    for (const Path outer : std::exchange(found, {})) {
+      for (const std::string& name : (folder / outer).list_names()) {
+        if (fnmatch(part.c_str(), name.c_str(), FNM_PERIOD) == 0) found.push_back(outer / name);
+      }
+    }
   }
-  glob_t found{};
-  std::vector<std::string> paths;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): only with GLOB_TILDE, which looks up users.
-  if (glob((whole + pattern).c_str(), GLOB_NOSORT, nullptr, &found) == 0) {
-    paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  }
-  globfree(&found);
-  std::ranges::sort(paths, natural_less);
-  return paths;
+  std::ranges::sort(found, natural_less);
+  return found;
 }
 
-std::vector<Path> find_one(const Path& folder, const std::string& pattern, const Args& keys,
-                           const CheckpointLoader& loader) {
-  const Path exact = folder / path_inside(pattern, keys.span("find"));
+std::vector<Location> find_one(const Location& folder, const std::string& pattern, const Args& keys,
+                               const CheckpointLoader& loader) {
+  const Location exact = folder / path_inside(pattern, keys.span("find"));
   if (loader.holds(exact)) return {exact};
   const std::vector<std::string> all = glob_in(folder, pattern);
   const int64_t last = keys.has("last") ? keys.integer("last") : std::ssize(all);
   if (keys.has("last") && last < 1) reject_recipe("last must be 1 or more", "", keys.span("last"));
-  return {all.end() - std::min(last, std::ssize(all)), all.end()};
+  std::vector<Location> found;
+  for (const std::string& name : std::span(all).last(std::min(last, std::ssize(all)))) {
+    found.push_back(folder / name);
+  }
+  return found;
 }
 
-[[noreturn]] void reject_not_found(const Path& folder, const std::vector<std::string>& tried,
-                                   const Span& span) {
+[[noreturn]] void fail_not_found(const Location& folder, const std::vector<std::string>& tried,
+                                 const Span& span) {
   const Path near = tried.empty() ? Path() : Path(tried.front()).parent_path();
-  std::vector<std::string> present = glob_in(folder, near / "*");
-  for (std::string& path : present) path = near / Path(path).filename();
-  reject(fmt::format("{} has no {}", folder.string(),
-                     tried.empty() ? "file to find" : list_text(tried)),
-         present.empty() ? "check the folder, and `find` in the recipe"
-                         : "it has " + list_text(present),
-         span, Code::bad_input);
+  const std::vector<std::string> present = glob_in(folder, near / "*");
+  throw FatalError(Code::bad_input,
+                   fmt::format("{} has no {}", folder.string(),
+                               tried.empty() ? "file to find" : list_text(tried)),
+                   present.empty() ? "check the folder, and `find` in the recipe"
+                                   : "it has " + list_text(present),
+                   span);
 }
 
 }  // namespace
@@ -61,25 +62,24 @@ Path path_inside(const std::string& path, const Span& span) {
   return Path(path).lexically_normal();
 }
 
-std::vector<Path> find_checkpoints(const Path& given, const Args& keys,
-                                   const CheckpointLoader& loader) {
+std::vector<Location> find_checkpoints(const Location& given, const Args& keys,
+                                       const CheckpointLoader& loader) {
   const Argument* find = keys.arguments().find("find");
-  std::error_code ignored;
-  if (!find || !std::filesystem::is_directory(given, ignored)) return {given};
+  if (!find || !given.is_folder()) return {given};
   std::vector<std::string> tried;
   for (const Template& choice : find->templates) {
-    std::vector<Path> found;
+    std::vector<Location> found;
     std::vector<std::string> absent;
     for (const std::string& pattern : at(find->span, [&] { return choice.texts(keys.scope()); })) {
-      const std::vector<Path> paths = find_one(given, pattern, keys, loader);
+      const std::vector<Location> paths = find_one(given, pattern, keys, loader);
       if (paths.empty()) absent.push_back(pattern);
       found.insert(found.end(), paths.begin(), paths.end());
     }
-    if (!found.empty() && !absent.empty()) reject_not_found(given, absent, find->span);
+    if (!found.empty() && !absent.empty()) fail_not_found(given, absent, find->span);
     if (!found.empty()) return found;
     tried.insert(tried.end(), absent.begin(), absent.end());
   }
-  if (keys.value("absent") != "initialize") reject_not_found(given, tried, find->span);
+  if (keys.value("absent") != "initialize") fail_not_found(given, tried, find->span);
   return {};
 }
 

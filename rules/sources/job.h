@@ -5,25 +5,42 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
-#include "engine/checkpoint/checkpoint.h"
+#include "engine/checkpoint/layout.h"
+#include "engine/checkpoint/source.h"
+#include "engine/report/report.h"
+#include "rules/actions/workspace.h"
+#include "rules/parse/recipe.h"
 
 namespace regraft {
 
 using Assignments = std::vector<std::pair<std::string, std::string>>;
 
+// A checkpoint in files, or in a program's memory.
+using CheckpointRef = std::variant<Location, std::shared_ptr<Source>>;
+
+struct FileOutput {
+  std::optional<Location> path;  // A dry run needs none.
+  std::optional<std::string> format;
+};
+
+// A live model. It has no entries or side files, so the last recipe's `output` does not apply.
+struct ModelOutput {
+  bool with_optimizer = false;
+};
+
 // All that a plan depends on, beside its recipes and the files that they name.
 struct Job {
-  std::vector<Path> sources;
-  std::optional<Path> target;
-  std::optional<Path> output;
+  std::vector<CheckpointRef> sources;
+  std::optional<CheckpointRef> target;
+  std::variant<FileOutput, ModelOutput> output;
   Assignments params;       // --set, as typed.
   Assignments json_params;  // Values in JSON, which keep their type.
   Assignments inputs;
   std::optional<std::string> weights;
   std::optional<uint64_t> seed;
-  std::optional<std::string> format;
   bool dry_run = false;
   bool again = false;
   bool reverse = false;
@@ -33,28 +50,40 @@ struct Job {
 
 struct OpenedCheckpoint {
   const Checkpoint* checkpoint = nullptr;
-  int source = 0;  // In its Read expressions.
+  SourceId source;  // In its Read expressions.
 };
 
-struct OutputFormat {
-  std::string name;
-  bool is_named = false;  // By the user, and not by an extension or the source.
-  bool holds_entries = false;
-  bool is_folder = false;
-};
-
-// How the compiler reaches checkpoints, of whose formats it knows nothing.
-class CheckpointLoader {
+// How the compiler opens checkpoints. It includes no format itself.
+class CheckpointLoader : public RecipeLoader {
  public:
-  virtual ~CheckpointLoader() = default;
-  // What it returns lasts as long as the shelf. Throws BadInput.
-  virtual OpenedCheckpoint open(const Path& path) = 0;
-  virtual bool holds(const Path& path) const = 0;
+  // What it returns lasts as long as the loader. Throws BadInput.
+  virtual OpenedCheckpoint open(const CheckpointRef& checkpoint) = 0;
+  virtual bool holds(const Location& path) const = 0;
   // A file that a recipe adds to the output. Throws BadInput.
-  virtual SideFile side_file(const std::string& name, const Path& path) = 0;
+  virtual SideFile side_file(const std::string& name, const Location& path) = 0;
   virtual OutputFormat output_format(const std::optional<std::string>& named,
-                                     const std::optional<Path>& path,
+                                     const std::optional<Location>& path,
                                      const Checkpoint& source) const = 0;
+};
+
+// What all the steps of one compilation share.
+struct Compilation {
+  const Job& job;
+  CheckpointLoader& loader;
+  Report& report;
+  Arena& arena;
+
+  // Rules see an average of files, or the result of a chain's earlier steps, as a checkpoint of its
+  // own. These are the values of each, by TensorId.
+  std::vector<std::vector<Expr>> intermediates{};
+
+  // What the recipes have read of configs and entries, by the recipe's name.
+  std::map<std::string, ValuesRead> values_read{};
+
+  SourceId add_intermediate(std::vector<Expr> values);
+  // Replaces the reads of intermediates by their values, except for those of `kept`.
+  std::vector<Expr> substitute_intermediates(std::vector<Expr> values,
+                                             std::optional<SourceId> kept = {});
 };
 
 }  // namespace regraft

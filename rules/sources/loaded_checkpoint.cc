@@ -7,6 +7,7 @@
 
 #include "engine/checkpoint/plain_data.h"
 #include "engine/conventions/pytorch.h"
+#include "engine/conventions/transformers.h"
 #include "engine/core/checked.h"
 #include "rules/syntax/reject.h"
 
@@ -19,19 +20,19 @@ Expr LoadedCheckpoint::read(Graph& graph, TensorId tensor) const {
 
 std::optional<SideFile> LoadedCheckpoint::file(const std::string& name) const {
   if (const SideFile* own = checkpoint->side_file(name)) return *own;
-  std::error_code ignored;
-  if (!folder || !std::filesystem::is_regular_file(*folder / name, ignored)) return std::nullopt;
+  if (!folder || !(*folder / name).is_file()) return std::nullopt;
   return SideFile{name, *folder / name};
 }
 
 std::optional<SideFile> LoadedCheckpoint::config_file(const Args& keys) const {
-  if (!keys.has("config")) return file("config.json");
+  if (!keys.has("config")) return file(kConfigFile);
   if (std::optional<SideFile> named = file(keys.text("config"))) return named;
   // A description written by hand has a config, but no name for it.
-  if (!checkpoint->has_data) return file("config.json");
-  reject(
+  if (!checkpoint->has_data) return file(kConfigFile);
+  throw FatalError(
+      Code::bad_input,
       fmt::format("{} has no {}", folder.value_or(checkpoint->path).string(), keys.text("config")),
-      "put it there, or name the right file under `config`", keys.span("config"), Code::bad_input);
+      "put it there, or name the right file under `config`", keys.span("config"));
 }
 
 Json LoadedCheckpoint::config(const Args& keys) const {
@@ -42,7 +43,7 @@ Json LoadedCheckpoint::config(const Args& keys) const {
 }
 
 CheckpointRow LoadedCheckpoint::row(std::string role) const {
-  CheckpointRow row{std::move(role), checkpoint->path, checkpoint->format,
+  CheckpointRow row{std::move(role), checkpoint->path.string(), checkpoint->format,
                     weights.entry == "/" ? "" : weights.entry};
   std::unordered_set<TensorId> seen;
   for (const Weight& weight : weights.items) {
@@ -61,15 +62,14 @@ CheckpointRow LoadedCheckpoint::row(std::string role) const {
 }
 
 LoadedCheckpoint load_weights(const OpenedCheckpoint& opened,
-                              const std::vector<std::string>& entries, const Path& given) {
+                              const std::vector<std::string>& entries, const Location* given) {
   Diagnostics mistakes;
   std::optional<Weights> weights = find_weights(*opened.checkpoint, entries, mistakes);
-  if (!weights) throw Failure(mistakes.front());
+  if (!weights) throw FatalError(mistakes.front());
   LoadedCheckpoint loaded{opened.checkpoint, opened.source, std::move(*weights)};
   loaded.has_order = opened.checkpoint->has_order;
-  std::error_code ignored;
-  if (opened.checkpoint->has_data && !given.empty()) {
-    loaded.folder = std::filesystem::is_directory(given, ignored) ? given : given.parent_path();
+  if (opened.checkpoint->has_data && given) {
+    loaded.folder = given->is_folder() ? *given : given->parent_path();
   }
   return loaded;
 }

@@ -16,11 +16,11 @@ namespace regraft {
 // A checkpoint whose weights have been found.
 struct LoadedCheckpoint {
   const Checkpoint* checkpoint = nullptr;
-  int source = 0;  // Negative for a checkpoint that the plan itself makes.
+  SourceId source;
   Weights weights;
-  std::optional<Path> folder{};  // Where its side files are. A description has none.
+  std::optional<Location> folder{};  // Where its side files are. A description has none.
   bool has_order = true;
-  bool is_intermediate = false;                  // The result of a chain's earlier step.
+  bool is_step_result = false;                   // Of a chain's earlier step.
   std::map<std::string, ValueId> torch_files{};  // Files that such a step rewrote.
 
   Expr read(Graph& graph, TensorId tensor) const;
@@ -32,9 +32,10 @@ struct LoadedCheckpoint {
   CheckpointRow row(std::string role) const;
 };
 
-// Throws a Failure for `ambiguous-weights`. `given` is the path that the user gave.
+// Throws the FatalError `ambiguous-weights`. `given` is the file or folder that the user gave.
 LoadedCheckpoint load_weights(const OpenedCheckpoint& opened,
-                              const std::vector<std::string>& entries, const Path& given = {});
+                              const std::vector<std::string>& entries,
+                              const Location* given = nullptr);
 
 // A tensor's name, dtype and shape, to compare lists by.
 struct Signature {

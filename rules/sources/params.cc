@@ -10,10 +10,6 @@
 namespace regraft {
 namespace {
 
-[[noreturn]] void reject_usage(std::string message, std::string help, Span span = {}) {
-  reject(std::move(message), std::move(help), std::move(span), Code::usage);
-}
-
 Json read_as_yaml(const std::string& name, const std::string& text) {
   return to_json(
       parse_yaml(std::make_shared<TextFile>(TextFile{"--set " + name, text}), Code::usage));
@@ -22,8 +18,9 @@ Json read_as_yaml(const std::string& name, const std::string& text) {
 Json checked_like(const Param& param, const Json& like, Json value) {
   const auto demand = [&](bool holds, const char* wanted) {
     if (holds) return;
-    reject_usage(fmt::format("{} must be {}, not {}", param.name, wanted, quote(value)),
-                 "a param takes the type of its default", param.span);
+    throw FatalError(Code::usage,
+                     fmt::format("{} must be {}, not {}", param.name, wanted, quote(value)),
+                     "a param takes the type of its default", param.span);
   };
   if (like.is_boolean()) demand(value.is_boolean(), "true or false");
   if (like.is_number_integer()) demand(value.is_number_integer(), "a whole number");
@@ -61,9 +58,9 @@ void check_declared(const Assignments& given, const std::vector<std::string>& de
                     std::string_view what) {
   for (const auto& [name, value] : given) {
     if (std::ranges::count(declared, name) > 0) continue;
-    reject_usage(fmt::format("the recipe has no {} {}", what, name),
-                 declared.empty() ? fmt::format("declare it under `{}s`", what)
-                                  : spelling_help(name, declared));
+    throw FatalError(Code::usage, fmt::format("the recipe has no {} {}", what, name),
+                     declared.empty() ? fmt::format("declare it under `{}s`", what)
+                                      : spelling_help(name, declared));
   }
 }
 
@@ -112,8 +109,8 @@ void Params::take_from(const Job& job) {
     }
     if (is_set) continue;
     define(param.name, [&param]() -> Json {
-      reject_usage(fmt::format("the param {} has no value", param.name),
-                   fmt::format("give one with --set {}=VALUE", param.name), param.span);
+      throw FatalError(Code::usage, fmt::format("the param {} has no value", param.name),
+                       fmt::format("give one with --set {}=VALUE", param.name), param.span);
     });
   }
 }

@@ -1,13 +1,20 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
-#include "rules/parse/recipe.h"
-#include "rules/sources/compilation.h"
 #include "rules/sources/loaded_checkpoint.h"
+#include "rules/sources/params.h"
 
 namespace regraft {
+
+// The checkpoints that `find` and `last` pick in a folder; the path itself if it is no folder or
+// there is no `find`. Empty only under `absent: initialize`.
+std::vector<Location> find_checkpoints(const Location& given, const Args& keys,
+                                       const CheckpointLoader& loader);
+
+// How many files `find` would give, as far as the recipe tells.
+size_t expected_file_count(const Args& keys);
+
+// Rejects a path that would lead out of its folder.
+Path path_inside(const std::string& path, const Span& span);
 
 // A checkpoint whose weights join the working set.
 struct SourcePart {
@@ -19,18 +26,78 @@ struct SourcePart {
 
 // The files that `paths` lead to under `keys`, which are a source's or an input's. With no paths,
 // in a dry run, the descriptions under `like`. Empty if the source is absent and may be.
-std::vector<LoadedCheckpoint> open_files(Compilation& compilation, const std::vector<Path>& paths,
-                                         const Args& keys, const Path& recipe_folder,
+std::vector<LoadedCheckpoint> open_files(Compilation& compilation,
+                                         const std::vector<CheckpointRef>& paths, const Args& keys,
+                                         const Location& recipe_folder,
                                          const std::vector<std::string>& entries);
 
 // How the files differ from `like`. From a description that fits, they learn which tensors are
 // buffers, and their order if they have none.
 Diagnostics check_against_like(Compilation& compilation, std::vector<LoadedCheckpoint>& files,
-                               const Args& keys, const Path& recipe_folder);
+                               const Args& keys, const Location& recipe_folder);
 
 std::vector<SourcePart> combine_files(Compilation& compilation, std::vector<LoadedCheckpoint> files,
                                       const Args& keys);
 
 SourcePart open_input(Compilation& compilation, const Input& input, const Scope& params);
+
+// A recipe with its params set.
+class BoundRecipe {
+ public:
+  BoundRecipe(const Recipe& recipe, const Job& job);
+
+  const Recipe& recipe() const { return recipe_; }
+  const Params& params() const { return params_; }
+  // What expressions see beside the params: `config`, `entries` and `inputs`, once those are open.
+  const Scope& facts() const { return facts_; }
+  Args keys() const { return {recipe_.keys, params_}; }
+  Args source_keys() const { return {recipe_.source, params_}; }
+  Args output_keys() const { return {recipe_.output, params_}; }
+
+  // The entries in which the recipe looks for the weights, in order.
+  std::vector<std::string> weight_entries() const;
+  // The same for a checkpoint that the recipe has written.
+  std::vector<std::string> written_entries() const;
+  // With no `sources`, it opens the recipe's `like`.
+  std::vector<LoadedCheckpoint> open(Compilation& compilation,
+                                     const std::vector<CheckpointRef>& sources) const;
+
+ protected:
+  const Recipe& recipe_;
+  std::optional<std::string> chosen_weights_;
+  LazyScope facts_;
+  Params params_;
+};
+
+// What a recipe runs on: the job's sources, or the result of the step before.
+using RecipeSource = std::variant<std::vector<CheckpointRef>, LoadedCheckpoint>;
+
+// A recipe with its source, its inputs and its target open.
+class OpenedRecipe : public BoundRecipe {
+ public:
+  // The job's target replaces that of the last recipe only.
+  OpenedRecipe(Compilation& compilation, const Recipe& recipe, const RecipeSource& from,
+               bool is_last);
+
+  const std::vector<SourcePart>& parts() const { return parts_; }
+  // Under `absent: initialize` this may be the target, in the place of a source that is not there.
+  const LoadedCheckpoint& source() const { return parts_.front().loaded; }
+  bool is_source_absent() const { return is_source_absent_; }
+  // Both are null if there is no target.
+  const LoadedCheckpoint* target_file() const { return target_file_ ? &*target_file_ : nullptr; }
+  const Target* target() const { return target_ ? &*target_ : nullptr; }
+
+  // Gives the `output` section its view: `shapes` is called if it reads those of the result.
+  void define_output_facts(const std::function<Json()>& shapes);
+
+ private:
+  void open_target(Compilation& compilation, bool is_last);
+  void define_facts(Compilation& compilation);
+
+  std::vector<SourcePart> parts_;
+  bool is_source_absent_ = false;
+  std::optional<LoadedCheckpoint> target_file_;
+  std::optional<Target> target_;
+};
 
 }  // namespace regraft

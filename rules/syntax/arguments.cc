@@ -42,7 +42,7 @@ Dynamic parse_data(const Key& key, const Yaml& node) {
   if (key.kind == Kind::initializer && node.kind == Yaml::Kind::map) {
     Diagnostics mistakes;
     const Arguments nested(node, key.name, initializer_keys(), "", mistakes);
-    if (!mistakes.empty()) throw Failure(mistakes.front());
+    if (!mistakes.empty()) throw RecipeError(mistakes.front());
   }
   return data;
 }

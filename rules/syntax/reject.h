@@ -7,13 +7,13 @@
 
 namespace regraft {
 
-// Gives up on one value, tensor or rule. Whoever runs it records the diagnostic and goes on.
+// Gives up on one value, tensor or rule.
 [[noreturn]] inline void reject(std::string message, std::string help = {}, Span span = {},
                                 Code code = Code::bad_argument) {
-  throw Failure({.code = code,
-                 .message = std::move(message),
-                 .span = std::move(span),
-                 .help = std::move(help)});
+  throw RecipeError({.code = code,
+                     .message = std::move(message),
+                     .span = std::move(span),
+                     .help = std::move(help)});
 }
 
 // The same, for a mistake that no checkpoint could put right.
@@ -26,30 +26,16 @@ template <class Body>
 auto at(const Span& span, Body&& body) {
   try {
     return body();
-  } catch (const Failure& failure) {
-    if (failure.diagnostic().span.file) throw;
-    Diagnostic placed = failure.diagnostic();
-    placed.span = span;
-    throw Failure(std::move(placed));
+  } catch (Error& error) {
+    if (!error.diagnostic.span.file) error.diagnostic.span = span;
+    throw;
   }
 }
 
-// Runs `body`, and records what it rejects. Returns whether it ran to its end.
-template <class Body>
-bool attempt(Diagnostics& diagnostics, Body&& body) {
-  try {
-    body();
-    return true;
-  } catch (const Failure& failure) {
-    diagnostics.push_back(failure.diagnostic());
-    return false;
-  }
-}
-
-// The same while parsing, where whatever is rejected makes the recipe invalid.
+// While parsing, any error makes the recipe invalid, also a file of it that cannot be read.
 template <class Body>
 bool attempt_parse(Diagnostics& diagnostics, const Span& span, Body&& body) {
-  if (attempt(diagnostics, [&] { at(span, body); })) return true;
+  if (attempt<Error>(diagnostics, [&] { at(span, body); })) return true;
   diagnostics.back().code = Code::invalid_recipe;
   return false;
 }

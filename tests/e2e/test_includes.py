@@ -1,4 +1,4 @@
-"""Includes run one way, from the command down to the engine's core."""
+"""Includes run one way, from the front ends down to the engine's core."""
 
 import re
 
@@ -9,23 +9,47 @@ USES = {
     "engine/core": [],
     "engine/platform": ["engine/core"],
     "engine/storage": ["engine/platform"],
-    "engine/report": ["engine/core"],
     "engine/checkpoint": ["engine/storage"],
     "engine/conventions": ["engine/checkpoint"],
     "engine/formats": ["engine/conventions"],
     "engine/plan": ["engine/checkpoint"],
-    "engine/compare": ["engine/checkpoint", "engine/report"],
     "engine/backend": ["engine/plan"],
-    "engine/execute": ["engine/plan", "engine/backend"],
+    "engine/execute": ["engine/backend"],
     "engine/ranks": ["engine/execute"],
-    "rules": ["engine/plan", "engine/conventions", "engine/report", "engine/compare"],
-    "frontends/driver": ["rules", "engine/formats", "engine/ranks"],
+    "engine/report": ["engine/core"],
+    "engine/compare": ["engine/checkpoint", "engine/report"],
+    "rules/library": [],
+    "rules/syntax": ["engine/plan"],
+    "rules/actions": ["rules/syntax", "engine/conventions"],
+    "rules/parse": ["rules/actions", "rules/library"],
+    "rules/sources": ["rules/parse", "engine/report"],
+    "rules/apply": ["rules/sources"],
+    "rules/output": ["rules/apply"],
+    "rules/follow": ["rules/output"],
+    "rules/compile": ["rules/follow"],
+    "rules/history": ["rules/compile"],
+    "rules/suggest": ["engine/compare"],
+    "frontends/driver": ["rules/history", "rules/suggest", "engine/formats", "engine/ranks"],
     "frontends/cli": ["frontends/driver"],
-    "frontends/python": ["frontends/driver"],
     "frontends/cpp": ["frontends/driver"],
+    "frontends/python": ["frontends/driver"],
 }
-# Libraries that one folder keeps from the rest of the engine.
-CONFINED = {"torch": "engine/backend", "yaml-cpp": "engine/core"}
+# Other folders see these through one header, which has the folder's name.
+ONE_HEADER = {
+    f"rules/{job}" for job in ["sources", "apply", "output", "follow", "compile", "history"]
+}
+# Headers that only some folders of the engine and the rules may include.
+CONFINED = {
+    "torch/": ["engine/backend"],
+    "yaml-cpp/": ["engine/core"],
+    "filesystem": ["engine/platform"],
+    "fstream": ["engine/platform"],
+    "fcntl.h": ["engine/platform", "engine/storage"],
+    "sys/stat.h": ["engine/platform", "engine/storage"],
+    "engine/platform/disk.h": ["engine/platform", "engine/storage"],
+    "engine/platform/open_file.h": ["engine/platform", "engine/storage"],
+    "engine/storage/local/": ["engine/storage"],
+}
 
 
 def reachable(folder):
@@ -37,29 +61,41 @@ def folder_of(path):
 
 
 def may_include(source, header):
-    library = header.split("/")[0]
-    if library in CONFINED and source.startswith(("engine/", "rules/")):
-        return folder_of(source) == CONFINED[library]
-    if library in (".", ".."):
+    own, other = folder_of(source), folder_of(header)
+    for start, folders in CONFINED.items():
+        if header.startswith(start) and own != "frontends/cpp":
+            return own in folders
+    if other in ONE_HEADER - {own} and header != f"{other}/{other.split('/')[1]}.h":
         return False
-    return folder_of(header) is None or folder_of(header) in reachable(folder_of(source))
+    return not header.startswith(".") and (other is None or other in reachable(own))
+
+
+def sources():
+    paths = [path for top in ["engine", "rules", "frontends"] for path in (ROOT / top).rglob("*")]
+    return {str(p.relative_to(ROOT)): p.read_text() for p in paths if p.suffix in (".h", ".cc")}
 
 
 def test_the_rule_tells_right_from_wrong():
     assert may_include("rules/syntax/a.cc", "engine/core/text.h")
-    assert not may_include("engine/plan/a.cc", "engine/formats/formats.h")
+    assert may_include("rules/compile/a.cc", "rules/apply/apply.h")
+    assert not may_include("rules/compile/a.cc", "rules/apply/select.h")
+    assert not may_include("rules/history/a.cc", "engine/formats/formats.h")
     assert not may_include("engine/execute/a.cc", "torch/csrc/stable/tensor.h")
+    assert not may_include("engine/ranks/a.cc", "engine/storage/local/staging.h")
 
 
 def test_every_include_runs_the_right_way():
-    tops = {folder.split("/")[0] for folder in USES}
-    paths = [path for top in tops for path in (ROOT / top).rglob("*")]
-    sources = [str(path.relative_to(ROOT)) for path in paths if path.suffix in (".h", ".cc")]
-    assert sources and all(map(folder_of, sources))
+    texts = sources()
+    assert {folder_of(source) for source in texts} == set(USES)
     wrong = [
         f"{source} includes {header}"
-        for source in sources
-        for header in re.findall(r'^#include ["<](.*)[">]', (ROOT / source).read_text(), re.M)
+        for source, text in texts.items()
+        for header in re.findall(r'^#include ["<](.*)[">]', text, re.M)
         if not may_include(source, header)
     ]
     assert wrong == []
+
+
+def test_only_the_storage_layer_calls_the_file_system():
+    callers = {folder_of(source) for source, text in sources().items() if "filesystem::" in text}
+    assert callers == {"engine/platform", "engine/storage"}

@@ -22,7 +22,7 @@ void dry_run(const std::shared_ptr<const Recipe>& recipe, bool has_target) {
   Job job{.sources = {"old.pt"}, .dry_run = true};
   if (has_target) job.target = "new.pt";
   Report report;
-  attempt(report.diagnostics, [&] { compile({{recipe}}, job, loader, report); });
+  attempt<Error>(report.diagnostics, [&] { compile_program({{recipe}}, job, loader, report); });
   render_diff(report);
   render_diagnostics(report.diagnostics);
 }
@@ -35,20 +35,19 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   // Each recipe that the input uses is what follows its first form feed.
   const std::string input = fuzz_input(data, size);
   const size_t cut = std::min(input.find('\f'), size);
-  const ReadText read_text = [&](const Path& path) {
-    const std::string text =
-        path == "migrate.yaml" ? input.substr(0, cut) : input.substr(std::min(cut + 1, size));
-    return std::make_shared<const TextFile>(
-        TextFile{path.string(), decode_text(text, path.string())});
+  ShapeLoader loader;
+  loader.read_text = [&](const std::string& path) {
+    return decode_text(
+        path == "migrate.yaml" ? input.substr(0, cut) : input.substr(std::min(cut + 1, size)),
+        path);
   };
-  std::shared_ptr<const TextFile> file;
   try {
-    file = read_text("migrate.yaml");
+    loader.text("migrate.yaml");
   } catch (const BadInput&) {
     return 0;
   }
   Diagnostics diagnostics;
-  const auto recipe = parse_recipe(file, read_text, diagnostics);
+  const auto recipe = parse_recipe("migrate.yaml", loader, diagnostics);
   if ((recipe != nullptr) == has_errors(diagnostics)) std::abort();
   for (const bool has_target : {false, true}) {
     if (recipe) dry_run(recipe, has_target);

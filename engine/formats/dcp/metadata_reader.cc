@@ -157,7 +157,7 @@ class DcpMetadataReader {
     return item;
   }
 
-  const Path& path_;
+  const Location& path_;
   Pickle pickle_;
   const Tree& tree_;
   std::map<std::pair<std::string, Shape>, DcpPiece> places_;

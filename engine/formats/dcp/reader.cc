@@ -18,7 +18,8 @@ namespace {
 
 class DcpReader {
  public:
-  DcpReader(const Path& shown, Path metadata_path) : metadata_path_(std::move(metadata_path)) {
+  DcpReader(const Location& shown, Location metadata_path)
+      : metadata_path_(std::move(metadata_path)) {
     Checkpoint& checkpoint = stored_.checkpoint;
     checkpoint.path = shown;
     checkpoint.format = "dcp";
@@ -123,7 +124,7 @@ class DcpReader {
     return true;
   }
 
-  Path metadata_path_;
+  Location metadata_path_;
   StoredCheckpoint stored_;
   std::map<std::string, std::shared_ptr<InputFile>> files_;
   // For a node and a step from it: the child, and whether that is a leaf.
@@ -134,7 +135,7 @@ class DcpReader {
 }  // namespace
 
 bool is_dcp(const Probe& probe) {
-  return probe.is_folder ? is_file(probe.path / kDcpMetadataName)
+  return probe.is_folder ? (probe.path / kDcpMetadataName).is_file()
                          : probe.file && probe.path.filename() == kDcpMetadataName;
 }
 

@@ -145,7 +145,7 @@ std::vector<std::string> old_archive_files(const OutputLayout& layout) {
   std::set<std::string> names;
   try {
     for (const DcpItem& item :
-         read_dcp_metadata(*open_input(layout.folder / kDcpMetadataName)).items) {
+         read_dcp_metadata(*(layout.folder / kDcpMetadataName).open()).items) {
       for (const DcpPiece& piece : item.pieces) {
         if (piece.file.ends_with(".distcp") && piece.file.find('/') == std::string::npos)
           names.insert(piece.file);

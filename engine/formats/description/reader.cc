@@ -141,7 +141,7 @@ void read_side_files(const Yaml& document, Checkpoint& checkpoint) {
   for (std::string& name : texts_under(document, "files")) files.push_back({std::move(name)});
   if (const Yaml* config = document.find("config")) {
     const Yaml* file = document.find("config-file");
-    const std::string name = file ? expect_text(*file, "`config-file`") : "config.json";
+    const std::string name = file ? expect_text(*file, "`config-file`") : kConfigFile;
     const Json content = to_json(*config);
     if (!checkpoint.side_file(name)) files.push_back({name});
     const bool is_json =

@@ -3,6 +3,8 @@
 
 #include "engine/checkpoint/plain_data.h"
 #include "engine/checkpoint/state_dict.h"
+#include "engine/conventions/peft.h"
+#include "engine/conventions/transformers.h"
 #include "engine/core/text.h"
 #include "engine/formats/description/description.h"
 #include "engine/formats/description/document.h"
@@ -124,16 +126,16 @@ void describe_folder(const Checkpoint& checkpoint, std::string_view config_name,
     document["weights-file"] = details.at(kWeightsFileDetail);
   if (details.contains(kLeftOutDetail))
     document["left-out"] = split(details.at(kLeftOutDetail), '\n');
-  if (config_name == "config.json" && !checkpoint.side_file(config_name) &&
-      checkpoint.side_file("adapter_config.json")) {
-    config_name = "adapter_config.json";
+  if (config_name == kConfigFile && !checkpoint.side_file(config_name) &&
+      checkpoint.side_file(kAdapterConfigFile)) {
+    config_name = kAdapterConfigFile;
   }
   const std::optional<Json> config = read_config(checkpoint, config_name);
   for (const SideFile& file : checkpoint.side_files) {
     if (!config || file.name != config_name) document["files"].push_back(file.name);
   }
   if (!config) return;
-  if (config_name != "config.json") document["config-file"] = config_name;
+  if (config_name != kConfigFile) document["config-file"] = config_name;
   document["config"] = *config;
 }
 

@@ -10,6 +10,9 @@ bool is_huggingface(const Probe& probe);
 StoredCheckpoint read_huggingface(const Probe& probe);
 OutputLayout lay_out_huggingface(const Checkpoint& output, const WriteOptions& options);
 
+// An index's file for each tensor. Throws BadInput.
+std::map<std::string, std::string> read_weight_map(const Location& index);
+
 // A key of Checkpoint::format_details: what the weights would be called if they were one file.
 inline constexpr const char* kWeightsFileDetail = "weights-file";
 

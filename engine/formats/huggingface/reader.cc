@@ -5,12 +5,15 @@
 #include <unordered_set>
 
 #include "engine/checkpoint/state_dict.h"
+#include "engine/conventions/peft.h"
+#include "engine/conventions/transformers.h"
+#include "engine/conventions/weight_files.h"
 #include "engine/core/errors.h"
 #include "engine/core/json.h"
+#include "engine/core/limits.h"
 #include "engine/core/text.h"
 #include "engine/formats/bytes.h"
 #include "engine/formats/folder.h"
-#include "engine/formats/huggingface/file_names.h"
 #include "engine/formats/huggingface/huggingface.h"
 #include "engine/formats/reading.h"
 #include "engine/formats/refusals.h"
@@ -20,9 +23,9 @@
 namespace regraft {
 namespace {
 
-std::optional<std::string> configured_weights_file(const Path& folder) {
-  const Path path = folder / "config.json";
-  if (!is_file(path)) return std::nullopt;
+std::optional<std::string> configured_weights_file(const Location& folder) {
+  const Location path = folder / kConfigFile;
+  if (!path.is_file()) return std::nullopt;
   const auto file = read_text_file(path);
   if (file->text.find(kWeightsConfigKey) == std::string::npos) return std::nullopt;
   const Json config = parse_json(file->text, path.string());
@@ -32,22 +35,22 @@ std::optional<std::string> configured_weights_file(const Path& folder) {
 }
 
 // The files that a loader could start from, the preferred first.
-std::vector<std::string> entry_files(const Path& folder) {
+std::vector<std::string> entry_files(const Location& folder) {
   if (auto configured = configured_weights_file(folder)) return {std::move(*configured)};
-  std::vector<std::string> names = folder_names(folder);
+  std::vector<std::string> names = folder.list_names();
   std::erase_if(names, [](const std::string& name) {
     const auto parsed = WeightFileNames::parse(name);
     return !parsed || !parsed->is_standard();
   });
   std::ranges::stable_sort(names, {}, [](const std::string& name) {
     const WeightFileNames parsed = *WeightFileNames::parse(name);
-    return std::tuple(!parsed.variant.empty(), parsed.stem == "adapter_model", parsed.pickled,
+    return std::tuple(!parsed.variant.empty(), parsed.stem == kAdapterStem, parsed.pickled,
                       is_index_name(name));
   });
   return names;
 }
 
-std::string chosen_entry_file(const Path& folder) {
+std::string chosen_entry_file(const Location& folder) {
   const std::vector<std::string> names = entry_files(folder);
   const auto variant = [](const std::string& name) {
     return WeightFileNames::parse(name).value_or(WeightFileNames{}).variant;
@@ -73,7 +76,7 @@ void add_shard(StoredCheckpoint& whole, StoredCheckpoint shard, const std::strin
                const std::map<std::string, std::string>& weight_map,
                std::unordered_set<std::string>& names) {
   Checkpoint& checkpoint = whole.checkpoint;
-  const Path path = shard.checkpoint.path;
+  const Location path = shard.checkpoint.path;
   checkpoint.has_data &= shard.checkpoint.has_data;
   checkpoint.has_order &= shard.checkpoint.has_order;
   checkpoint.metadata.merge(shard.checkpoint.metadata);
@@ -101,19 +104,35 @@ void add_shard(StoredCheckpoint& whole, StoredCheckpoint shard, const std::strin
 
 }  // namespace
 
+std::map<std::string, std::string> read_weight_map(const Location& index) {
+  const auto text = read_text_file(index);
+  check_row_count(index, text->text, "-of-");
+  const Json parsed = parse_json(text->text, index.string());
+  const auto weight_map = parsed.find("weight_map");
+  if (weight_map == parsed.end() || !weight_map->is_object()) {
+    fail_damaged(index, "it has no weight_map");
+  }
+  if (std::ssize(*weight_map) > kMaxTensors) fail_past_limit(index, kMaxTensors, "tensors");
+  std::map<std::string, std::string> files;
+  for (const auto& [name, file] : weight_map->items()) {
+    if (!file.is_string()) fail_damaged(index, "it gives no file for " + name);
+    files.emplace(name, file.get<std::string>());
+  }
+  return files;
+}
+
 bool is_huggingface(const Probe& probe) {
   if (probe.is_folder) return !entry_files(probe.path).empty();
-  return probe.file && is_index_name(probe.path.filename().string());
+  return probe.file && is_index_name(probe.path.filename());
 }
 
 StoredCheckpoint read_huggingface(const Probe& probe) {
   // Not resolved: in the hub's cache, files are links into a folder of blobs.
-  const Path folder = probe.is_folder ? probe.path : probe.path.parent_path();
-  const std::string entry =
-      probe.is_folder ? chosen_entry_file(folder) : probe.path.filename().string();
+  const Location folder = probe.is_folder ? probe.path : probe.path.parent_path();
+  const std::string entry = probe.is_folder ? chosen_entry_file(folder) : probe.path.filename();
   StoredCheckpoint stored = flat_checkpoint(probe.path, "huggingface");
 
-  Path listing = folder / "config.json";
+  Location listing = folder / kConfigFile;
   std::map<std::string, std::string> weight_map;
   std::set<std::string> files{entry};
   if (entry.ends_with(".json")) {

@@ -5,14 +5,16 @@
 #include <unordered_map>
 
 #include "engine/checkpoint/plain_data.h"
+#include "engine/conventions/peft.h"
+#include "engine/conventions/transformers.h"
+#include "engine/conventions/weight_files.h"
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
-#include "engine/formats/huggingface/file_names.h"
 #include "engine/formats/huggingface/huggingface.h"
 #include "engine/formats/safetensors/safetensors.h"
 #include "engine/formats/torch/torch.h"
 #include "engine/formats/writing.h"
-#include "engine/storage/folders.h"
+#include "engine/storage/storage.h"
 
 namespace regraft {
 namespace {
@@ -22,8 +24,8 @@ WeightFileNames output_file_names(const Checkpoint& output, const WriteOptions& 
   if (detail == output.format_details.end()) return {};
   const WeightFileNames names = WeightFileNames::parse(detail->second).value_or(WeightFileNames{});
   // An adapter that was merged into its model, say, has lost the config that went with its name.
-  const bool is_adapter = output.side_file("adapter_config.json") != nullptr;
-  if (names.stem == "adapter_model" && !is_adapter && output.side_file("config.json")) return {};
+  const bool is_adapter = output.side_file(kAdapterConfigFile) != nullptr;
+  if (names.stem == kAdapterStem && !is_adapter && output.side_file(kConfigFile)) return {};
   return options.format_named ? names.as_safetensors() : names;
 }
 
@@ -32,14 +34,14 @@ void keep_one_name_of_each_tie(std::vector<Weight>& weights) {
   std::unordered_map<TensorId, std::string> kept;
   for (const bool heads : {false, true}) {
     for (const Weight& weight : weights) {
-      if (weight.name.ends_with("head.weight") == heads) kept.emplace(*weight.tensor, weight.name);
+      if (is_output_head(weight.name) == heads) kept.emplace(*weight.tensor, weight.name);
     }
   }
   std::erase_if(weights, [&](const Weight& weight) { return kept[*weight.tensor] != weight.name; });
 }
 
 // The shards of the index that is there now. A damaged one names none.
-std::set<std::string> old_shards(const Path& index) {
+std::set<std::string> old_shards(const Location& index) {
   std::set<std::string> shards;
   try {
     for (const auto& [name, file] : read_weight_map(index)) {
@@ -57,13 +59,13 @@ void account_for_old_files(const WeightFileNames& names, const std::string& entr
   const WeightFileNames safe = names.as_safetensors();
   for (const std::string& preferred : {safe.single(), safe.index(), names.single()}) {
     if (preferred == entry) break;
-    if (name_exists(layout.folder / preferred)) {
+    if ((layout.folder / preferred).exists()) {
       throw BadInput(fmt::format("{} would be loaded instead of the new {}",
                                  (layout.folder / preferred).string(), entry),
                      "move it away first, or write to another folder");
     }
   }
-  if (!name_exists(layout.folder / names.index())) return;
+  if (!(layout.folder / names.index()).exists()) return;
   std::set<std::string> obsolete = old_shards(layout.folder / names.index());
   obsolete.insert(names.index());
   for (const FileLayout& file : layout.files) obsolete.erase(file.name);
@@ -72,17 +74,17 @@ void account_for_old_files(const WeightFileNames& names, const std::string& entr
 
 // A config that names the weights file must name the one that is written.
 void point_config_at(const Checkpoint& output, const std::string& entry, OutputLayout& layout) {
-  const SideFile* file = output.side_file("config.json");
+  const SideFile* file = output.side_file(kConfigFile);
   if (!file) return;
-  if (!file->content && !file->path.empty() &&
-      read_text_file(file->path)->text.find(kWeightsConfigKey) == std::string::npos) {
+  if (!file->content && file->path &&
+      read_text_file(*file->path)->text.find(kWeightsConfigKey) == std::string::npos) {
     return;
   }
-  std::optional<Json> config = read_config(output, "config.json");
+  std::optional<Json> config = read_config(output, kConfigFile);
   if (!config || !config->contains(kWeightsConfigKey) || (*config)[kWeightsConfigKey] == entry)
     return;
   (*config)[kWeightsConfigKey] = entry;
-  layout.files.push_back(file_with_content("config.json", dump_json(*config, 2) + "\n"));
+  layout.files.push_back(file_with_content(kConfigFile, dump_json(*config, 2) + "\n"));
 }
 
 using Shards = std::vector<std::vector<Weight>>;
@@ -150,10 +152,9 @@ OutputLayout lay_out_huggingface(const Checkpoint& output, const WriteOptions& o
     keep_one_name_of_each_tie(weights);
     metadata = safetensors_metadata(output, weights);
   }
-  // PEFT knows no shards.
   const Shards shards =
       share_out(output, std::move(weights),
-                names.stem == "adapter_model" ? INT64_MAX : options.shard_size_bytes);
+                names.stem == kAdapterStem ? INT64_MAX : options.shard_size_bytes);
   if (names.pickled) {
     add_pickled_shards(output, names, shards, layout);
   } else {

@@ -47,7 +47,7 @@ std::optional<Shape> parse_tuple(std::string_view text) {
 
 }  // namespace
 
-int64_t npy_header_bytes(std::string_view start, const Path& path, std::string_view name) {
+int64_t npy_header_bytes(std::string_view start, const Location& path, std::string_view name) {
   constexpr int64_t kMaxNpyHeaderBytes = 1 << 20;
   if (std::ssize(start) < kNpyPreambleBytes || !start.starts_with(kNpyMagic)) {
     fail_damaged(path, fmt::format("{} is no NumPy array", name));
@@ -60,7 +60,7 @@ int64_t npy_header_bytes(std::string_view start, const Path& path, std::string_v
   return size_bytes;
 }
 
-NpyHeader parse_npy_header(std::string_view header, const Path& path, std::string_view name) {
+NpyHeader parse_npy_header(std::string_view header, const Location& path, std::string_view name) {
   std::string dict(header.substr(8 + length_field_bytes(header)));
   std::erase(dict, ' ');
   std::ranges::replace(dict, '"', '\'');

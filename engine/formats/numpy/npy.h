@@ -22,9 +22,9 @@ struct NpyHeader {
 // These throw BadInput, naming `path` and the array.
 
 // Where the data starts.
-int64_t npy_header_bytes(std::string_view start, const Path& path, std::string_view name);
+int64_t npy_header_bytes(std::string_view start, const Location& path, std::string_view name);
 // `header` is all that comes before the data.
-NpyHeader parse_npy_header(std::string_view header, const Path& path, std::string_view name);
+NpyHeader parse_npy_header(std::string_view header, const Location& path, std::string_view name);
 
 // Throws BadInput for a dtype that NumPy lacks.
 std::string make_npy_header(const TensorInfo& info, std::string_view name);

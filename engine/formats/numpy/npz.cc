@@ -54,7 +54,7 @@ bool is_npz(const Probe& probe) {
 
 StoredCheckpoint read_npz(const Probe& probe) {
   const ZipReader zip(probe.file);
-  const Path& path = probe.path;
+  const Location& path = probe.path;
   StoredCheckpoint stored = flat_checkpoint(path, "npz");
   int64_t other_bytes = 0;
   for (const ZipMember& member : zip.members()) {
@@ -116,7 +116,7 @@ OutputLayout lay_out_npz(const Checkpoint& output, const WriteOptions& options) 
 bool is_npy(const Probe& probe) { return probe.head.starts_with(kNpyMagic); }
 
 StoredCheckpoint read_npy(const Probe& probe) {
-  const Path& path = probe.path;
+  const Location& path = probe.path;
   const int64_t size_bytes = probe.file->size_bytes();
   const int64_t header_bytes = npy_header_bytes(probe.head, path, "it");
   if (header_bytes > size_bytes) fail_cut_off(path, "it ends inside its header");

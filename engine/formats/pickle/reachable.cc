@@ -6,7 +6,7 @@
 
 namespace regraft {
 
-Tree reachable_part(Tree tree, ValueId root, const Path& path) {
+Tree reachable_part(Tree tree, ValueId root, const Location& path) {
   prune_tree(tree, {&root}, [&](int depth) {
     if (depth > kMaxPickleNesting) {
       fail_past_limit(path, kMaxPickleNesting, "levels of nesting in a pickle");

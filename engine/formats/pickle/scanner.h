@@ -4,7 +4,7 @@
 #include <string>
 
 #include "engine/formats/pickle/opcodes.h"
-#include "engine/storage/file_system.h"
+#include "engine/storage/storage.h"
 
 namespace regraft {
 

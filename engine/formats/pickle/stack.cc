@@ -16,7 +16,7 @@ constexpr ValueId kNotRemembered = -1;
 
 }  // namespace
 
-PickleStack::PickleStack(const Path& path, int64_t instruction_count)
+PickleStack::PickleStack(const Location& path, int64_t instruction_count)
     : path_(path), max_memo_index_(std::max<int64_t>(instruction_count, 0xffff)) {}
 
 bool PickleStack::perform(const Instruction& instruction) {

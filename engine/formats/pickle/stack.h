@@ -12,7 +12,7 @@ namespace regraft {
 class PickleStack {
  public:
   // No pickle needs more places in its memo than it has instructions.
-  PickleStack(const Path& path, int64_t instruction_count);
+  PickleStack(const Location& path, int64_t instruction_count);
 
   // Runs an instruction that makes no value. False for any other.
   bool perform(const Instruction& instruction);
@@ -45,7 +45,7 @@ class PickleStack {
   void remember(size_t index);
   void recall(size_t index);
 
-  const Path& path_;
+  const Location& path_;
   uint64_t max_memo_index_;
   std::vector<Entry> stack_;
   int taken_nesting_ = 0;

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "engine/checkpoint/tree.h"
-#include "engine/storage/file_system.h"
+#include "engine/storage/storage.h"
 
 namespace regraft {
 

@@ -38,7 +38,7 @@ constexpr SafetensorsDType kSafetensorsDTypes[] = {
 // Takes the rows as they come, so that repeated names show and memory stays that of the rows.
 class HeaderEvents final : public nlohmann::json_sax<Json> {
  public:
-  HeaderEvents(SafetensorsHeader& header, const Path& path) : header_(header), path_(path) {}
+  HeaderEvents(SafetensorsHeader& header, const Location& path) : header_(header), path_(path) {}
 
   bool start_object(size_t /*size*/) override {
     if (depth_ == 1 && name_ != kMetadataName) {
@@ -112,7 +112,7 @@ class HeaderEvents final : public nlohmann::json_sax<Json> {
   }
 
   SafetensorsHeader& header_;
-  const Path& path_;
+  const Location& path_;
   int depth_ = 0;
   std::string name_;
   std::string field_;
@@ -122,7 +122,7 @@ class HeaderEvents final : public nlohmann::json_sax<Json> {
 
 std::span<const SafetensorsDType> safetensors_dtypes() { return kSafetensorsDTypes; }
 
-SafetensorsHeader parse_safetensors_header(std::string_view json, const Path& path) {
+SafetensorsHeader parse_safetensors_header(std::string_view json, const Location& path) {
   check_row_count(path, json, "data_offsets\":");
   SafetensorsHeader header;
   HeaderEvents events(header, path);

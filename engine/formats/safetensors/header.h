@@ -35,6 +35,6 @@ struct SafetensorsHeader {
 };
 
 // Throws BadInput, naming `path`, for what is not such JSON. It does not judge the numbers.
-SafetensorsHeader parse_safetensors_header(std::string_view json, const Path& path);
+SafetensorsHeader parse_safetensors_header(std::string_view json, const Location& path);
 
 }  // namespace regraft

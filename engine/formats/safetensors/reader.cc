@@ -13,7 +13,7 @@
 namespace regraft {
 namespace {
 
-TensorInfo row_info(const SafetensorsRow& row, const Path& path) {
+TensorInfo row_info(const SafetensorsRow& row, const Location& path) {
   if (!row.shape || row.offsets_bytes.size() != 2 || row.dtype.empty()) {
     fail_damaged(path, fmt::format("its header lacks the dtype, shape or offsets of {}", row.name));
   }
@@ -41,7 +41,8 @@ TensorInfo row_info(const SafetensorsRow& row, const Path& path) {
   return info;
 }
 
-void check_ranges(const std::vector<SafetensorsRow>& rows, int64_t data_bytes, const Path& path) {
+void check_ranges(const std::vector<SafetensorsRow>& rows, int64_t data_bytes,
+                  const Location& path) {
   std::vector<const SafetensorsRow*> sorted;
   sorted.reserve(rows.size());
   for (const SafetensorsRow& row : rows) sorted.push_back(&row);
@@ -74,7 +75,7 @@ bool is_safetensors(const Probe& probe) {
 }
 
 StoredCheckpoint read_safetensors(const Probe& probe) {
-  const Path& path = probe.path;
+  const Location& path = probe.path;
   const auto header_bytes = static_cast<int64_t>(little_endian(probe.head.substr(0, 4)));
   if (header_bytes > kMaxSafetensorsHeaderBytes) {
     fail_past_limit(path, kMaxSafetensorsHeaderBytes, "bytes of header");

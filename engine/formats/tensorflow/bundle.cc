@@ -43,7 +43,7 @@ int64_t field_size(const ProtoField& field) {
   return static_cast<int64_t>(std::min(field.integer, uint64_t{1} << 60));
 }
 
-Shape parse_shape(std::string_view message, const Path& path) {
+Shape parse_shape(std::string_view message, const Location& path) {
   Shape shape;
   for_each_field(message, path, [&](const ProtoField& axis) {
     if (axis.number != 2) return;
@@ -56,7 +56,7 @@ Shape parse_shape(std::string_view message, const Path& path) {
   return shape;
 }
 
-Box parse_slice(std::string_view message, const Path& path) {
+Box parse_slice(std::string_view message, const Location& path) {
   Box slice;
   for_each_field(message, path, [&](const ProtoField& extent) {
     if (std::ssize(slice.start) == kMaxRank) fail_past_limit(path, kMaxRank, "axes to a tensor");
@@ -82,7 +82,7 @@ void append_ordered_number(std::string& key, int64_t number) {
 
 }  // namespace
 
-BundleHeader parse_bundle_header(std::string_view message, const Path& path) {
+BundleHeader parse_bundle_header(std::string_view message, const Location& path) {
   BundleHeader header;
   for_each_field(message, path, [&](const ProtoField& field) {
     if (field.number == 1) header.shard_count = field_size(field);
@@ -98,7 +98,7 @@ std::string bundle_header_message(const BundleHeader& header) {
          (header.stamp.empty() ? "" : proto_bytes(kStampField, header.stamp));
 }
 
-BundleEntry parse_bundle_entry(std::string_view message, const Path& path) {
+BundleEntry parse_bundle_entry(std::string_view message, const Location& path) {
   BundleEntry entry{.crc = unmask_crc(0)};
   for_each_field(message, path, [&](const ProtoField& field) {
     if (field.number == 1) entry.dtype = field.integer;

@@ -16,7 +16,7 @@ struct BundleHeader {
   bool big_endian = false;
   std::string stamp{};
 };
-BundleHeader parse_bundle_header(std::string_view message, const Path& path);
+BundleHeader parse_bundle_header(std::string_view message, const Location& path);
 std::string bundle_header_message(const BundleHeader& header);
 
 struct BundleEntry {
@@ -29,7 +29,7 @@ struct BundleEntry {
   // The parts of a partitioned variable, which has no data itself. A size of -1 is the whole axis.
   std::vector<Box> slices{};
 };
-BundleEntry parse_bundle_entry(std::string_view message, const Path& path);
+BundleEntry parse_bundle_entry(std::string_view message, const Location& path);
 // Its size does not depend on the checksum.
 std::string bundle_entry_message(const BundleEntry& entry);
 

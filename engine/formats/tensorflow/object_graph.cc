@@ -31,7 +31,7 @@ struct OldGraph {
   std::map<std::string, std::string, std::less<>> full_names;  // By key.
 };
 
-OldGraph parse_old_graph(std::string_view graph, const Path& path) {
+OldGraph parse_old_graph(std::string_view graph, const Location& path) {
   OldGraph old;
   for_each_field(graph, path, [&](const ProtoField& node) {
     if (node.number != 1) return;
@@ -170,7 +170,7 @@ std::string hash_of_names(std::span<const std::string> sorted_names) {
 }
 
 std::optional<std::string> make_object_graph(std::span<const std::string> names,
-                                             std::string_view old_graph, const Path& path) {
+                                             std::string_view old_graph, const Location& path) {
   GraphBuilder builder(parse_old_graph(old_graph, path));
   bool any_object = false;
   for (const std::string& name : names) any_object |= builder.add_key(name);

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/storage/file_system.h"
+#include "engine/storage/storage.h"
 
 namespace regraft {
 
@@ -21,6 +21,6 @@ std::string hash_of_names(std::span<const std::string> sorted_names);
 // spell, with the old graph's second paths to objects that are still there. Empty if no name is an
 // object's.
 std::optional<std::string> make_object_graph(std::span<const std::string> names,
-                                             std::string_view old_graph, const Path& path);
+                                             std::string_view old_graph, const Location& path);
 
 }  // namespace regraft

@@ -50,7 +50,7 @@ OpaqueVariable string_scalar(std::string_view text) {
   return variable;
 }
 
-std::string_view checked_strings(const OpaqueVariable& variable, const Path& path,
+std::string_view checked_strings(const OpaqueVariable& variable, const Location& path,
                                  std::string_view name) {
   ByteReader reader(variable.bytes, path, name);
   std::string lengths;

@@ -15,7 +15,7 @@ std::optional<OpaqueVariable> opaque_variable(const Tree& tree, ValueId node);
 
 OpaqueVariable string_scalar(std::string_view text);
 // The text of a variable of strings, joined. Throws BadInput if it fails its checksum.
-std::string_view checked_strings(const OpaqueVariable& variable, const Path& path,
+std::string_view checked_strings(const OpaqueVariable& variable, const Location& path,
                                  std::string_view name);
 
 }  // namespace regraft

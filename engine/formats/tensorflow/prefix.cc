@@ -10,16 +10,18 @@
 #include "engine/formats/tensorflow/state_file.h"
 #include "engine/formats/tensorflow/table.h"
 #include "engine/formats/tensorflow/tensorflow.h"
-#include "engine/storage/folders.h"
+#include "engine/storage/storage.h"
 
 namespace regraft {
 namespace {
 
-Path index_of(const Path& prefix) { return prefix.string() + std::string(kIndexExtension); }
+Location index_of(const Location& prefix) {
+  return prefix.with_path(prefix.path().string() + std::string(kIndexExtension));
+}
 
-std::vector<std::string> prefixes_in(const Path& folder) {
+std::vector<std::string> prefixes_in(const Location& folder) {
   std::vector<std::string> prefixes;
-  for (const std::string& name : folder_names(folder)) {
+  for (const std::string& name : folder.list_names()) {
     if (name.ends_with(kIndexExtension)) prefixes.push_back(Path(name).stem().string());
   }
   std::ranges::sort(prefixes, natural_less);
@@ -27,36 +29,34 @@ std::vector<std::string> prefixes_in(const Path& folder) {
 }
 
 // The index for a prefix, or for another of a checkpoint's files.
-std::optional<Path> index_beside(const Path& path) {
-  const std::string extension = path.extension().string();
+std::optional<Location> index_beside(const Location& path) {
+  const std::string extension = path.extension();
   const bool is_part = extension == ".meta" || extension.starts_with(".data-");
-  const Path index = index_of(is_part ? path.parent_path() / path.stem() : path);
+  const Location index = index_of(is_part ? path.parent_path() / path.path().stem() : path);
   if (path.filename() == "saved_model.pb")
     return index_beside(path.parent_path() / "variables/variables");
-  return is_file(index) ? std::optional(index) : std::nullopt;
+  return index.is_file() ? std::optional(index) : std::nullopt;
 }
 
-std::optional<Probe> state_file_in(const Path& folder) {
-  if (!is_file(folder / kStateFileName)) return std::nullopt;
+std::optional<Probe> state_file_in(const Location& folder) {
+  if (!(folder / kStateFileName).is_file()) return std::nullopt;
   Probe probe = probe_path(folder / kStateFileName);
   return is_state_file(probe) ? std::optional(std::move(probe)) : std::nullopt;
 }
 
 // The path is often absolute, and from another machine. It is never followed out of the folder.
-Path index_from_state(const Probe& probe) {
-  const Path folder = probe.path.parent_path();
+Location index_from_state(const Probe& probe) {
+  const Location folder = probe.path.parent_path();
   const std::string latest = read_state_file(probe).latest;
   const std::string base_name = latest.substr(latest.find_last_of("/\\") + 1);
-  std::error_code ignored;
   const Path relative =
       Path(latest).is_absolute()
-          ? Path(latest).lexically_relative(
-                std::filesystem::absolute(probe.path, ignored).lexically_normal().parent_path())
+          ? Path(latest).lexically_relative(folder.storage().absolute_path(folder.path()))
           : Path(latest);
   for (const std::string& name : {base_name, relative.string()}) {
     if (!stays_inside(name)) continue;
-    if (is_file(index_of(folder / name))) return index_of(folder / name);
-    if (is_file(folder / name)) return folder / name;  // The V1 format, to be refused by name.
+    if (index_of(folder / name).is_file()) return index_of(folder / name);
+    if ((folder / name).is_file()) return folder / name;  // The V1 format, to be refused by name.
   }
   const std::vector<std::string> present = prefixes_in(folder);
   throw BadInput(
@@ -65,7 +65,7 @@ Path index_from_state(const Probe& probe) {
                       : "name one of those that are there: " + list_text(present, 20));
 }
 
-Path index_in_folder(const Path& folder) {
+Location index_in_folder(const Location& folder) {
   if (const auto index = index_beside(folder / "variables/variables")) return *index;
   if (const auto state = state_file_in(folder)) return index_from_state(*state);
   const std::vector<std::string> present = prefixes_in(folder);
@@ -79,7 +79,7 @@ Path index_in_folder(const Path& folder) {
 }  // namespace
 
 bool is_tensorflow(const Probe& probe) {
-  const Path& path = probe.path;
+  const Location& path = probe.path;
   if (probe.is_folder) {
     return index_beside(path / "variables/variables") || state_file_in(path) ||
            !prefixes_in(path).empty();
@@ -93,7 +93,7 @@ bool is_tensorflow(const Probe& probe) {
 Probe find_index(const Probe& probe) {
   if (probe.is_folder) return probe_path(index_in_folder(probe.path));
   if (is_state_file(probe)) return probe_path(index_from_state(probe));
-  const std::optional<Path> index = index_beside(probe.path);
+  const std::optional<Location> index = index_beside(probe.path);
   return index ? probe_path(*index) : probe;
 }
 

@@ -15,7 +15,7 @@ std::string field_tag(int number, WireType type) {
 
 }  // namespace
 
-void for_each_field(std::string_view message, const Path& path,
+void for_each_field(std::string_view message, const Location& path,
                     const std::function<void(const ProtoField&)>& visit) {
   for (ByteReader reader(message, path, "an entry"); !reader.done();) {
     const uint64_t tag = reader.varint();

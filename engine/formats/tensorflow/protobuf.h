@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "engine/storage/file_system.h"
+#include "engine/storage/storage.h"
 
 namespace regraft {
 
@@ -17,7 +17,7 @@ struct ProtoField {
 };
 
 // Throws BadInput, naming `path`, for a malformed message.
-void for_each_field(std::string_view message, const Path& path,
+void for_each_field(std::string_view message, const Location& path,
                     const std::function<void(const ProtoField&)>& visit);
 
 // Each gives one field. As in proto3, an integer of zero is nothing.

@@ -23,7 +23,7 @@ class BundleReader {
   explicit BundleReader(const Probe& index) : path_(index.path), rows_(read_table(*index.file)) {
     if (rows_.empty() || !rows_[0].first.empty()) fail_damaged(path_, "it has no header");
     header_ = parse_bundle_header(rows_[0].second, path_);
-    stored_ = flat_checkpoint(path_.parent_path() / path_.stem(), "tensorflow");
+    stored_ = flat_checkpoint(path_.parent_path() / path_.path().stem(), "tensorflow");
   }
 
   StoredCheckpoint read() && {
@@ -63,7 +63,7 @@ class BundleReader {
     std::shared_ptr<InputFile>& file = shards_[entry.shard];
     if (!file)
       file = open_named_file(
-          path_, shard_file_name(path_.stem().string(), entry.shard, header_.shard_count));
+          path_, shard_file_name(path_.path().stem().string(), entry.shard, header_.shard_count));
     if (entry.offset_bytes + entry.size_bytes > file->size_bytes()) {
       if (const Probe shard = probe_file(file); is_refused_kind(shard)) refuse(shard);
       fail_cut_off(file->path(), fmt::format("it ends before {} does", name));
@@ -128,7 +128,7 @@ class BundleReader {
     return variable;
   }
 
-  Path path_;
+  Location path_;
   TableRows rows_;
   BundleHeader header_;
   std::map<int64_t, std::shared_ptr<InputFile>> shards_;

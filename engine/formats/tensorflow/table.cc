@@ -81,7 +81,7 @@ class TableReader {
   }
 
   const InputFile& file_;
-  const Path& path_;
+  const Location& path_;
   int64_t spent_bytes_ = 0;
 };
 
@@ -116,7 +116,7 @@ bool has_table_magic(const InputFile& file) {
 }
 
 TableRows read_table(const InputFile& file) {
-  const Path& path = file.path();
+  const Location& path = file.path();
   if (!has_table_magic(file)) fail_cut_off(path, "it does not end as a TensorFlow index does");
   const std::string footer = file.read_string(file.size_bytes() - kFooterBytes, kFooterBytes);
   ByteReader handles(footer, path, "its footer");

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/storage/file_system.h"
+#include "engine/storage/storage.h"
 
 namespace regraft {
 

@@ -11,7 +11,7 @@
 #include "engine/formats/tensorflow/table.h"
 #include "engine/formats/tensorflow/tensorflow.h"
 #include "engine/formats/writing.h"
-#include "engine/storage/folders.h"
+#include "engine/storage/storage.h"
 
 namespace regraft {
 namespace {
@@ -104,11 +104,11 @@ FileLayout index_file(std::string name, const Checkpoint& output, std::vector<Bu
 
 // Earlier checkpoints stay listed, so that a Saver still knows of them. A file of that name which
 // is no state file is the user's, and is not replaced unasked.
-FileLayout state_file(const std::string& prefix, const Path& folder, bool look_at_disk) {
-  const Path path = folder / kStateFileName;
+FileLayout state_file(const std::string& prefix, const Location& folder, bool look_at_disk) {
+  const Location path = folder / kStateFileName;
   StateFile state;
-  bool replaceable = !look_at_disk || !name_exists(path);
-  if (!replaceable && is_file(path)) {
+  bool replaceable = !look_at_disk || !path.exists();
+  if (!replaceable && path.is_file()) {
     const Probe probe = probe_path(path);
     replaceable = is_state_file(probe);
     if (replaceable) state = read_state_file(probe);
@@ -122,16 +122,16 @@ FileLayout state_file(const std::string& prefix, const Path& folder, bool look_a
 }
 
 // The shards of the index that is there now. A damaged one names none.
-std::vector<std::string> old_data_files(const std::string& prefix, const Path& folder) {
+std::vector<std::string> old_data_files(const std::string& prefix, const Location& folder) {
   int64_t count = 0;
   try {
-    const Path index = folder / (prefix + std::string(kIndexExtension));
-    const TableRows rows = read_table(*open_input(index));
+    const Location index = folder / (prefix + std::string(kIndexExtension));
+    const TableRows rows = read_table(*index.open());
     if (!rows.empty()) count = parse_bundle_header(rows[0].second, index).shard_count;
   } catch (const BadInput&) {
     return {};
   }
-  std::vector<std::string> names = folder_names(folder);
+  std::vector<std::string> names = folder.list_names();
   std::erase_if(names, [&](const std::string& name) {
     return count == 1 || !name.starts_with(prefix + ".data-") ||
            !name.ends_with(fmt::format("-of-{:05}", count));

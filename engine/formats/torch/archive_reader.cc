@@ -52,7 +52,7 @@ StoredCheckpoint read_torch_zip(const Probe& probe) {
 StoredCheckpoint read_torch_range(std::shared_ptr<InputFile> file, int64_t start_bytes,
                                   int64_t size_bytes) {
   const ZipReader zip(std::move(file), start_bytes, size_bytes);
-  const Path& path = zip.path();
+  const Location& path = zip.path();
   const std::string prefix = archive_prefix(zip);
 
   Pickle pickle = unpickle(*memory_input(path, zip.read(*zip.find(prefix + "data.pkl"))));

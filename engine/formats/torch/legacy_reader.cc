@@ -16,7 +16,7 @@ bool is_legacy_torch(const Probe& probe) {
 
 StoredCheckpoint read_legacy_torch(const Probe& probe) {
   const InputFile& file = *probe.file;
-  const Path& path = probe.path;
+  const Location& path = probe.path;
   // The magic number, the version of the format, and facts about the machine that saved it.
   int64_t offset_bytes = 0;
   for (int i = 0; i < 3; ++i) offset_bytes = unpickle(file, offset_bytes).end_bytes;

@@ -9,18 +9,18 @@
 namespace regraft {
 namespace {
 
-[[noreturn]] void fail_storage(const Path& path) {
+[[noreturn]] void fail_storage(const Location& path) {
   fail_damaged(path, "its pickle names a storage in a way that torch.save never does");
 }
 
-int64_t element_count_at(const Tree& tree, ValueId node, const Path& path) {
+int64_t element_count_at(const Tree& tree, ValueId node, const Location& path) {
   const auto* count = tree.get<int64_t>(node);
   if (!count || *count < 0 || *count > kMaxElements) fail_storage(path);
   return *count;
 }
 
 // ('storage', class, key, device, count), and in the legacy format None or (key, offset, count).
-TorchStorage parse_storage(const Tree& tree, const std::vector<ValueId>& id, const Path& path,
+TorchStorage parse_storage(const Tree& tree, const std::vector<ValueId>& id, const Location& path,
                            TorchStorages& storages) {
   constexpr size_t kMaxKeyBytes = 200;
   const auto* type = tree.get<value::Global>(id[1]);
@@ -53,7 +53,7 @@ TorchStorage parse_storage(const Tree& tree, const std::vector<ValueId>& id, con
 
 }  // namespace
 
-TorchStorages resolve_storages(Pickle& pickle, const Path& path) {
+TorchStorages resolve_storages(Pickle& pickle, const Location& path) {
   Tree& tree = pickle.tree;
   TorchStorages storages;
   for (const PersistentValue& persistent : pickle.persistent) {

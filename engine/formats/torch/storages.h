@@ -26,6 +26,6 @@ struct TorchStorages {
 
 // Fills in the pickle's persistent values. A storage's node becomes a bare storage whose id is an
 // index into `all`. Throws BadInput, naming `path`.
-TorchStorages resolve_storages(Pickle& pickle, const Path& path);
+TorchStorages resolve_storages(Pickle& pickle, const Location& path);
 
 }  // namespace regraft

@@ -33,7 +33,7 @@ std::optional<int64_t> reach_bytes(const Shape& shape, const Shape& strides, DTy
 
 class TensorRebuilder {
  public:
-  TensorRebuilder(Pickle pickle, TorchStorages storages, const Path& path, bool big_endian)
+  TensorRebuilder(Pickle pickle, TorchStorages storages, const Location& path, bool big_endian)
       : tree_(std::move(pickle.tree)),
         root_(pickle.root),
         storages_(std::move(storages.all)),
@@ -238,7 +238,7 @@ class TensorRebuilder {
   Tree tree_;
   ValueId root_;
   std::vector<TorchStorage> storages_;
-  const Path& path_;
+  const Location& path_;
   bool big_endian_;
   StoredCheckpoint stored_;
   std::map<std::vector<int64_t>, TensorId> views_;
@@ -246,7 +246,7 @@ class TensorRebuilder {
 
 }  // namespace
 
-StoredCheckpoint rebuild_tensors(Pickle pickle, TorchStorages storages, const Path& path,
+StoredCheckpoint rebuild_tensors(Pickle pickle, TorchStorages storages, const Location& path,
                                  bool big_endian) {
   return TensorRebuilder(std::move(pickle), std::move(storages), path, big_endian).run();
 }

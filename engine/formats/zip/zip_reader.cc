@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::string_view kDirectoryPart = "its zip directory";
 
-ZipMember take_member(ByteReader& directory, const Path& path) {
+ZipMember take_member(ByteReader& directory, const Location& path) {
   if (directory.take(4) != zip::kCentralHeader) directory.fail();
   ZipMember member;
   directory.take(4);  // Versions.

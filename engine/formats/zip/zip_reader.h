@@ -31,7 +31,7 @@ class ZipReader {
   ZipReader(const ZipReader&) = delete;
   ZipReader& operator=(const ZipReader&) = delete;
 
-  const Path& path() const { return file_->path(); }
+  const Location& path() const { return file_->path(); }
   const std::vector<ZipMember>& members() const { return members_; }
   const std::string& comment() const { return comment_; }
   const ZipMember* find(std::string_view name) const;

@@ -25,17 +25,16 @@ void stop_on_signal(int64_t /*done_bytes*/, int64_t /*total_bytes*/) {
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
-LiveRequest to_request(const py::kwargs& options) {
-  LiveRequest live;
-  Request& request = live.request;
+Request to_request(const py::kwargs& options) {
+  Request request;
   const auto take = [&]<class T>(const char* name, T& field) {
     if (options.contains(name)) field = options[name].cast<T>();
   };
-  const auto take_path = [&](const char* name) -> std::optional<Path> {
+  const auto take_path = [&](const char* name) -> std::optional<Location> {
     if (!options.contains(name)) return std::nullopt;
     return options[name].cast<std::string>();
   };
-  take("recipe", request.recipe);
+  request.recipe = take_path("recipe");
   take("recipe_text", request.recipe_text);
   take("params", request.json_params);
   take("inputs", request.inputs);
@@ -50,19 +49,18 @@ LiveRequest to_request(const py::kwargs& options) {
   take("sources", sources);
   request.sources.assign(sources.begin(), sources.end());
   request.target = take_path("target");
-  request.output = take_path("output");
+  request.output = FileOutput{take_path("output")};
   request.execution.progress = stop_on_signal;
-  if (options.contains("held_source")) live.source = to_live_source(options["held_source"]);
-  if (options.contains("held_target")) live.target = to_live_source(options["held_target"]);
+  if (options.contains("held_source")) request.sources = {to_live_source(options["held_source"])};
+  if (options.contains("held_target")) request.target = to_live_source(options["held_target"]);
   if (options.contains("with_optimizer")) {
-    live.output = options["with_optimizer"].cast<bool>() ? LiveRequest::Output::model_and_optimizer
-                                                         : LiveRequest::Output::model;
+    request.output = ModelOutput{options["with_optimizer"].cast<bool>()};
   }
-  return live;
+  return request;
 }
 
 std::unique_ptr<LiveMigration> make_migration(const py::kwargs& options) {
-  LiveRequest request = to_request(options);
+  Request request = to_request(options);
   const py::gil_scoped_release unlock;
   return std::make_unique<LiveMigration>(std::move(request));
 }
@@ -82,26 +80,27 @@ py::object output_value(const LiveMigration& migration, ValueId node,
 }
 
 void fill_places(LiveMigration& migration,
-                 const std::vector<std::pair<TensorId, py::object>>& memories) {
+                 const std::vector<std::pair<TensorId, py::object>>& memories,
+                 const std::set<std::string>& skipped) {
   FillTargets places;
   for (const auto& [tensor, memory] : memories) places[tensor].push_back(to_live_tensor(memory));
   const py::gil_scoped_release unlock;
-  migration.fill(places);
+  migration.fill(std::move(places), skipped);
 }
 
 void refuse(LiveMigration& migration, const std::string& code, std::string message,
             std::string help) {
   migration.record(
-      {.code = parse_code(code).value(), .message = std::move(message), .help = std::move(help)});
+      {{.code = parse_code(code).value(), .message = std::move(message), .help = std::move(help)}});
 }
 
 void translate_failure(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
   try {
     if (thrown) std::rethrow_exception(thrown);
-  } catch (const Failure& failure) {
+  } catch (const Error& error) {
     const py::module_ reports = py::module_::import("regraft._report");
     const py::object report =
-        reports.attr("Report")(*rendered({.diagnostics = {failure.diagnostic()}}, "{}"));
+        reports.attr("Report")(*rendered({.diagnostics = {error.diagnostic}}, "{}"));
     PyErr_SetObject(reports.attr("MigrationError").ptr(), report.ptr());
   }
 }
@@ -120,7 +119,7 @@ PYBIND11_MODULE(_native, module) {
       .def("rendered",
            [](const LiveMigration& self) { return rendered(self.report(), self.entries_json()); })
       .def("refuse", refuse)
-      .def("write_files", &LiveMigration::write_files, Unlocked())
+      .def("write_files", &LiveMigration::apply, Unlocked())
       .def("weights", output_weights)
       .def("optimizer", &LiveMigration::optimizer)
       .def("value", output_value)

@@ -94,8 +94,8 @@ LiveTensor to_live_tensor(py::handle memory) {
   return tensor;
 }
 
-std::unique_ptr<LiveSource> to_live_source(py::handle held) {
-  auto source = std::make_unique<LiveSource>(field<std::string>(held, "name"));
+std::shared_ptr<LiveSource> to_live_source(py::handle held) {
+  auto source = std::make_shared<LiveSource>(field<std::string>(held, "name"));
   const ValueId root = TreeBuilder(*source).add(held.attr("root"));
   source->set_root(root, field<bool>(held, "is_weights"));
   return source;

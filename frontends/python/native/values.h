@@ -15,7 +15,7 @@ namespace py = pybind11;
 // Of a `_live.Memory`, which must outlive the result.
 LiveTensor to_live_tensor(py::handle memory);
 // Of a `_live.Held`, likewise.
-std::unique_ptr<LiveSource> to_live_source(py::handle held);
+std::shared_ptr<LiveSource> to_live_source(py::handle held);
 
 // Plain data, with `make_tensor(id, dtype, shape)` in the place of each tensor. Throws BadInput for
 // anything else, since nothing in a checkpoint is ever executed.

@@ -27,7 +27,9 @@ class Filling:
         self.migration = migration
         self.model = model
         self.state = model.state_dict(keep_vars=True)
-        self.in_place: dict[Hashable, tuple[int, torch.Tensor]] = {}
+        # The engine fills the model's own tensors by name, except for these.
+        self.skipped: set[str] = set()
+        self.on_meta: dict[Hashable, tuple[int, torch.Tensor]] = {}
         # Extra state, and what a hook computed for the state dict: the model must take these in.
         self.handed_over: dict[str, int] = {}
         self.places: list[tuple[int, torch.Tensor]] = []
@@ -38,11 +40,13 @@ class Filling:
             if plain not in names:
                 continue
             value = self.state[names[plain]]
-            if tensor_id is not None and _live.identity(value) in own:
-                self.in_place[_live.identity(value)] = tensor_id, value
-            else:
+            if tensor_id is None or _live.identity(value) not in own:
                 migration.value(node, lambda *_: None)
                 self.handed_over[names[plain]] = node
+                self.skipped.add(plain)
+            elif value.is_meta:
+                self.on_meta[_live.identity(value)] = tensor_id, value
+                self.skipped.add(plain)
 
         saved = migration.optimizer()
         self.optimizer = None
@@ -60,10 +64,9 @@ class Filling:
         device = torch.get_default_device()
         device = torch.device("cpu") if device.type == "meta" else device
         made_real = {}
-        for key, (tensor_id, tensor) in self.in_place.items():
-            if tensor.is_meta:
-                made_real[key] = torch.empty_like(tensor, device=device)
-            self.places.append((tensor_id, made_real.get(key, tensor)))
+        for key, (tensor_id, tensor) in self.on_meta.items():
+            made_real[key] = torch.empty_like(tensor, device=device)
+            self.places.append((tensor_id, made_real[key]))
         handed_over: Any = OrderedDict(
             (name, self.migration.value(node, self.allocate))
             for name, node in self.handed_over.items()
@@ -82,10 +85,12 @@ class Filling:
             self.optimizer.load()
 
     def write(self) -> None:
-        tensors = [tensor for _, tensor in self.places]
+        tensors = [value for value in self.state.values() if isinstance(value, torch.Tensor)]
+        tensors += [tensor for _, tensor in self.places]
+        places = [(tensor_id, _live.Memory(tensor)) for tensor_id, tensor in self.places]
         _live.wait_for_devices(tensors)
         try:
-            self.migration.fill([(id_, _live.Memory(tensor)) for id_, tensor in self.places])
+            self.migration.fill(places, self.skipped)
         except BaseException:
             if self.migration.is_partly_filled():
                 warnings.warn("load_into was stopped: the model is partly filled", stacklevel=4)

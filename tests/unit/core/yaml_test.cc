@@ -23,7 +23,7 @@ std::string yaml_error(std::string text) {
   try {
     read_yaml(std::move(text));
   } catch (const BadInput& error) {
-    const Diagnostic& d = error.diagnostic();
+    const Diagnostic& d = error.diagnostic;
     return fmt::format("{}:{} {}; {}", d.span.line, d.span.column, d.message, d.help);
   }
   return "no error";

@@ -169,7 +169,7 @@ TEST_CASE("any box of any layout has the right bytes, within the memory that was
 
 TEST_CASE("a huge transpose is read and written in long runs") {
   Graph graph;
-  const Expr matrix = graph.read(0, 0, {1 << 17, 1 << 17}, DType::float32);
+  const Expr matrix = graph.read({}, 0, {1 << 17, 1 << 17}, DType::float32);
   const Expr flat = graph.reshape(graph.permute(matrix, std::array{1, 0}), {int64_t{1} << 34});
   const Tiling tiling(graph.cast(flat, DType::bfloat16), {});
   CHECK(std::ranges::min(tiling.tile_size) >= 2048);

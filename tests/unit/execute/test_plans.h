@@ -41,7 +41,7 @@ struct TestPlan {
     stored.checkpoint.tensors.push_back({dtype, shape});
     stored.records.push_back({file, "w", 0, file->size_bytes(), {}, ChecksumKind::crc32, sum});
     stored.chunks.push_back({Chunk{whole_box(shape), id, 0, std::move(strides)}});
-    return graph.read(0, id, shape, dtype);
+    return graph.read({}, id, shape, dtype);
   }
 
   template <class T>

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "engine/core/errors.h"
+#include "engine/storage/local/local_storage.h"
 #include "tests/unit/execute/test_plans.h"
 #include "tests/unit/storage/test_disks.h"
 
@@ -18,7 +19,8 @@ namespace {
 struct InPlace : TestPlan {
   TemporaryFolder folder;
   WatchedDisk disk;
-  OutputLayout layout{folder / "", false, ChecksumKind::crc32c};
+  std::shared_ptr<Storage> storage = std::make_shared<LocalStorage>(disk);
+  OutputLayout layout{{storage, folder / ""}, false, ChecksumKind::crc32c};
   Files before;
   Files after;
 
@@ -28,7 +30,7 @@ struct InPlace : TestPlan {
     folder.put("0", bytes_of(values));
     folder.put("notes", "side");
     after = before = folder.files();
-    const Expr source = input(open_input(folder / "0", disk), {count}, DType::int32, {1});
+    const Expr source = input((layout.folder / "0").open(), {count}, DType::int32, {1});
     std::ranges::reverse(values);
     for (int i = 0; i < shards; ++i) {
       const TensorId tensor = output(graph.slice(source, 0, count - 1, count, -1));
@@ -40,10 +42,9 @@ struct InPlace : TestPlan {
       after[std::to_string(i)] =
           fmt::format("{:08x}", checksum(layout.checksum_kind, bytes)) + bytes;
     }
-    layout.files.push_back({.name = "copy", .size_bytes = 4, .copy_from = folder / "notes"});
+    layout.files.push_back({.name = "copy", .size_bytes = 4, .copy_from = layout.folder / "notes"});
     after["copy"] = "side";
     options.force = true;
-    options.disk = &disk;
   }
   InPlace(const InPlace&) = delete;
   InPlace& operator=(const InPlace&) = delete;

@@ -38,7 +38,7 @@ doctest::String refusal_of(Step step) {
   try {
     step();
   } catch (const BadInput& refusal) {
-    return (refusal.what() + (" | " + refusal.diagnostic().help)).c_str();
+    return (refusal.what() + (" | " + refusal.diagnostic.help)).c_str();
   }
   return "not refused";
 }

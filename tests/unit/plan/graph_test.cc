@@ -15,8 +15,8 @@ constexpr std::array kSwap = {1, 0};
 
 struct Matrix {
   Graph graph;
-  Expr w = graph.read(0, 0, {4, 6}, DType::float32);
-  Expr other = graph.read(0, 1, {4, 6}, DType::float32);
+  Expr w = graph.read({}, 0, {4, 6}, DType::float32);
+  Expr other = graph.read({}, 1, {4, 6}, DType::float32);
 };
 
 TEST_CASE_FIXTURE(Matrix, "moves that undo each other fold to the tensor itself") {
@@ -37,7 +37,7 @@ TEST_CASE_FIXTURE(Matrix, "zeros of either sign are different constants") {
 }
 
 TEST_CASE_FIXTURE(Matrix, "substitution folds across the seam") {
-  const Expr placeholder = graph.read(-1, 0, {6, 4}, DType::float32);
+  const Expr placeholder = graph.read({0, true}, 0, {6, 4}, DType::float32);
   Substitution substitute(graph, [&](Expr) { return graph.permute(w, kSwap); });
   CHECK(substitute(graph.permute(placeholder, kSwap)) == w);
 }

@@ -7,7 +7,7 @@
 
 #include "engine/core/errors.h"
 #include "engine/report/render.h"
-#include "rules/history/program.h"
+#include "rules/history/history.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {
@@ -28,19 +28,28 @@ class ShapeLoader : public CheckpointLoader {
     checkpoint.root = checkpoint.tree.add(value::Dict{std::move(items)});
   }
 
-  OpenedCheckpoint open(const Path& path) override {
+  OpenedCheckpoint open(const CheckpointRef& checkpoint) override {
+    const auto& path = std::get<Location>(checkpoint);
     for (size_t i = 0; i < checkpoints_.size(); ++i) {
-      if (checkpoints_[i].path == path) return {&checkpoints_[i], static_cast<int>(i)};
+      if (checkpoints_[i].path == path) return {&checkpoints_[i], {static_cast<int>(i)}};
     }
     throw BadInput("there is no " + path.string());
   }
-  bool holds(const Path& /*path*/) const override { return false; }
-  SideFile side_file(const std::string& name, const Path& path) override { return {name, path}; }
+  bool holds(const Location& /*path*/) const override { return false; }
+  SideFile side_file(const std::string& name, const Location& path) override {
+    return {name, path};
+  }
   OutputFormat output_format(const std::optional<std::string>& /*named*/,
-                             const std::optional<Path>& /*path*/,
+                             const std::optional<Location>& /*path*/,
                              const Checkpoint& /*source*/) const override {
     return {.name = "torch", .holds_entries = true};
   }
+  std::vector<std::string> output_formats() const override { return {"torch"}; }
+  std::shared_ptr<const TextFile> text(const Location& path) override {
+    return std::make_shared<TextFile>(TextFile{path.string(), read_text(path.string())});
+  }
+
+  std::function<std::string(const std::string& path)> read_text;
 
  private:
   std::deque<Checkpoint> checkpoints_;
@@ -53,11 +62,12 @@ inline Report compile_text(const std::string& body, const NamedShapes& source,
   ShapeLoader loader;
   Job job{.sources = {"old.pt"}, .dry_run = true};
   loader.put("old.pt", source);
-  if (!target.empty()) loader.put(job.target.emplace("new.pt"), target);
-  const auto file = std::make_shared<TextFile>(TextFile{"migrate.yaml", "version: 1\n" + body});
-  attempt(report.diagnostics, [&] {
-    const auto recipe = parse_recipe(file, read_text_file, report.diagnostics);
-    if (recipe) compile({{recipe}}, job, loader, report);
+  loader.put("new.pt", target);
+  if (!target.empty()) job.target = "new.pt";
+  loader.read_text = [&](const std::string&) { return "version: 1\n" + body; };
+  attempt<Error>(report.diagnostics, [&] {
+    const auto recipe = parse_recipe("migrate.yaml", loader, report.diagnostics);
+    if (recipe) compile_program({{recipe}}, job, loader, report);
   });
   return report;
 }

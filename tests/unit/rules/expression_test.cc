@@ -17,8 +17,8 @@ class SampleScope : public Scope {
 std::string value_text(const std::string& text) {
   try {
     return dump_json(evaluate(parse_expression(text), SampleScope()).data());
-  } catch (const Failure& failure) {
-    return std::string(code_name(failure.diagnostic().code)) + ": " + failure.what();
+  } catch (const RecipeError& error) {
+    return code_name(error.diagnostic.code) + ": " + error.what();
   }
 }
 
@@ -54,8 +54,8 @@ TEST_CASE("a format is refused on parsing, or it works") {
   };
   CHECK(formatted("0d") == "7");
   CHECK(formatted("010.00f") == "0000000007");
-  CHECK_THROWS_WITH_AS(formatted("00d"), "unknown format :00d", Failure);
-  CHECK_THROWS_WITH_AS(formatted("002f"), "unknown format :002f", Failure);
+  CHECK_THROWS_WITH_AS(formatted("00d"), "unknown format :00d", RecipeError);
+  CHECK_THROWS_WITH_AS(formatted("002f"), "unknown format :002f", RecipeError);
 }
 
 TEST_CASE("what has no value is an error, never a crash") {

@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 
 #include "engine/core/errors.h"
-#include "engine/storage/file_system.h"
 #include "engine/storage/inflate.h"
+#include "engine/storage/storage.h"
 #include "tests/unit/storage/test_disks.h"
 
 using namespace regraft;
@@ -15,11 +15,11 @@ TEST_CASE("what is no readable file is refused by name, without waiting") {
   const TemporaryFolder folder(Files{{"inner/a", "abc"}});
   REQUIRE(::mkfifo((folder / "pipe").c_str(), 0600) == 0);
   create_symlink(folder / "gone", folder / "link");
-  CHECK_THROWS_WITH_AS(open_input(folder / "b"), Contains("b does not exist"), BadInput);
-  CHECK_THROWS_WITH_AS(open_input(folder / "inner"), Contains("is a folder"), BadInput);
-  CHECK_THROWS_WITH_AS(open_input(folder / "pipe"), Contains("is a pipe"), BadInput);
-  CHECK_THROWS_WITH_AS(open_input(folder / "link"), Contains("is a link to"), BadInput);
-  CHECK_THROWS_AS(open_input(folder / "inner/a")->read_string(1, INT64_MAX), BadInput);
+  CHECK_THROWS_WITH_AS(Location(folder / "b").open(), Contains("b does not exist"), BadInput);
+  CHECK_THROWS_WITH_AS(Location(folder / "inner").open(), Contains("is a folder"), BadInput);
+  CHECK_THROWS_WITH_AS(Location(folder / "pipe").open(), Contains("is a pipe"), BadInput);
+  CHECK_THROWS_WITH_AS(Location(folder / "link").open(), Contains("is a link to"), BadInput);
+  CHECK_THROWS_AS(Location(folder / "inner/a").open()->read_string(1, INT64_MAX), BadInput);
 }
 
 TEST_CASE("more files than there are descriptors can be read, and each notices a change") {
@@ -31,13 +31,14 @@ TEST_CASE("more files than there are descriptors can be read, and each notices a
   std::vector<std::shared_ptr<InputFile>> files;
   for (int i = 0; i < 200; ++i) {
     folder.put(std::to_string(i), "old");
-    files.push_back(open_input(folder / std::to_string(i)));
+    files.push_back(Location(folder / std::to_string(i)).open());
   }
   for (const auto& file : files) {
     CHECK(file->read_string(0, 3) == "old");
-    last_write_time(file->path(), last_write_time(file->path()) + std::chrono::seconds(1));
+    last_write_time(file->path().path(),
+                    last_write_time(file->path().path()) + std::chrono::seconds(1));
     CHECK_THROWS_WITH_AS(file->check_unchanged(), Contains("changed"), BadInput);
-    resize_file(file->path(), 1);
+    resize_file(file->path().path(), 1);
     CHECK_THROWS_WITH_AS(file->read_string(0, 3), Contains("changed"), BadInput);
   }
   ::setrlimit(RLIMIT_NOFILE, &limit);

@@ -1,4 +1,4 @@
-#include "engine/storage/staging.h"
+#include "engine/storage/local/staging.h"
 
 #include <doctest/doctest.h>
 #include <sys/stat.h>
@@ -28,11 +28,11 @@ struct Publishing {
     Destination placed = destination;
     placed.folder = folder / destination.folder;
     placed.replace = true;
-    Staging staging(placed, disk);
+    Staging staging(placed, disk, {});
     for (const DestinationFile& file : placed.files) {
-      const OpenFile written = staging.create(file.name);
-      written.write(0, std::as_bytes(std::span(std::string_view("new"))));
-      written.sync();
+      const std::unique_ptr<OutputFile> written = staging.open(file.name, 3);
+      written->write(0, std::as_bytes(std::span(std::string_view("new"))));
+      written->sync([] {});
     }
     staging.publish();
   }
@@ -119,8 +119,8 @@ TEST_CASE("a kill at any call leaves the old output or the new, and the next run
         CHECK_FALSE(exists(folder / "out/index"));
         CHECK(count_holding(folder.files(), "old") == count_holding(before, "old"));
         CHECK(count_holding(folder.files(), "new") >= count_holding(after, "new"));
-        finish_interrupted_runs(folder / (publishing.destination.is_folder ? "out" : "out/index"),
-                                disk);
+        LocalStorage(disk).finish_interrupted_runs(
+            folder / (publishing.destination.is_folder ? "out" : "out/index"));
         CHECK(folder.files() == after);
       }
       publishing.run(folder, disk);
@@ -183,7 +183,7 @@ TEST_CASE("an interrupted swap is not finished over what was saved since") {
     REQUIRE(kill_at(number, publishing, folder));
     if (exists(folder / "out/index")) continue;
     folder.put("out/index", "newer still");
-    CHECK_THROWS_WITH_AS(finish_interrupted_runs(folder / "out/index"),
+    CHECK_THROWS_WITH_AS(LocalStorage(real_disk()).finish_interrupted_runs(folder / "out/index"),
                          Contains("index has been written since"), BadInput);
     CHECK(folder.files().at("out/index") == "newer still");
     break;
@@ -194,9 +194,9 @@ TEST_CASE("a second run on one output is refused, and disturbs nothing") {
   const TemporaryFolder folder;
   const Destination destination{folder / "", false, {{"a"}}, {}, true};
   {
-    Staging first(destination, real_disk());
-    first.create("a");
-    CHECK_THROWS_WITH_AS(Staging(destination, real_disk()), Contains("another run"), BadInput);
+    Staging first(destination, real_disk(), {});
+    first.open("a", 0);
+    CHECK_THROWS_WITH_AS(Staging(destination, real_disk(), {}), Contains("another run"), BadInput);
     first.publish();
   }
   CHECK(folder.files() == Files{{"a", ""}});
@@ -221,8 +221,8 @@ TEST_CASE("a replaced folder is still the same folder, and a private file stays 
 TEST_CASE("an output that appears during the run is not replaced without leave") {
   const TemporaryFolder folder;
   for (const auto& files : {std::vector<DestinationFile>{{"a"}}, {{"b"}, {"c", true}}}) {
-    Staging staging({folder / "", false, files}, real_disk());
-    for (const DestinationFile& file : files) staging.create(file.name);
+    Staging staging({folder / "", false, files}, real_disk(), {});
+    for (const DestinationFile& file : files) staging.open(file.name, 0);
     folder.put(files[0].name, "theirs");
     CHECK_THROWS_AS(staging.publish(), BadInput);
   }
@@ -232,7 +232,10 @@ TEST_CASE("an output that appears during the run is not replaced without leave")
 TEST_CASE("names cannot lead out of the output's folder") {
   const TemporaryFolder folder;
   for (const char* name : {"../a", "/a", "b/../../a", "", "."}) {
-    CHECK_THROWS_AS(check_destination({folder / "out", true, {{name}}}), BadInput);
-    CHECK_THROWS_AS(check_destination({folder / "out", true, {{"a"}}, {name}}), BadInput);
+    CHECK_THROWS_AS(LocalStorage(real_disk()).check_destination({folder / "out", true, {{name}}}),
+                    BadInput);
+    CHECK_THROWS_AS(
+        LocalStorage(real_disk()).check_destination({folder / "out", true, {{"a"}}, {name}}),
+        BadInput);
   }
 }

@@ -1,0 +1,41 @@
+#include "engine/conventions/transformers.h"
+
+#include <fmt/format.h>
+
+#include "engine/core/errors.h"
+#include "engine/core/text.h"
+#include "engine/core/yaml.h"
+
+namespace regraft {
+
+std::optional<Json> read_config(const Checkpoint& checkpoint, std::string_view name) {
+  const SideFile* file = checkpoint.side_file(name);
+  // A description that stands for no folder in particular has one config, whatever it is called.
+  if (!file && checkpoint.format == "description") file = checkpoint.side_file(kConfigFile);
+  if (!file) return std::nullopt;
+  if (!file->content && !file->path) {
+    if (name == kConfigFile) return std::nullopt;
+    throw BadInput(fmt::format("{} lacks the content of {}", checkpoint.path.string(), name),
+                   "describe the checkpoint again, with --recipe");
+  }
+  const auto text = file->content
+                        ? std::make_shared<const TextFile>(TextFile{file->name, *file->content})
+                        : read_text_file(*file->path);
+  if (lower_case(file->name).ends_with(".json")) return parse_json(text->text, text->path);
+  return to_json(parse_yaml(text, Code::bad_input));
+}
+
+bool update_dtypes(Json& config, DType dtype) {
+  bool is_changed = false;
+  for (auto& [key, value] : config.get_ref<Json::object_t&>()) {
+    if (value.is_object() && key.ends_with("_config")) is_changed |= update_dtypes(value, dtype);
+    if ((key != "dtype" && key != "torch_dtype") || !value.is_string()) continue;
+    const std::optional<DType> old = parse_dtype(value.get<std::string>());
+    if (!old || !is_floating(*old) || old == dtype) continue;
+    value = dtype_name(dtype);
+    is_changed = true;
+  }
+  return is_changed;
+}
+
+}  // namespace regraft

@@ -1,0 +1,67 @@
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <thread>
+
+#include "engine/platform/system.h"
+
+namespace regraft::platform {
+namespace {
+
+int unsupported() {
+  errno = ENOTSUP;
+  return -1;
+}
+
+}  // namespace
+
+int64_t copy_range(int, int, int64_t, int64_t) { return unsupported(); }
+int reserve_space(int, int64_t) { return unsupported(); }
+int flush_range(int, int64_t, int64_t) { return unsupported(); }
+int exchange_names(const Path&, const Path&) { return unsupported(); }
+int direct_io_flag() { return 0; }
+bool is_mount_point(const Path&) { return false; }
+std::optional<Path> library_path(void*) { return std::nullopt; }
+void die_with_parent() {}
+
+// This lock keeps processes apart, but not the threads of one.
+int try_lock(int descriptor) {
+  if (::lockf(descriptor, F_TLOCK, 0) == 0) return 0;
+  if (errno == EACCES) errno = EWOULDBLOCK;
+  return -1;
+}
+
+int open_nameless_file(const Path& folder) {
+  std::string name = folder / "regraft-XXXXXX";
+  const int descriptor = ::mkstemp(name.data());
+  if (descriptor >= 0) ::unlink(name.c_str());
+  return descriptor;
+}
+
+int usable_cores() { return static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U)); }
+
+int64_t peak_memory_bytes() {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  return int64_t{usage.ru_maxrss} * 1024;
+}
+
+void* allocate_pages(size_t size_bytes) {
+  return std::aligned_alloc(::sysconf(_SC_PAGESIZE), size_bytes);
+}
+
+void free_pages(void* memory, size_t) { std::free(memory); }
+
+Path own_binary() {
+  static const char marker = 0;
+  Dl_info info{};
+  std::error_code ignored;
+  return dladdr(&marker, &info) == 0 ? Path() : canonical(Path(info.dli_fname), ignored);
+}
+
+}  // namespace regraft::platform

@@ -1,0 +1,77 @@
+#include "engine/platform/process.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+
+#include "engine/platform/system.h"
+
+namespace regraft {
+namespace {
+
+// This runs between fork and exec, so it must not allocate.
+[[noreturn]] void become_child(char* const* words, int channel, int inherited) {
+  platform::die_with_parent();
+  // After a signal to the whole process group, the parent may still need the child to clean up.
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, SIG_IGN);
+  ::dup2(channel, STDIN_FILENO);
+  ::fcntl(STDIN_FILENO, F_SETFD, 0);
+  if (inherited >= 0) ::fcntl(inherited, F_SETFD, 0);
+  ::execvp(words[0], words);
+  ::_exit(127);
+}
+
+}  // namespace
+
+std::string environment_variable(const char* name) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? "" : text;
+}
+
+std::string find_python() {
+  if (std::string named = environment_variable("REGRAFT_PYTHON"); !named.empty()) return named;
+  const Path beside = platform::own_binary().replace_filename("python3");
+  return ::access(beside.c_str(), X_OK) == 0 ? beside.string() : "python3";
+}
+
+ChildProcess::ChildProcess(std::vector<std::string> command, int inherited) {
+  std::vector<char*> words(command.size() + 1);
+  for (size_t i = 0; i < command.size(); ++i) words[i] = command[i].data();
+  std::array<int, 2> ends{-1, -1};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0) child_ = ::fork();
+  if (child_ == 0) become_child(words.data(), ends[1], inherited);
+  const int error = errno;
+  channel_ = ends[0];
+  ::close(ends[1]);
+  if (inherited >= 0) ::close(inherited);
+  if (child_ > 0) return;
+  ::close(channel_);
+  throw std::system_error(error, std::generic_category(), "cannot start " + command[0]);
+}
+
+ChildProcess::~ChildProcess() {
+  ::kill(child_, SIGKILL);
+  ::waitpid(child_, nullptr, 0);
+  ::close(channel_);
+}
+
+std::optional<std::string> ChildProcess::ask(std::string_view text) const {
+  std::string answer;
+  std::array<char, 4096> buffer{};
+  while (!answer.ends_with('\n')) {
+    const ssize_t count = text.empty() ? ::recv(channel_, buffer.data(), buffer.size(), 0)
+                                       : ::send(channel_, text.data(), text.size(), MSG_NOSIGNAL);
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return std::nullopt;
+    if (text.empty()) answer.append(buffer.data(), count);
+    if (!text.empty()) text.remove_prefix(count);
+  }
+  answer.pop_back();
+  return answer;
+}
+
+}  // namespace regraft

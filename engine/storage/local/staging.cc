@@ -1,0 +1,258 @@
+#include "engine/storage/local/staging.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <ranges>
+
+#include "engine/core/errors.h"
+#include "engine/core/text.h"
+#include "engine/storage/local/folders.h"
+#include "engine/storage/local/stand_in.h"
+#include "engine/storage/local/swap.h"
+
+namespace regraft {
+namespace {
+
+constexpr std::string_view kStagingSuffix = ".regraft-partial";
+
+// A rename cannot leave a mount, not even for another one of the same file system.
+bool can_rename_out_of(const Path& folder) {
+  struct stat inner{};
+  struct stat outer{};
+  const Path parent = folder.parent_path();
+  if (::stat(folder.c_str(), &inner) != 0) return true;
+  return ::stat(parent.c_str(), &outer) == 0 && inner.st_dev == outer.st_dev &&
+         !platform::is_mount_point(folder) && ::access(parent.c_str(), W_OK) == 0;
+}
+
+// What the user knows the output as, relative to its folder. Empty if it is the folder.
+std::string main_name(const Destination& destination) {
+  if (destination.is_folder || destination.files.empty()) return {};
+  const auto entry = std::ranges::find_if(destination.files, [](const DestinationFile& file) {
+    return file.entry_point && !file.replaceable;
+  });
+  return entry == destination.files.end() ? destination.files.front().name : entry->name;
+}
+
+// Runs on one output must agree on this, for its lock to keep them apart.
+Path staging_path(const Destination& destination) {
+  const Path& folder = destination.folder;
+  std::string name = destination.is_folder ? folder.filename().string() : main_name(destination);
+  if (name.size() > 200 || name.find('/') != std::string::npos) name = hash_text(name);
+  const bool beside = destination.is_folder && can_rename_out_of(folder);
+  return (beside ? folder.parent_path() : folder) / fmt::format(".{}{}", name, kStagingSuffix);
+}
+
+bool is_own_folder(const Path& path) {
+  struct stat status{};
+  return ::lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+         status.st_uid == ::geteuid();
+}
+
+// Makes the folder if need be. Empty if a live run holds the lock.
+std::optional<OpenFile> lock_staging(Disk& disk, const Path& staging) {
+  const Path path = staging / "lock";
+  for (int attempt = 0; attempt < 100; ++attempt) {
+    const bool made = disk.make_folder(staging) == 0;
+    if (!made && errno != EEXIST) throw_system_failure("write in", staging.parent_path());
+    std::error_code ignored;
+    if (!made && is_symlink(staging, ignored)) {
+      throw BadInput(fmt::format("the link {} is in the way", staging.string()), "delete it");
+    }
+    std::optional<OpenFile> lock = OpenFile::try_open(disk, path, O_RDWR | O_CREAT | O_NOFOLLOW);
+    if (!lock && errno == ENOENT) continue;
+    if (!lock) {
+      const int error = errno;
+      if (made) disk.remove(staging);
+      errno = error;
+      throw_system_failure("write", path);
+    }
+    // Any other failure is a file system without locks.
+    if (platform::try_lock(lock->descriptor()) != 0 && errno == EWOULDBLOCK) break;
+    // The run before may have removed the file between our opening and our locking it.
+    struct stat held{};
+    struct stat named{};
+    if (::fstat(lock->descriptor(), &held) == 0 && ::lstat(path.c_str(), &named) == 0 &&
+        held.st_ino == named.st_ino) {
+      return lock;
+    }
+  }
+  return std::nullopt;
+}
+
+void empty_staging(Disk& disk, const Path& staging, const std::vector<Path>& kept = {}) {
+  for (const Path& path : list_folder(staging)) {
+    if (path.filename() != "lock" && std::ranges::count(kept, path) == 0) remove_tree(disk, path);
+  }
+}
+
+void remove_staging(Disk& disk, const Path& staging, std::optional<OpenFile>& lock) {
+  empty_staging(disk, staging);
+  disk.remove(staging / "lock");
+  lock.reset();  // NFS keeps a removed file in its folder until it is closed.
+  disk.remove(staging);
+}
+
+void finish_swap(Disk& disk, const Path& staging) {
+  if (const std::optional<Swap> swap = Swap::resume(disk, staging)) {
+    swap->forward(swap->folder());
+    swap->end();
+  }
+}
+
+}  // namespace
+
+Staging::Staging(const Destination& destination, Disk& disk, std::optional<SharedJob> job)
+    : disk_(disk),
+      storage_(disk),
+      shown_folder_(destination.folder),
+      destination_(destination),
+      job_(std::move(job)) {
+  storage_.check_destination(destination);
+  destination_.folder = storage_.real_path(destination.folder);
+  staging_ = staging_path(destination_);
+  if (job_ && !job_->leads) return;
+  try {
+    made_folders_ = make_folders(disk_, staging_.parent_path());
+    lock_ = lock_staging(disk_, staging_);
+    if (!lock_) {
+      throw BadInput(fmt::format("another run is writing {}",
+                                 (shown_folder_ / main_name(destination)).string()),
+                     "wait until it has finished, or choose another output");
+    }
+    finish_swap(disk_, staging_);
+    make_ready();
+    storage_.check_destination(destination);  // Now that no other run can change it.
+  } catch (...) {
+    clean_up();
+    throw;
+  }
+}
+
+void Staging::make_ready() const {
+  std::vector<Path> folders{staging_ / "new"};
+  if (job_) folders.push_back(job_folder());
+  const bool resumes = job_ && name_exists(job_folder());
+  empty_staging(disk_, staging_, resumes ? folders : std::vector<Path>());
+  for (const Path& folder : folders) {
+    if (disk_.make_folder(folder) != 0 && !(resumes && errno == EEXIST)) {
+      throw_system_failure("write in", staging_);
+    }
+  }
+}
+
+void Staging::clean_up() {
+  if (job_ && !list_folder(job_folder()).empty()) return;
+  // A swap that could be neither finished nor undone holds files that exist nowhere else.
+  if (lock_ && !Swap::is_begun(staging_)) remove_staging(disk_, staging_, lock_);
+  for (const Path& folder : std::views::reverse(made_folders_)) disk_.remove(folder);
+}
+
+void Staging::check_free_space(int64_t size_bytes) const {
+  const int64_t free_bytes = disk_.free_bytes(staging_);
+  if (free_bytes < 0 || free_bytes >= size_bytes) return;
+  throw OutsideFailure(
+      fmt::format("not enough free space in {}: the output needs {}, and {} is left",
+                  staging_.parent_path().string(), size_text(size_bytes), size_text(free_bytes)),
+      "free some space, or write to another disk; an old output stays until the new one is whole");
+}
+
+std::unique_ptr<OutputFile> Staging::open(const std::string& name, int64_t size_bytes) {
+  make_folders(disk_, path_of(name).parent_path());
+  std::optional<OpenFile> file = OpenFile::try_open(disk_, path_of(name), O_WRONLY | O_CREAT);
+  if (!file) throw_system_failure("write", shown_folder_ / name);
+  file->show_as(shown_folder_ / name);
+  struct stat old{};
+  if (::lstat((destination_.folder / name).c_str(), &old) == 0 && S_ISREG(old.st_mode)) {
+    ::fchmod(file->descriptor(), (old.st_mode & 0777) | S_IWUSR);
+  }
+  return local_output_file(disk_, path_of(name), std::move(*file), size_bytes);
+}
+
+void Staging::publish() {
+  const Path& folder = destination_.folder;
+  storage_.check_destination(destination_);  // Another program may have written there meanwhile.
+  for (const Path& made : made_folders_) sync_folder(disk_, made.parent_path());
+  const auto stays_alone = [&](const std::string& name) {
+    return name == destination_.files[0].name || !name_exists(folder / name);
+  };
+  if (destination_.is_folder && !name_exists(folder)) {
+    sync_folders_under(disk_, staging_ / "new");
+    move_in(staging_ / "new", folder);
+  } else if (destination_.files.size() == 1 &&
+             std::ranges::all_of(destination_.obsolete, stays_alone)) {
+    const std::string& name = destination_.files[0].name;
+    for (const Path& made : make_folders(disk_, (folder / name).parent_path())) {
+      made_folders_.push_back(made);
+      sync_folder(disk_, made.parent_path());
+    }
+    move_in(path_of(name), folder / name);
+  } else {
+    sync_folders_under(disk_, staging_ / "new");
+    swap_in();
+  }
+  made_folders_.clear();
+}
+
+void Staging::move_in(const Path& from, const Path& to) const {
+  const bool replaces = name_exists(to);
+  // A second name keeps the old file, in case the rename cannot be made durable.
+  const Path old = staging_ / "old";
+  const bool can_undo = !replaces || disk_.link(to, old) == 0;
+  if (disk_.rename(from, to, Disk::Rename::replace) != 0) throw_system_failure("write", to);
+  try {
+    sync_folder(disk_, to.parent_path());
+  } catch (const OutsideFailure&) {
+    if (can_undo) disk_.rename(replaces ? old : to, replaces ? to : from, Disk::Rename::replace);
+    throw;
+  }
+}
+
+void Staging::swap_in() const {
+  const Path& folder = destination_.folder;
+  const Swap swap(disk_, staging_, destination_);
+  if (destination_.is_folder && staging_.parent_path() != folder &&
+      swap_behind_stand_in(disk_, staging_, destination_, swap)) {
+    return;
+  }
+  try {
+    swap.begin();
+    swap.forward(folder);
+    swap.end();
+  } catch (const OutsideFailure&) {
+    if (!Swap::is_begun(staging_)) swap.begin();  // Undoing is journalled too.
+    swap.backward(folder);
+    swap.end();
+    throw;
+  }
+}
+
+bool is_staging_folder(const Path& path) {
+  const std::string name = path.filename().string();
+  return name.starts_with('.') && name.ends_with(kStagingSuffix);
+}
+
+std::unique_ptr<PendingOutput> LocalStorage::begin_output(const Destination& destination,
+                                                          const std::optional<SharedJob>& job) {
+  return std::make_unique<Staging>(destination, disk_, job);
+}
+
+void LocalStorage::finish_interrupted_runs(const Path& output) {
+  const Path real = real_path(output);
+  for (const Path& folder : {real.parent_path(), real}) {
+    for (const Path& path : list_folder(folder)) {
+      if (!is_staging_folder(path) || !is_own_folder(path) || !Swap::is_begun(path)) continue;
+      if (std::optional<OpenFile> lock = lock_staging(disk_, path)) {
+        finish_swap(disk_, path);
+        remove_staging(disk_, path, lock);
+      }
+    }
+  }
+}
+
+}  // namespace regraft

@@ -1,0 +1,81 @@
+#include "engine/storage/local/stand_in.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <set>
+
+#include "engine/core/errors.h"
+#include "engine/storage/local/folders.h"
+
+namespace regraft {
+namespace {
+
+constexpr int kMaxStandInLinks = 20'000;
+
+class TreeLinker {
+ public:
+  explicit TreeLinker(Disk& disk) : disk_(disk) {}
+
+  // Names that `to` already has are passed over.
+  bool link_tree(const Path& from, const Path& to, const std::set<Path>& left_out) {
+    struct stat status{};
+    if (--links_left_ < 0 || ::lstat(from.c_str(), &status) != 0) return false;
+    if (!S_ISDIR(status.st_mode)) {
+      return left_out.contains(from) || name_exists(to) || disk_.link(from, to) == 0;
+    }
+    // Entries that cannot be listed would go missing.
+    if (::access(from.c_str(), R_OK | W_OK | X_OK) != 0) return false;
+    if (!name_exists(to) && disk_.make_folder(to) != 0) return false;
+    if (::chmod(to.c_str(), status.st_mode & 07777) != 0) return false;
+    for (const Path& inner : list_folder(from)) {
+      if (!link_tree(inner, to / inner.filename(), left_out)) return false;
+    }
+    return true;
+  }
+
+ private:
+  Disk& disk_;
+  int links_left_ = kMaxStandInLinks;
+};
+
+bool make_stand_in(Disk& disk, const Destination& destination, const Path& fresh,
+                   const Path& stand_in) {
+  std::set<Path> obsolete;
+  for (const std::string& name : destination.obsolete) obsolete.insert(destination.folder / name);
+  TreeLinker linker(disk);
+  if (!linker.link_tree(fresh, stand_in, {}) ||
+      !linker.link_tree(destination.folder, stand_in, obsolete)) {
+    return false;
+  }
+  sync_folders_under(disk, stand_in);
+  return true;
+}
+
+}  // namespace
+
+bool swap_behind_stand_in(Disk& disk, const Path& staging, const Destination& destination,
+                          const Swap& swap) {
+  const Path& folder = destination.folder;
+  const Path aside = staging / "aside";
+  const auto exchange = [&] { return disk.rename(aside, folder, Disk::Rename::exchange) == 0; };
+  if (!make_stand_in(disk, destination, staging / "new", aside) || !exchange()) return false;
+
+  // The output is whole and new from here on, so dying at any point needs no repair.
+  bool returned = false;
+  try {
+    sync_folder(disk, folder.parent_path());
+    swap.forward(aside);
+    returned = exchange();
+    sync_folder(disk, folder.parent_path());
+  } catch (const OutsideFailure&) {
+    if (!returned || exchange()) {
+      swap.backward(aside);
+      exchange();
+    }
+    throw;
+  }
+  return true;
+}
+
+}  // namespace regraft

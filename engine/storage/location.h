@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/platform/system.h"
+
+namespace regraft {
+
+class InputFile;
+class Storage;
+
+struct FileStatus {
+  enum class Kind : uint8_t { absent, file, folder, other };
+  Kind kind = Kind::absent;  // For a link, of what it points to.
+  bool is_link = false;
+};
+
+struct FolderItem {
+  std::string name;
+  FileStatus status;
+};
+
+// A path, and the storage that it lies in. The functions of std::filesystem::path keep their names.
+class Location {
+ public:
+  // On the local disk.
+  template <std::convertible_to<Path> Text = Path>
+  Location(Text path = {}) : path_(std::move(path)) {}
+  Location(std::shared_ptr<Storage> storage, Path path)
+      : storage_(std::move(storage)), path_(std::move(path)) {}
+
+  Storage& storage() const;
+  const Path& path() const { return path_; }
+  std::string string() const;  // As the user would write it.
+
+  Location with_path(Path path) const { return {storage_, std::move(path)}; }
+  Location operator/(const Path& name) const { return with_path(path_ / name); }
+  Location parent_path() const { return with_path(path_.parent_path()); }
+  Location lexically_normal() const { return with_path(path_.lexically_normal()); }
+  std::string filename() const { return path_.filename(); }
+  std::string extension() const { return path_.extension(); }
+
+  FileStatus status() const;
+  bool is_file() const { return status().kind == FileStatus::Kind::file; }
+  bool is_folder() const { return status().kind == FileStatus::Kind::folder; }
+  // A broken link exists too.
+  bool exists() const;
+  // Empty if this is no folder, or cannot be listed.
+  std::vector<FolderItem> list() const;
+  std::vector<std::string> list_names() const;
+  // Absolute, and with links followed. Two locations of one file have the same.
+  Location real_location() const;
+  std::shared_ptr<InputFile> open() const;
+
+  bool operator==(const Location&) const = default;
+
+ private:
+  std::shared_ptr<Storage> storage_;  // Null for the local disk.
+  Path path_;
+};
+
+// Whether `name`, taken relative to a folder, stays inside it.
+bool stays_inside(std::string_view name);
+
+}  // namespace regraft

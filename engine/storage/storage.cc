@@ -1,0 +1,81 @@
+#include "engine/storage/storage.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "engine/core/errors.h"
+#include "engine/core/limits.h"
+#include "engine/core/text.h"
+
+namespace regraft {
+namespace {
+
+class MemoryInput : public InputFile {
+ public:
+  MemoryInput(Location path, std::string content)
+      : InputFile(std::move(path)), content_(std::move(content)) {}
+
+  int64_t size_bytes() const override { return std::ssize(content_); }
+  void read(int64_t offset_bytes, std::span<std::byte> out) const override {
+    check_range(offset_bytes, std::ssize(out));
+    std::ranges::copy(std::as_bytes(std::span(content_)).subspan(offset_bytes, out.size()),
+                      out.begin());
+  }
+
+ private:
+  std::string content_;
+};
+
+}  // namespace
+
+void InputFile::check_range(int64_t offset_bytes, int64_t count_bytes) const {
+  if (offset_bytes >= 0 && count_bytes >= 0 && offset_bytes <= size_bytes() &&
+      count_bytes <= size_bytes() - offset_bytes) {
+    return;
+  }
+  throw BadInput(fmt::format("{} is cut off or damaged: it has {} bytes, but {} are wanted at {}",
+                             path().string(), size_bytes(), count_bytes, offset_bytes),
+                 "download or copy it again");
+}
+
+void InputFile::read_ranges(std::span<const ReadRange> ranges,
+                            const std::function<void(const ReadRange&)>& on_read) const {
+  for (const ReadRange& range : ranges) {
+    read(range.offset_bytes, range.out);
+    on_read(range);
+  }
+}
+
+std::string InputFile::read_string(int64_t offset_bytes, int64_t count_bytes) const {
+  check_range(offset_bytes, count_bytes);
+  std::string bytes(count_bytes, '\0');
+  read(offset_bytes, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
+std::shared_ptr<InputFile> memory_input(Location path, std::string content) {
+  return std::make_shared<MemoryInput>(std::move(path), std::move(content));
+}
+
+std::shared_ptr<const TextFile> read_text_file(const Location& path) {
+  const std::shared_ptr<InputFile> file = path.open();
+  if (file->size_bytes() > kMaxTextBytes) {
+    throw BadInput(fmt::format("{} has {}, and the limit for a text file is {}", path.string(),
+                               size_text(file->size_bytes()), size_text(kMaxTextBytes)),
+                   "check that a checkpoint was not given in the place of a recipe");
+  }
+  return std::make_shared<const TextFile>(
+      TextFile{path.string(), decode_text(file->read_all(), path.string())});
+}
+
+void write_small_file(const Location& path, std::string_view content) {
+  const std::unique_ptr<PendingOutput> output = path.storage().begin_output(
+      {.folder = path.path().parent_path(), .files = {{path.filename()}}, .replace = true}, {});
+  const std::unique_ptr<OutputFile> file = output->open(path.filename(), std::ssize(content));
+  file->write(0, std::as_bytes(std::span(content)));
+  file->sync([] {});
+  output->publish();
+}
+
+}  // namespace regraft

@@ -1,0 +1,53 @@
+#pragma once
+
+#include "rules/history/history.h"
+
+namespace regraft {
+
+using Recipes = std::span<const std::shared_ptr<const Recipe>>;
+
+// Recipes that run one on the result of another, fused into one output.
+class RecipeChain {
+ public:
+  // With no `sources`, it starts from the first recipe's `like`. It stops at a step that has
+  // errors.
+  RecipeChain(Compilation& compilation, Recipes recipes, const std::vector<CheckpointRef>& sources);
+
+  MigratedCheckpoint& output() { return output_; }
+  const std::vector<std::unique_ptr<OpenedRecipe>>& steps() const { return steps_; }
+  // The same values, in terms of the first step's origins.
+  std::vector<Expr> in_origins(std::vector<Expr> values) const;
+
+ private:
+  LoadedCheckpoint as_source(const Recipe& next);
+
+  Compilation& compilation_;
+  std::vector<std::unique_ptr<OpenedRecipe>> steps_;
+  std::vector<std::unique_ptr<OutputBuilder>> earlier_outputs_;
+  MigratedCheckpoint output_;
+};
+
+// The steps of a chain that the job asks for, or that its source still needs.
+Recipes steps_to_run(Compilation& compilation, Recipes chain);
+
+struct Loss {
+  int origin = 0;
+  Span span;           // Of the action after which the origin cannot be rebuilt.
+  std::string reason;  // "drop loses critic.weight"
+};
+
+// The source tensors that running backwards could not rebuild, up to `most` of them.
+std::vector<Loss> find_losses(const MigratedWeights& result, const RecipeChain& chain, size_t most);
+
+// Makes the old weights of the new ones. What `planned` loses comes from `spare`, if that is given
+// and has it, and is otherwise an `irreversible` error. It borrows all of its arguments.
+Transform inverse_of(Compilation& compilation, const RecipeChain& forward,
+                     const MigratedWeights& planned, const LoadedCheckpoint* spare);
+
+// Plans the recipes from their `like`, inverts that plan, and applies it to the job's source.
+MigratedCheckpoint run_backwards(Compilation& compilation, Recipes recipes);
+
+// The job's source as it is, for a chain that has nothing left to do.
+MigratedCheckpoint copy_through(Compilation& compilation, const Recipe& last);
+
+}  // namespace regraft

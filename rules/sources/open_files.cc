@@ -1,0 +1,175 @@
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "engine/conventions/pytorch.h"
+#include "engine/core/text.h"
+#include "rules/actions/arithmetic.h"
+#include "rules/sources/sources.h"
+#include "rules/syntax/reject.h"
+
+namespace regraft {
+namespace {
+
+// A description may hold the weights under another entry than the checkpoints do.
+LoadedCheckpoint load_like(Compilation& compilation, const Location& path, const Args& keys) {
+  return at(keys.span("like"), [&] {
+    const OpenedCheckpoint opened = compilation.loader.open(path.lexically_normal());
+    std::vector<std::string> entries = keys.texts("weights");
+    if (compilation.job.weights) entries.insert(entries.begin(), *compilation.job.weights);
+    if (opened.checkpoint->weights_entry) entries.push_back(*opened.checkpoint->weights_entry);
+    return load_weights(opened, entries);
+  });
+}
+
+void learn_from(const LoadedCheckpoint& like, LoadedCheckpoint& file) {
+  std::unordered_map<std::string, size_t> positions;
+  for (size_t i = 0; i < like.weights.items.size(); ++i) {
+    positions.emplace(unwrapped(like.weights.items[i].name), i);
+  }
+  std::vector<std::pair<size_t, Weight>> placed;
+  for (Weight& weight : file.weights.items) {
+    const auto found = positions.find(unwrapped(weight.name));
+    if (found != positions.end()) weight.buffer |= like.weights.items[found->second].buffer;
+    placed.emplace_back(found == positions.end() ? SIZE_MAX : found->second, weight);
+  }
+  if (file.has_order || !like.has_order) return;
+  std::ranges::stable_sort(placed, {}, &std::pair<size_t, Weight>::first);
+  for (size_t i = 0; i < placed.size(); ++i) file.weights.items[i] = std::move(placed[i].second);
+  file.has_order = true;
+}
+
+SourcePart average_files(Compilation& compilation, const std::vector<LoadedCheckpoint>& files,
+                         const Span& span) {
+  Graph& graph = compilation.arena.graph;
+  const LoadedCheckpoint& first = files.front();
+  Diagnostics& diagnostics = compilation.report.diagnostics;
+  const size_t known = diagnostics.size();
+  std::unordered_map<std::string_view, std::vector<Expr>> members;
+  for (const LoadedCheckpoint& file : files) {
+    const SignatureCheck how{file.checkpoint->path.string(),
+                             first.checkpoint->path.string(),
+                             span,
+                             Code::source_mismatch,
+                             Severity::error,
+                             false};
+    std::ranges::move(compare_signatures(signatures_of(file), signatures_of(first), how),
+                      std::back_inserter(diagnostics));
+    for (const Weight& weight : file.weights.items) {
+      if (weight.tensor) members[weight.name].push_back(file.read(graph, *weight.tensor));
+    }
+  }
+  if (diagnostics.size() != known) return {first};
+
+  std::vector<Expr> values(first.checkpoint->tensors.size());
+  for (const Weight& weight : first.weights.items) {
+    if (!weight.tensor) continue;
+    const Expr average = at(span, [&] { return average_of(graph, members[weight.name]); });
+    // Names that the first file ties stay tied, so the other files must agree.
+    Expr& value = values[*weight.tensor];
+    value = value ? graph.assert_equal({value, average}) : average;
+  }
+  for (TensorId id = 0; id < std::ssize(values); ++id) {
+    if (!values[id]) values[id] = first.read(graph, id);
+  }
+  SourcePart part{.loaded = first, .is_average = true};
+  part.loaded.source = compilation.add_intermediate(std::move(values));
+  return part;
+}
+
+}  // namespace
+
+std::vector<LoadedCheckpoint> open_files(Compilation& compilation,
+                                         const std::vector<CheckpointRef>& paths, const Args& keys,
+                                         const Location& recipe_folder,
+                                         const std::vector<std::string>& entries) {
+  std::vector<LoadedCheckpoint> files;
+  for (const CheckpointRef& each : paths) {
+    const auto* given = std::get_if<Location>(&each);
+    if (!given) {
+      files.push_back(load_weights(compilation.loader.open(each), entries));
+      continue;
+    }
+    for (const Location& path : find_checkpoints(*given, keys, compilation.loader)) {
+      files.push_back(load_weights(compilation.loader.open(path), entries, given));
+    }
+  }
+  if (!paths.empty()) return files;
+  for (const std::string& like : keys.texts("like")) {
+    files.push_back(load_like(compilation, recipe_folder / like, keys));
+  }
+  if (files.size() == 1) files.resize(expected_file_count(keys), LoadedCheckpoint(files.front()));
+  return files;
+}
+
+Diagnostics check_against_like(Compilation& compilation, std::vector<LoadedCheckpoint>& files,
+                               const Args& keys, const Location& recipe_folder) {
+  const std::vector<std::string> likes = keys.texts("like");
+  if (likes.size() > 1 && likes.size() != files.size()) {
+    return {{.code = Code::source_mismatch,
+             .message = fmt::format("the source has {}, but `like` lists {}",
+                                    counted(std::ssize(files), "file"), likes.size()),
+             .span = keys.span("like")}};
+  }
+  Diagnostics differences;
+  for (size_t i = 0; !likes.empty() && i < files.size(); ++i) {
+    const LoadedCheckpoint like =
+        load_like(compilation, recipe_folder / likes[i % likes.size()], keys);
+    if (like.checkpoint == files[i].checkpoint) continue;
+    const SignatureCheck how{files[i].checkpoint->path.string(), like.checkpoint->path.string(),
+                             keys.span("like")};
+    std::ranges::move(compare_signatures(signatures_of(files[i]), signatures_of(like), how),
+                      std::back_inserter(differences));
+    learn_from(like, files[i]);
+  }
+  return differences;
+}
+
+std::vector<SourcePart> combine_files(Compilation& compilation, std::vector<LoadedCheckpoint> files,
+                                      const Args& keys) {
+  if (files.size() > 1 && !keys.has("combine")) {
+    std::vector<std::string> paths;
+    paths.reserve(files.size());
+    for (const LoadedCheckpoint& file : files) paths.push_back(file.checkpoint->path.string());
+    throw FatalError(
+        Code::usage,
+        fmt::format("there are {} files where one is expected: {}", files.size(),
+                    list_text(paths, 4)),
+        "give just one, or set `source.combine` to average or separate; the output goes after -o",
+        keys.arguments().has("find") ? keys.span("find") : Span());
+  }
+  if (files.size() > 1 && keys.text("combine") == "average") {
+    return {average_files(compilation, files, keys.span("combine"))};
+  }
+  std::vector<SourcePart> parts;
+  parts.reserve(files.size());
+  const bool is_separate = keys.value("combine") == "separate";
+  for (LoadedCheckpoint& file : files) {
+    parts.push_back({std::move(file), is_separate ? fmt::format("{}:", parts.size()) : ""});
+  }
+  return parts;
+}
+
+SourcePart open_input(Compilation& compilation, const Input& input, const Scope& params) {
+  const Args keys(input.keys, params);
+  std::vector<CheckpointRef> paths;
+  for (const auto& [name, path] : compilation.job.inputs) {
+    if (name == input.name) paths = {path};
+  }
+  if (paths.empty() && !(compilation.job.dry_run && keys.has("like"))) {
+    throw FatalError(Code::usage, fmt::format("the recipe needs the input {}", input.name),
+                     fmt::format("give it with --input {}=PATH", input.name), keys.span("like"));
+  }
+  std::vector<LoadedCheckpoint> files =
+      open_files(compilation, paths, keys, input.folder, keys.texts("weights"));
+  std::ranges::move(check_against_like(compilation, files, keys, input.folder),
+                    std::back_inserter(compilation.report.diagnostics));
+  SourcePart part = std::move(combine_files(compilation, std::move(files), keys).front());
+  part.prefix = input.name + ":";
+  part.is_input = true;
+  return part;
+}
+
+}  // namespace regraft
