@@ -23,7 +23,7 @@ include(cmake/Components.cmake)
 
 # A component links only what it may include.
 regraft_component(core engine/core PUBLIC fmt::fmt nlohmann_json::nlohmann_json
-                  PRIVATE PkgConfig::yaml_cpp PkgConfig::xxhash)
+                  PRIVATE Boost::headers PkgConfig::utf8proc PkgConfig::yaml_cpp PkgConfig::xxhash)
 if(LINUX AND NOT REGRAFT_PLAIN_POSIX)
   set_property(DIRECTORY PROPERTY regraft_sources ${PROJECT_SOURCE_DIR}/engine/platform/posix.cc)
 else()

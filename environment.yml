@@ -10,6 +10,7 @@ dependencies:
   - pkg-config
   - yaml-cpp
   - re2
+  - libutf8proc
   - libboost-devel
   - doctest
   - nlohmann_json

@@ -36,8 +36,8 @@ with_apt() {
 
 with_system_libraries() {
   with_apt g++ pkg-config python3-dev python3-venv doctest-dev libboost-program-options-dev \
-    libfmt-dev libisal-dev libmimalloc-dev libre2-dev libsnappy-dev libxxhash-dev libyaml-cpp-dev \
-    nlohmann-json3-dev
+    libfmt-dev libisal-dev libmimalloc-dev libre2-dev libsnappy-dev libutf8proc-dev libxxhash-dev \
+    libyaml-cpp-dev nlohmann-json3-dev
 }
 
 with_pip() {

@@ -1,10 +1,12 @@
 #include "engine/core/unicode.h"
 
 #include <fmt/format.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
-#include <bit>
+#include <boost/endian/conversion.hpp>
+#include <boost/locale/encoding_utf.hpp>
 
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
@@ -12,86 +14,40 @@
 namespace regraft {
 namespace {
 
-bool is_scalar_value(char32_t c) { return c <= 0x10ffff && (c < 0xd800 || c > 0xdfff); }
+using enum boost::endian::order;
 
-struct WideEncoding {
-  std::string_view mark;
-  bool big_endian;
-};
+// Converts `bytes` to UTF-8 if they are in this encoding. As in YAML 1.2, section 5.2, they are if
+// the first character is a byte order mark or ASCII.
+template <class Unit, boost::endian::order kOrder>
+bool convert_from(std::string& bytes) {
+  const auto unit = [&](size_t index) {
+    const auto* data = reinterpret_cast<const uint8_t*>(&bytes[index * sizeof(Unit)]);
+    return boost::endian::endian_load<Unit, sizeof(Unit), kOrder>(data);
+  };
+  const Unit first = bytes.size() < sizeof(Unit) ? 0 : unit(0);
+  if (first != 0xfeff && (first == 0 || first >= 0x80)) return false;
 
-// A mark is one unit long. UTF-32's starts with UTF-16's, so it comes first.
-constexpr std::array<WideEncoding, 4> kWideEncodings = {{{{"\xff\xfe\0\0", 4}, false},
-                                                         {{"\0\0\xfe\xff", 4}, true},
-                                                         {"\xff\xfe", false},
-                                                         {"\xfe\xff", true}}};
-
-char32_t unit_at(std::string_view bytes, size_t offset, const WideEncoding& encoding) {
-  const size_t width = encoding.mark.size();
-  char32_t unit = 0;
-  for (size_t i = 0; i < width; ++i) {
-    const size_t byte = encoding.big_endian ? i : width - 1 - i;
-    unit = unit << 8 | static_cast<uint8_t>(bytes[offset + byte]);
-  }
-  return unit;
-}
-
-std::optional<std::string> from_wide(std::string_view bytes, const WideEncoding& encoding) {
-  const size_t width = encoding.mark.size();
-  if (bytes.size() % width != 0) return std::nullopt;
-  std::string text;
-  for (size_t offset = 0; offset < bytes.size(); offset += width) {
-    char32_t character = unit_at(bytes, offset, encoding);
-    if (width == 2 && (character & 0xfc00) == 0xd800 && offset + width < bytes.size()) {
-      offset += width;
-      const char32_t low = unit_at(bytes, offset, encoding);
-      if ((low & 0xfc00) != 0xdc00) return std::nullopt;
-      character = 0x10000 + ((character & 0x3ff) << 10 | (low & 0x3ff));
-    }
-    if (!is_scalar_value(character)) return std::nullopt;
-    append_utf8(text, character);
-  }
-  return text;
-}
-
-// By its mark or, without one, by a first character in ASCII.
-const WideEncoding* wide_encoding_of(std::string_view bytes) {
-  for (const WideEncoding& encoding : kWideEncodings) {
-    if (bytes.size() < encoding.mark.size()) continue;
-    const char32_t first = unit_at(bytes, 0, encoding);
-    if (first == 0xfeff || (first > 0 && first < 0x80)) return &encoding;
-  }
-  return nullptr;
+  if (bytes.size() % sizeof(Unit) != 0) throw boost::locale::conv::conversion_error();
+  std::basic_string<Unit> units(bytes.size() / sizeof(Unit), 0);
+  for (size_t i = 0; i < units.size(); ++i) units[i] = unit(i);
+  bytes = boost::locale::conv::utf_to_utf<char>(units, boost::locale::conv::stop);
+  return true;
 }
 
 }  // namespace
 
 std::optional<char32_t> take_character(std::string_view& text) {
-  const std::string_view start = text;
-  const auto lead = static_cast<uint8_t>(start[0]);
-  text.remove_prefix(1);
-  if (lead < 0x80) return lead;
-
-  const auto length = static_cast<size_t>(std::countl_one(lead));
-  if (length < 2 || length > 4 || length > start.size()) return std::nullopt;
-  char32_t character = lead & (0x7fU >> length);
-  for (const char byte : start.substr(1, length - 1)) {
-    if ((byte & 0xc0) != 0x80) return std::nullopt;
-    character = character << 6 | (byte & 0x3f);
-  }
-  constexpr std::array<char32_t, 5> kLeast = {0, 0, 0x80, 0x800, 0x10000};
-  if (character < kLeast[length] || !is_scalar_value(character)) return std::nullopt;
-  text.remove_prefix(length - 1);
-  return character;
+  utf8proc_int32_t character = 0;
+  const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
+  const auto length = utf8proc_iterate(bytes, std::ssize(text), &character);
+  text.remove_prefix(length > 0 ? length : 1);
+  return length > 0 ? std::optional<char32_t>(character) : std::nullopt;
 }
 
 void append_utf8(std::string& text, char32_t character) {
-  if (character < 0x80) {
-    text += static_cast<char>(character);
-    return;
-  }
-  const int more = 1 + (character >= 0x800 ? 1 : 0) + (character >= 0x10000 ? 1 : 0);
-  text += static_cast<char>(0xff80U >> more | character >> 6 * more);
-  for (int i = more; i-- > 0;) text += static_cast<char>(0x80 | (character >> 6 * i & 0x3f));
+  std::array<uint8_t, 4> bytes{};
+  const auto length = utf8proc_encode_char(static_cast<int32_t>(character), bytes.data());
+  text.append(reinterpret_cast<const char*>(bytes.data()), length);
 }
 
 bool is_invisible(char32_t c) {
@@ -103,10 +59,7 @@ bool is_invisible(char32_t c) {
 size_t text_width(std::string_view text) {
   size_t width = 0;
   while (!text.empty()) {
-    const char32_t c = take_character(text).value_or('?');
-    if (c >= 0x300 && c <= 0x36f) continue;  // Combining marks.
-    const bool wide = (c >= 0x2e80 && c <= 0xd7a3) || (c >= 0xff01 && c <= 0xff60) || c >= 0x1f300;
-    width += wide ? 2 : 1;
+    width += utf8proc_charwidth(static_cast<int32_t>(take_character(text).value_or('?')));
   }
   return width;
 }
@@ -159,10 +112,12 @@ std::string json_string(std::string_view text) {
 
 std::string decode_text(std::string bytes, const std::string& path) {
   const std::string help = "save it as UTF-8";
-  if (const WideEncoding* encoding = wide_encoding_of(bytes)) {
-    std::optional<std::string> text = from_wide(bytes, *encoding);
-    if (!text) throw BadInput(path + " is not a text file", help);
-    bytes = std::move(*text);
+  try {
+    // UTF-32 comes first, since its first bytes can also be read as UTF-16.
+    convert_from<char32_t, little>(bytes) || convert_from<char32_t, big>(bytes) ||
+        convert_from<char16_t, little>(bytes) || convert_from<char16_t, big>(bytes);
+  } catch (const boost::locale::conv::conversion_error&) {
+    throw BadInput(path + " is not a text file", help);
   }
   if (bytes.find('\0') != std::string::npos) throw BadInput(path + " is not a text file", help);
 

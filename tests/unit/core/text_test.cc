@@ -7,6 +7,7 @@
 #include "engine/core/errors.h"
 #include "engine/core/json.h"
 #include "engine/core/shape.h"
+#include "engine/core/unicode.h"
 
 namespace regraft {
 namespace {
@@ -52,6 +53,15 @@ TEST_CASE("text reads the same however an editor saved it") {
   CHECK(decode_text("\0x\0\xe9"s, "f") == "xé");
   CHECK(decode_text("\xff\xfe\0\0x\0\0\0"s, "f") == "x");
   CHECK_THROWS_WITH_AS(decode_text("x\n\xe9", "f"), "f is not UTF-8 text, at line 2", BadInput);
+  CHECK(decode_text("\0\0\0x"s, "f") == "x");
+  // Half a unit, half a surrogate pair, and a number past the last character.
+  for (const std::string& bad : {"x\0y"s, "x\0\x3d\xd8"s, "x\0\0\0\0\0\x11\0"s}) {
+    CHECK_THROWS_WITH_AS(decode_text(bad, "f"), "f is not a text file", BadInput);
+  }
+}
+
+TEST_CASE("wide characters take two columns, and combining marks none") {
+  CHECK(text_width("a重😀e\u0301") == 6);
 }
 
 TEST_CASE("JSON is read and written as Python does") {
