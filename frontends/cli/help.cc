@@ -2,29 +2,17 @@
 
 #include <fmt/format.h>
 
-#include "engine/core/text.h"
 #include "frontends/driver/migration.h"
 
 namespace regraft::cli {
 namespace {
 
-constexpr size_t kTermColumns = 26;
-constexpr size_t kHelpColumns = 100;
+constexpr size_t kTermColumns = 24;
 
-// A term, and its meaning wrapped beside it.
+// A term with its meaning beside it, or below it if the term is too long.
 std::string definition(std::string_view term, std::string_view meaning) {
-  std::string text;
-  std::string line = fmt::format("  {}", term);
-  bool full = line.size() >= kTermColumns;
-  for (const std::string& word : split(meaning, ' ')) {
-    if (full || line.size() + word.size() >= kHelpColumns) {
-      text += line + '\n';
-      line.clear();
-      full = false;
-    }
-    line = fmt::format("{:{}} {}", line, kTermColumns, word);
-  }
-  return text + line + '\n';
+  if (term.size() < kTermColumns) return fmt::format("  {:{}} {}\n", term, kTermColumns, meaning);
+  return fmt::format("  {}\n", term) + definition("", meaning);
 }
 
 std::string option_definition(const Option& option) {
@@ -48,7 +36,7 @@ std::string help_text(const Command& command) {
   }
   text += "\nLibrary sets, to give as RECIPE or to `use` in one:\n";
   for (const auto& [name, description] : library_sets()) {
-    text += definition(name, description.substr(0, description.find('\n')));
+    text += fmt::format("  {}\n      {}\n", name, description.substr(0, description.find('\n')));
   }
   return text +
          "\nExit codes: 0 sound; 1 the recipe does not fit the data; 2 bad usage or input; "
