@@ -161,6 +161,10 @@ void append_json(std::string& out, const Json& value, int indent, size_t depth) 
 
 }  // namespace
 
+std::string json_string(std::string_view text) {
+  return Json(text).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+}
+
 Json parse_json(std::string_view text, const std::string& path) {
   StrictJson strict = make_strict(text);
   JsonBuilder builder(strict, path);

@@ -90,26 +90,6 @@ std::string printable(std::string_view text) {
   return shown;
 }
 
-std::string json_string(std::string_view text) {
-  constexpr std::string_view kEscaped = "\"\\\n\r\t\b\f";
-  std::string quoted = "\"";
-  quoted.reserve(text.size() + 2);
-  while (!text.empty()) {
-    const char lead = text[0];
-    const uint32_t c = take_character(text).value_or(0xfffd);
-    if (c >= 0x20 && c < 0x7f && c != '"' && c != '\\') {
-      quoted += lead;
-    } else if (const size_t i = kEscaped.find(lead); i != std::string_view::npos) {
-      quoted += {'\\', "\"\\nrtbf"[i]};
-    } else if (c < 0x10000) {
-      quoted += fmt::format("\\u{:04x}", c);
-    } else {
-      quoted += fmt::format("\\u{:04x}\\u{:04x}", 0xd7c0 + (c >> 10), 0xdc00 + (c & 0x3ff));
-    }
-  }
-  return quoted + '"';
-}
-
 std::string decode_text(std::string bytes, const std::string& path) {
   const std::string help = "save it as UTF-8";
   try {

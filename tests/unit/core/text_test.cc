@@ -33,6 +33,16 @@ TEST_CASE("printable text cannot steer a terminal") {
   CHECK(printable("é\x1b[2J\n\xff\xe2\x80\xae\xe2\x80\xac") == R"(é\x1b[2J\n\xff\u202e\u202c)");
 }
 
+TEST_CASE("split keeps empty parts, and lower_case changes only ASCII") {
+  CHECK(split("/a//", '/') == std::vector<std::string>{"", "a", "", ""});
+  CHECK(split("", '/') == std::vector<std::string>{""});
+  CHECK(lower_case("BF16 É") == "bf16 É");
+}
+
+TEST_CASE("a JSON string is ASCII, whatever bytes it is given") {
+  CHECK(json_string("\"\n\x7f😀\xff") == R"("\"\n\u007f\ud83d\ude00\ufffd")");
+}
+
 TEST_CASE("sizes are read and written") {
   CHECK(parse_size_bytes("500MiB") == 500 << 20);
   CHECK(parse_size_bytes("1.5 gb") == 1'500'000'000);
