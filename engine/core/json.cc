@@ -16,11 +16,11 @@
 namespace regraft {
 namespace {
 
-// nlohmann's parser knows no NaN or Infinity. So each becomes `null`, and we remember what every
-// `null` stood for.
+// nlohmann's parser rejects NaN and Infinity. So each is replaced by `null` before parsing, and
+// `null_values` has the real value of every `null`, in order.
 struct StrictJson {
   std::string text;
-  std::deque<Json> nulls;
+  std::deque<Json> null_values;
 };
 
 StrictJson make_strict(std::string_view text) {
@@ -36,7 +36,7 @@ StrictJson make_strict(std::string_view text) {
     });
     if (word != words.end()) {
       strict.text += "null";
-      strict.nulls.push_back(word->second);
+      strict.null_values.push_back(word->second);
       text.remove_prefix(word->first.size());
       continue;
     }
@@ -48,7 +48,7 @@ StrictJson make_strict(std::string_view text) {
   return strict;
 }
 
-// Builds objects in linear time, which ordered_json's own parser does not.
+// ordered_json's own parser takes quadratic time in the number of keys. This takes linear time.
 class JsonBuilder final : public nlohmann::json_sax<Json> {
  public:
   JsonBuilder(StrictJson& strict, const std::string& path) : strict_(strict), path_(path) {}
@@ -56,8 +56,8 @@ class JsonBuilder final : public nlohmann::json_sax<Json> {
   Json take() { return std::move(open_[0].values[0]); }
 
   bool null() override {
-    add(std::move(strict_.nulls.front()));
-    strict_.nulls.pop_front();
+    add(std::move(strict_.null_values.front()));
+    strict_.null_values.pop_front();
     return true;
   }
   bool boolean(bool value) override { return add(value); }

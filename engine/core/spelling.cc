@@ -8,11 +8,11 @@
 namespace regraft {
 namespace {
 
-constexpr size_t kShortlist = 128;
-constexpr size_t kComparedBytes = 256;
+constexpr size_t kShortlistSize = 128;
+constexpr size_t kMaxComparedBytes = 256;
 
-// Insertions, deletions, substitutions and swaps of neighbours. Gives up at `enough`.
-size_t edit_distance(std::string_view a, std::string_view b, size_t enough) {
+// Counts insertions, deletions, substitutions and swaps of neighbours. Stops early at `limit`.
+size_t edit_distance(std::string_view a, std::string_view b, size_t limit) {
   while (!a.empty() && !b.empty() && a.front() == b.front()) {
     a.remove_prefix(1);
     b.remove_prefix(1);
@@ -22,10 +22,10 @@ size_t edit_distance(std::string_view a, std::string_view b, size_t enough) {
     b.remove_suffix(1);
   }
   if (a.size() < b.size()) std::swap(a, b);
-  if (a.size() - b.size() >= enough) return enough;
-  if (a.size() > kComparedBytes) return a.size();
+  if (a.size() - b.size() >= limit) return limit;
+  if (a.size() > kMaxComparedBytes) return a.size();
 
-  std::vector<size_t> older(b.size() + 1);
+  std::vector<size_t> two_above(b.size() + 1);
   std::vector<size_t> above(b.size() + 1);
   std::vector<size_t> row(b.size() + 1);
   std::iota(above.begin(), above.end(), size_t{0});
@@ -35,43 +35,44 @@ size_t edit_distance(std::string_view a, std::string_view b, size_t enough) {
       const size_t substituted = above[j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1);
       row[j] = std::min(std::min(above[j], row[j - 1]) + 1, substituted);
       if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
-        row[j] = std::min(row[j], older[j - 2] + 1);
+        row[j] = std::min(row[j], two_above[j - 2] + 1);
       }
       least = std::min(least, row[j]);
     }
-    if (least >= enough) return enough;
-    older.swap(above);
+    if (least >= limit) return limit;
+    two_above.swap(above);
     above.swap(row);
   }
   return above.back();
 }
 
-// An edit changes few of a name's triples of letters, so these rank names cheaply.
-std::bitset<512> letter_triples(std::string_view name) {
-  std::bitset<512> triples;
+// Hashes each run of three letters. Similar names share most of them, and comparing these sets is
+// much cheaper than an edit distance.
+std::bitset<512> trigrams(std::string_view name) {
+  std::bitset<512> hashes;
   uint32_t window = 0;
-  for (const char c : name.substr(0, kComparedBytes)) {
+  for (const char c : name.substr(0, kMaxComparedBytes)) {
     window = (window << 8 | static_cast<uint8_t>(c)) & 0xffffff;
-    triples.set(window * 2654435761U >> 23);
+    hashes.set(window * 2654435761U >> 23);
   }
-  return triples;
+  return hashes;
 }
 
-// Indices of the likeliest candidates, in their order.
+// The indices of the candidates whose trigrams are closest to the name's, in ascending order.
 std::vector<size_t> shortlist(std::string_view name, std::span<const std::string> candidates) {
   std::vector<size_t> indices(candidates.size());
   std::iota(indices.begin(), indices.end(), size_t{0});
-  if (indices.size() <= kShortlist) return indices;
+  if (indices.size() <= kShortlistSize) return indices;
 
-  const std::bitset<512> wanted = letter_triples(name);
-  std::vector<size_t> unlikeness;
-  unlikeness.reserve(candidates.size());
+  const std::bitset<512> wanted = trigrams(name);
+  std::vector<size_t> differences;
+  differences.reserve(candidates.size());
   for (const std::string& candidate : candidates) {
-    unlikeness.push_back((wanted ^ letter_triples(candidate)).count());
+    differences.push_back((wanted ^ trigrams(candidate)).count());
   }
-  std::ranges::nth_element(indices, indices.begin() + kShortlist, {},
-                           [&](size_t i) { return std::pair(unlikeness[i], i); });
-  indices.resize(kShortlist);
+  std::ranges::nth_element(indices, indices.begin() + kShortlistSize, {},
+                           [&](size_t i) { return std::pair(differences[i], i); });
+  indices.resize(kShortlistSize);
   std::ranges::sort(indices);
   return indices;
 }

@@ -39,7 +39,7 @@ bool natural_less(std::string_view a, std::string_view b) {
       right.remove_prefix(1);
     }
   }
-  // "01" and "1" still need an order.
+  // "01" and "1" are the same number, so break the tie by comparing the text.
   return left.empty() && right.empty() ? a < b : left.empty();
 }
 

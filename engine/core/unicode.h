@@ -6,12 +6,13 @@
 
 namespace regraft {
 
-// Takes one character off `text`, which is not empty. If that is no UTF-8, takes one byte.
+// Removes the first character of `text`, which must not be empty, and returns it. If the text
+// starts with invalid UTF-8, removes one byte and returns nothing.
 std::optional<char32_t> take_character(std::string_view& text);
 void append_utf8(std::string& text, char32_t character);
-// Whether it would move the cursor, turn the text around or not show at all.
+// Control, zero-width and text-direction characters. Printed raw, they could disguise a name.
 bool is_invisible(char32_t character);
-// The columns that printable text takes in a terminal, near enough.
+// The number of terminal columns that printable text takes.
 size_t text_width(std::string_view text);
 
 }  // namespace regraft

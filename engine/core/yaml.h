@@ -16,7 +16,7 @@ struct Yaml {
   enum class Kind : uint8_t { null, scalar, list, map };
 
   Kind kind = Kind::null;
-  std::string text;         // Of a scalar or a null, as written but for quotes and escapes.
+  std::string text;         // Of a scalar or a null, with quotes and escapes resolved.
   bool quoted = false;      // A quoted or block scalar is a string, whatever it looks like.
   Span span;                // A scalar's covers its quotes.
   std::vector<Yaml> keys;   // Of a map: scalars or nulls, each once.
@@ -25,13 +25,13 @@ struct Yaml {
   const Yaml* find(std::string_view key) const;
 };
 
-// Throws BadInput, with a span, the given code and help for YAML's usual traps.
+// Throws BadInput with the given code, the place in the file, and help for common mistakes.
 Yaml parse_yaml(const std::shared_ptr<const TextFile>& file, Code code);
 
 // Plain scalars are typed as in YAML 1.2: `1e-3` is a number, `True` a boolean, `no` a string.
 Json to_json(const Yaml& node);
 
-// A scalar that YAML 1.1 and 1.2 both read back as this string: plain if that is safe.
+// Writes a string so that YAML 1.1 and 1.2 both read it back unchanged, unquoted if that is safe.
 std::string yaml_string(std::string_view text);
 
 }  // namespace regraft

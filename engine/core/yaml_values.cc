@@ -13,7 +13,7 @@ namespace regraft {
 namespace {
 
 template <class Number, class... Base>
-std::optional<Number> parse_whole(std::string_view text, Base... base) {
+std::optional<Number> parse_number(std::string_view text, Base... base) {
   Number number{};
   const char* end = text.data() + text.size();
   const auto result = std::from_chars(text.data(), end, number, base...);
@@ -23,7 +23,7 @@ std::optional<Number> parse_whole(std::string_view text, Base... base) {
 std::optional<Json> yaml_number(std::string_view text) {
   if (text == ".nan" || text == ".NaN" || text == ".NAN") return Json(std::nan(""));
   if (text.starts_with("0x") || text.starts_with("0o")) {
-    const auto number = parse_whole<uint64_t>(text.substr(2), text[1] == 'x' ? 16 : 8);
+    const auto number = parse_number<uint64_t>(text.substr(2), text[1] == 'x' ? 16 : 8);
     if (!number) return std::nullopt;
     return *number <= INT64_MAX ? Json(static_cast<int64_t>(*number)) : Json(*number);
   }
@@ -34,9 +34,9 @@ std::optional<Json> yaml_number(std::string_view text) {
   }
   if (digits.empty() || (!is_digit(digits[0]) && digits[0] != '.')) return std::nullopt;
   if (!negative) text = digits;
-  if (const auto number = parse_whole<int64_t>(text)) return Json(*number);
-  if (const auto number = parse_whole<uint64_t>(text)) return Json(*number);
-  if (const auto number = parse_whole<double>(text)) return Json(*number);
+  if (const auto number = parse_number<int64_t>(text)) return Json(*number);
+  if (const auto number = parse_number<uint64_t>(text)) return Json(*number);
+  if (const auto number = parse_number<double>(text)) return Json(*number);
   return std::nullopt;
 }
 
@@ -74,7 +74,7 @@ Json to_json(const Yaml& node) {
     case Yaml::Kind::map:
       break;
   }
-  // Keys are known to differ, which spares a search for each.
+  // The parser has refused repeated keys, so append without searching for each one.
   Json::object_t map;
   map.reserve(node.keys.size());
   for (size_t i = 0; i < node.keys.size(); ++i) {
