@@ -4,59 +4,19 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <stdexcept>
 
-#include "engine/execute/kernels/small_floats.h"
+#include "engine/core/number_formats.h"
 #include "engine/execute/kernels/vectorized.h"
 
 namespace regraft {
 namespace {
 
+using number_format::real_dtype;
+using number_format::visit_format;
+
 // Values pass in blocks through the narrowest type, Wide, that holds them all exactly.
 constexpr int kCastBlock = 1024;
 static_assert(std::numeric_limits<long double>::digits >= 64);
-
-template <class T>
-struct Native {
-  using Bits = T;
-  static T decode(T value) {
-    return std::isnan(value) ? std::numeric_limits<T>::quiet_NaN() : value;
-  }
-  static T encode(auto value) { return decode(static_cast<T>(value)); }
-};
-
-struct Boolean {
-  using Bits = uint8_t;
-  static uint8_t decode(uint8_t bits) { return bits != 0; }
-  static uint8_t encode(auto value) { return value != 0; }
-};
-
-template <class Visit>
-void visit_format(DType dtype, Visit visit) {
-  switch (dtype) {
-      // clang-format off
-    case DType::boolean: return visit(Boolean());
-    case DType::uint8: return visit(Native<uint8_t>());
-    case DType::int8: return visit(Native<int8_t>());
-    case DType::uint16: return visit(Native<uint16_t>());
-    case DType::int16: return visit(Native<int16_t>());
-    case DType::uint32: return visit(Native<uint32_t>());
-    case DType::int32: return visit(Native<int32_t>());
-    case DType::uint64: return visit(Native<uint64_t>());
-    case DType::int64: return visit(Native<int64_t>());
-    case DType::float16: return visit(small_float::Float16());
-    case DType::bfloat16: return visit(small_float::BFloat16());
-    case DType::float32: return visit(Native<float>());
-    case DType::float64: return visit(Native<double>());
-    case DType::float8_e4m3fn: return visit(small_float::E4m3fn());
-    case DType::float8_e5m2: return visit(small_float::E5m2());
-    case DType::float8_e4m3fnuz: return visit(small_float::E4m3fnuz());
-    case DType::float8_e5m2fnuz: return visit(small_float::E5m2fnuz());
-    case DType::float8_e8m0fnu: return visit(small_float::E8m0());
-    default: throw std::logic_error("a dtype without real values was cast");
-      // clang-format on
-  }
-}
 
 template <class Wide>
 void decode_block(DType dtype, const std::byte* values, Wide* __restrict out, int count) {
@@ -181,12 +141,6 @@ void convert_reals(const Conversion& cast, const std::byte* values, std::byte* o
   } else {
     convert_through<long double>(cast, values, out, count);
   }
-}
-
-DType real_dtype(DType dtype) {
-  if (dtype == DType::complex32) return DType::float16;
-  if (dtype == DType::complex64) return DType::float32;
-  return dtype == DType::complex128 ? DType::float64 : dtype;
 }
 
 // Between a real and a complex dtype. An imaginary part is out of a real dtype's range.

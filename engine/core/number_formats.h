@@ -1,12 +1,17 @@
 #pragma once
 
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <limits>
+#include <stdexcept>
 
-// The floating dtypes of under 32 bits. Each decodes to a float exactly, and encodes one that is in
-// its range to nearest even. The code has no branches, so that loops over it vectorize.
-namespace regraft::small_float {
+#include "engine/core/dtype.h"
+
+// How each dtype stores a number. A floating dtype of under 32 bits decodes to a float exactly, and
+// encodes a float that is in its range to nearest even. The code has no branches, so that loops
+// over it vectorize.
+namespace regraft::number_format {
 
 inline constexpr uint32_t kFloatInfinity = 0x7f800000;
 inline constexpr uint32_t kFloatNan = 0x7fc00000;
@@ -88,4 +93,54 @@ struct E8m0 {
   }
 };
 
-}  // namespace regraft::small_float
+template <class T>
+struct Native {
+  using Bits = T;
+  static T decode(T value) {
+    return std::isnan(value) ? std::numeric_limits<T>::quiet_NaN() : value;
+  }
+  static T encode(auto value) { return decode(static_cast<T>(value)); }
+};
+
+struct Boolean {
+  using Bits = uint8_t;
+  static uint8_t decode(uint8_t bits) { return bits != 0; }
+  static uint8_t encode(auto value) { return value != 0; }
+};
+
+// Calls `visit` with the format of a dtype that is neither complex nor packed.
+template <class Visit>
+void visit_format(DType dtype, Visit visit) {
+  switch (dtype) {
+      // clang-format off
+    case DType::boolean: return visit(Boolean());
+    case DType::uint8: return visit(Native<uint8_t>());
+    case DType::int8: return visit(Native<int8_t>());
+    case DType::uint16: return visit(Native<uint16_t>());
+    case DType::int16: return visit(Native<int16_t>());
+    case DType::uint32: return visit(Native<uint32_t>());
+    case DType::int32: return visit(Native<int32_t>());
+    case DType::uint64: return visit(Native<uint64_t>());
+    case DType::int64: return visit(Native<int64_t>());
+    case DType::float16: return visit(Float16());
+    case DType::bfloat16: return visit(BFloat16());
+    case DType::float32: return visit(Native<float>());
+    case DType::float64: return visit(Native<double>());
+    case DType::float8_e4m3fn: return visit(E4m3fn());
+    case DType::float8_e5m2: return visit(E5m2());
+    case DType::float8_e4m3fnuz: return visit(E4m3fnuz());
+    case DType::float8_e5m2fnuz: return visit(E5m2fnuz());
+    case DType::float8_e8m0fnu: return visit(E8m0());
+    default: throw std::logic_error("a dtype without real values was cast");
+      // clang-format on
+  }
+}
+
+// The dtype of the two parts of a complex one. Any other dtype is returned as it is.
+inline DType real_dtype(DType dtype) {
+  if (dtype == DType::complex32) return DType::float16;
+  if (dtype == DType::complex64) return DType::float32;
+  return dtype == DType::complex128 ? DType::float64 : dtype;
+}
+
+}  // namespace regraft::number_format
