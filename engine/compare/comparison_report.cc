@@ -6,10 +6,9 @@
 #include <map>
 
 #include "engine/core/text.h"
-#include "engine/report/annotations.h"
 #include "engine/report/fold.h"
 #include "engine/report/json_report.h"
-#include "engine/report/markdown.h"
+#include "engine/report/render.h"
 #include "engine/report/terminal.h"
 
 namespace regraft {

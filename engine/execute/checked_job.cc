@@ -1,7 +1,6 @@
-#include "engine/execute/checked_job.h"
-
 #include <cmath>
 
+#include "engine/execute/device.h"
 #include "engine/execute/kernels/arithmetic.h"
 
 namespace regraft {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/execute/checked_job.h"
 #include "engine/execute/evaluator.h"
 #include "engine/execute/kernels/arithmetic.h"
 

@@ -1,5 +1,3 @@
-#include "engine/report/annotations.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>

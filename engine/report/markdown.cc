@@ -1,5 +1,3 @@
-#include "engine/report/markdown.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>

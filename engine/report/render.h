@@ -4,6 +4,7 @@
 #include <iosfwd>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "engine/report/report.h"
 
@@ -43,5 +44,16 @@ void write_json(std::ostream& out, std::span<const Report> reports, bool with_st
 std::string render_markdown(std::span<const Report> reports, bool verbose = false);
 // GitHub's workflow commands.
 std::string render_annotations(const Report& report);
+
+// One of GitHub's workflow commands: `level` is "error", "warning" or "notice". The message is
+// printable, but for its line ends.
+std::string annotation(std::string_view level, std::string_view title, std::string_view file,
+                       const Span& span, std::string_view message);
+
+// GitHub takes 65,536 characters. The rest is left for a marker that a workflow may add.
+inline constexpr size_t kMostCommentBytes = 65'000;
+
+// A fenced block that no text can break out of. Lines that do not fit are left out of its middle.
+std::string markdown_block(std::string_view text, std::string_view language, size_t most_bytes);
 
 }  // namespace regraft

@@ -1,8 +1,8 @@
-#include "rules/suggest/axes.h"
-
 #include <algorithm>
 #include <map>
 #include <tuple>
+
+#include "rules/suggest/pairing.h"
 
 namespace regraft::suggest {
 namespace {

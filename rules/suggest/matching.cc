@@ -1,10 +1,8 @@
-#include "rules/suggest/matching.h"
-
 #include <algorithm>
 #include <map>
 
-#include "rules/suggest/axes.h"
 #include "rules/suggest/candidates.h"
+#include "rules/suggest/pairing.h"
 
 namespace regraft::suggest {
 namespace {

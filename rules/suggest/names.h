@@ -56,4 +56,8 @@ bool segment_matches(const Segment& pattern, const Segment& segment);
 // With `\d+` for each kAnyNumber.
 std::string segments_regex(std::span<const Segment> segments);
 
+// A few short patterns that together match the chosen names, and none of the others.
+std::vector<std::string> selecting_patterns(const std::vector<Name>& chosen,
+                                            const std::vector<Name>& others);
+
 }  // namespace regraft::suggest

@@ -43,4 +43,12 @@ enum class Evidence : uint8_t { differ, none, agree };
 Evidence probe_values(const Model& source, const Model& target, const Pairing& pairing,
                       const Arrangement& arrangement);
 
+// Leaves each pairing one arrangement. Where shapes allow several, as for a square matrix, it does
+// as the tensors like it whose shapes allow just one, and notes the doubt.
+void choose_arrangements(std::vector<Pairing>& pairings);
+
+// Decides which source tensors become which of the target, by values where both have the same
+// ones, and else by shapes, names and order. Each pairing comes with one arrangement.
+std::vector<Pairing> match_models(Model& source, Model& target);
+
 }  // namespace regraft::suggest

@@ -1,10 +1,10 @@
-#include "rules/suggest/renames.h"
-
 #include <algorithm>
 #include <map>
 #include <numeric>
 #include <unordered_set>
 #include <utility>
+
+#include "rules/suggest/rename_rule.h"
 
 namespace regraft::suggest {
 namespace {

@@ -1,11 +1,11 @@
-#include "rules/suggest/selection.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
 #include <unordered_map>
+
+#include "rules/suggest/names.h"
 
 namespace regraft::suggest {
 namespace {

@@ -9,9 +9,9 @@
 #include "engine/core/text.h"
 #include "engine/core/yaml.h"
 #include "rules/suggest/fusions.h"
-#include "rules/suggest/matching.h"
-#include "rules/suggest/renames.h"
-#include "rules/suggest/selection.h"
+#include "rules/suggest/names.h"
+#include "rules/suggest/pairing.h"
+#include "rules/suggest/rename_rule.h"
 #include "rules/suggest/words.h"
 
 namespace regraft::suggest {

@@ -1,6 +1,5 @@
-#include "engine/formats/pickle/builtins.h"
-
 #include "engine/core/unicode.h"
+#include "engine/formats/pickle/values.h"
 
 namespace regraft {
 namespace {

@@ -1,11 +1,10 @@
-#include "engine/formats/pickle/literals.h"
-
 #include <bit>
 #include <charconv>
 
 #include "engine/core/text.h"
 #include "engine/core/unicode.h"
 #include "engine/formats/bytes.h"
+#include "engine/formats/pickle/values.h"
 
 namespace regraft {
 namespace {

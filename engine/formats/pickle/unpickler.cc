@@ -3,10 +3,9 @@
 #include <unordered_map>
 
 #include "engine/formats/bytes.h"
-#include "engine/formats/pickle/builtins.h"
-#include "engine/formats/pickle/literals.h"
 #include "engine/formats/pickle/scanner.h"
 #include "engine/formats/pickle/stack.h"
+#include "engine/formats/pickle/values.h"
 
 namespace regraft {
 namespace {
