@@ -62,9 +62,7 @@ std::optional<std::array<BackendJob, 2>> halve(const BackendJob& job) {
 
 bool needs_backend(const Node& node) {
   if (const auto* op = std::get_if<op::Elementwise>(&node.op)) return !is_exact(op->kind);
-  return std::holds_alternative<op::Reduce>(node.op) ||
-         std::holds_alternative<op::Matmul>(node.op) ||
-         std::holds_alternative<op::Interpolate>(node.op);
+  return is<op::Reduce>(&node) || is<op::Matmul>(&node) || is<op::Interpolate>(&node);
 }
 
 bool gains_from_gpu(const Node& node) {
@@ -72,7 +70,7 @@ bool gains_from_gpu(const Node& node) {
   if (const auto* op = std::get_if<op::Matmul>(&node.op)) {
     return op->left->shape.back() >= kLeastGpuProductDepth;
   }
-  return std::holds_alternative<op::Interpolate>(node.op);
+  return is<op::Interpolate>(&node);
 }
 
 Devices::Devices(const std::string& choice, bool gpu_gains, Backend* backend, int local_rank)

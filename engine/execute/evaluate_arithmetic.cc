@@ -13,10 +13,7 @@ using ElementwiseKind = op::Elementwise::Kind;
 // PyTorch takes these powers by other means, which round correctly.
 std::optional<ElementwiseKind> exact_power(const op::Elementwise& power, DType dtype) {
   Expr exponent = power.inputs[1];
-  while (std::holds_alternative<op::View>(exponent->op) ||
-         std::holds_alternative<op::Reshape>(exponent->op)) {
-    exponent = inputs(exponent)[0];
-  }
+  while (is<op::View>(exponent) || is<op::Reshape>(exponent)) exponent = inputs(exponent)[0];
   const auto* fill = std::get_if<op::Fill>(&exponent->op);
   const auto* constant = fill == nullptr ? nullptr : std::get_if<op::Fill::Constant>(&fill->method);
   if (constant == nullptr || !is_floating(dtype)) return std::nullopt;

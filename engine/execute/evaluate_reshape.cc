@@ -6,6 +6,13 @@
 namespace regraft {
 namespace {
 
+Shape pick_axes(const Shape& values, const std::vector<size_t>& axes) {
+  Shape picked;
+  picked.reserve(axes.size());
+  for (const size_t axis : axes) picked.push_back(values[axis]);
+  return picked;
+}
+
 // Runs of a few elements would each cost a whole pull, so the last axes are taken whole while that
 // adds little.
 Box with_longer_runs(const Box& box, const Node& node, const std::vector<ReshapeGroup>& groups) {

@@ -11,7 +11,7 @@ namespace regraft {
 
 Findings Evaluator::compute_tile(std::shared_ptr<const Tiling> tiling, const Box& tile,
                                  std::byte* out) {
-  if (tiling != tiling_) cache_.clear();
+  if (tiling != tiling_) cache_ = {};
   tiling_ = std::move(tiling);
   const Window window = dense_window(out, tile.size, tiling_->root->dtype);
   for_each_piece(tile, tiling_->piece_size, [&](const Box& piece) {

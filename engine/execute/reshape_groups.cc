@@ -20,11 +20,4 @@ std::vector<ReshapeGroup> reshape_groups(const Shape& output, const Shape& input
   return groups;
 }
 
-Shape pick_axes(const Shape& values, const std::vector<size_t>& axes) {
-  Shape picked;
-  picked.reserve(axes.size());
-  for (const size_t axis : axes) picked.push_back(values[axis]);
-  return picked;
-}
-
 }  // namespace regraft

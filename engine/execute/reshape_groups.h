@@ -16,6 +16,4 @@ struct ReshapeGroup {
 // The smallest such groups, in order. The shapes have elements.
 std::vector<ReshapeGroup> reshape_groups(const Shape& output, const Shape& input);
 
-Shape pick_axes(const Shape& values, const std::vector<size_t>& axes);
-
 }  // namespace regraft

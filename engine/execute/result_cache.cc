@@ -22,9 +22,4 @@ void ResultCache::add(Entry entry, int64_t capacity_bytes) {
   }
 }
 
-void ResultCache::clear() {
-  entries_.clear();
-  size_bytes_ = 0;
-}
-
 }  // namespace regraft

@@ -21,7 +21,6 @@ class ResultCache {
   // Null if it is not here.
   const Entry* find(Expr expr, const Box& box);
   void add(Entry entry, int64_t capacity_bytes);
-  void clear();
 
  private:
   std::list<Entry> entries_;  // The last used comes first.

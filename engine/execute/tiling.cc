@@ -137,10 +137,10 @@ void Tiling::survey(const std::vector<Expr>& nodes) {
   std::unordered_set<Expr> used;
   for (const Expr node : nodes) {
     const bool backend = regraft::needs_backend(*node);
-    const bool pointwise = std::holds_alternative<op::Elementwise>(node->op);
+    const bool pointwise = is<op::Elementwise>(node);
     needs_backend = needs_backend || backend;
     gains_from_gpu = gains_from_gpu || regraft::gains_from_gpu(*node);
-    computes = computes || backend || pointwise || std::holds_alternative<op::Cast>(node->op);
+    computes = computes || backend || pointwise || is<op::Cast>(node);
     if (backend && !pointwise) most_elements = std::max(most_elements, kBackendPieceElements);
     if (const auto* op = std::get_if<op::Interpolate>(&node->op)) {
       const auto [from, to] = plane_elements(*op, *node);

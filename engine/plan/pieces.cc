@@ -7,6 +7,14 @@
 namespace regraft {
 namespace {
 
+void add_run(Runs& runs, int64_t start, int64_t end) {
+  if (!runs.empty() && runs.back().second >= start) {
+    runs.back().second = std::max(runs.back().second, end);
+  } else {
+    runs.emplace_back(start, end);
+  }
+}
+
 // The pieces agree on every other axis.
 Piece join_pieces(Graph* graph, std::vector<Piece> pieces, int axis) {
   if (pieces.size() == 1) return std::move(pieces.front());
@@ -46,14 +54,6 @@ bool is_whole(const Piece& piece, const Shape& shape) {
   return std::ranges::equal(piece.axes, shape, [](const Runs& runs, int64_t size) {
     return runs.front().first == 0 && runs.front().second == size;
   });
-}
-
-void add_run(Runs& runs, int64_t start, int64_t end) {
-  if (!runs.empty() && runs.back().second >= start) {
-    runs.back().second = std::max(runs.back().second, end);
-  } else {
-    runs.emplace_back(start, end);
-  }
 }
 
 Piece piece_at(Graph* graph, Piece piece, int axis, const std::vector<int64_t>& indices) {

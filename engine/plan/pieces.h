@@ -22,7 +22,6 @@ struct Piece {
 
 Piece whole_piece(const Shape& shape, Expr value);
 bool is_whole(const Piece& piece, const Shape& shape);
-void add_run(Runs& runs, int64_t start, int64_t end);
 
 // The piece whose entries along `axis` stand at `indices`, in any order. Where an index comes
 // twice, the values are held to be equal.

@@ -233,12 +233,6 @@ std::string place_text(const Report& report, const Span& span) {
   return fmt::format("{}:{}", printable(name), span.line);
 }
 
-ChangeLine change_of(const Report& report, const TensorRow& tensor) {
-  ChangeLine line = history_of(report, tensor);
-  add_names_and_shapes(line, {&tensor});
-  return line;
-}
-
 ChangeLine change_of(const Report& report, const DroppedRow& dropped) {
   const std::string note = dropped.note.empty() ? "" : " (" + dropped.note + ")";
   return {.marker = '-',

@@ -22,7 +22,6 @@ struct ChangeLine {
 // Folds as little as fills about `most_lines`. Every rule that changed something has a line.
 std::vector<ChangeLine> folded_changes(const Report& report, size_t most_lines);
 
-ChangeLine change_of(const Report& report, const TensorRow& tensor);
 ChangeLine change_of(const Report& report, const DroppedRow& dropped);
 
 // ":13" within the report's own recipe, else with the file's name. Empty if it has no line.

@@ -16,24 +16,17 @@ constexpr size_t kExcerptBytes = 100;  // Before, within and after the span.
 constexpr size_t kMostMessageBytes = 2000;
 
 // Finds each file's lines once, however many diagnostics point into it.
-class SourceLines {
- public:
-  std::string_view at(const Span& span) {
-    std::vector<std::string>& lines = lines_[span.file.get()];
-    if (lines.empty()) lines = split(span.file->text, '\n');
-    return span.line <= std::ssize(lines) ? std::string_view(lines[span.line - 1]) : "";
-  }
+using SourceLines = std::map<const TextFile*, std::vector<std::string>>;
 
- private:
-  std::map<const TextFile*, std::vector<std::string>> lines_;
-};
-
-std::string excerpt_text(const Span& span, SourceLines& lines, Ink ink, bool color) {
+std::string excerpt_text(const Span& span, SourceLines& files, Ink ink, bool color) {
   if (!span.file) return {};
   const std::string path = printable(span.file->path);
   if (span.line <= 0) return fmt::format(" {} {}\n", inked("-->", Ink::blue, color), path);
 
-  const std::string_view line = lines.at(span);
+  std::vector<std::string>& lines = files[span.file.get()];
+  if (lines.empty()) lines = split(span.file->text, '\n');
+  std::string_view line;
+  if (span.line <= std::ssize(lines)) line = lines[span.line - 1];
   const size_t start = std::min<size_t>(std::max(span.column, 1) - 1, line.size());
   size_t cut = start > kExcerptBytes ? start - kExcerptBytes : 0;
   while (cut < start && (line[cut] & 0xc0) == 0x80) ++cut;

@@ -125,18 +125,18 @@ Expr initial_value(Workspace& workspace, const Json& initializer, const std::str
                ? graph.read(target->source, std::get<op::Read>(own->op).tensor, shape, dtype)
                : converted(graph, own, dtype);
   }
-  if (method == "zeros") return graph.fill(constant_fill(0, dtype), shape, dtype);
-  if (method == "constant")
-    return graph.fill(constant_fill(initializer["value"], dtype), shape, dtype);
-  if (method == "ones") return graph.fill(constant_fill(1, dtype), shape, dtype);
+  const auto filled = [&](op::Fill fill) { return graph.fill(fill, shape, dtype); };
+  if (method == "zeros") return filled(constant_fill(0, dtype));
+  if (method == "ones") return filled(constant_fill(1, dtype));
+  if (method == "constant") return filled(constant_fill(initializer["value"], dtype));
   if (method == "identity") {
     if (kind_of(dtype) == DTypeKind::packed) reject("identity cannot fill a packed dtype");
-    return graph.fill(identity_fill(initializer.value("groups", int64_t{1}), shape), shape, dtype);
+    return filled(identity_fill(initializer.value("groups", int64_t{1}), shape));
   }
   // Names that the target ties must draw the same values.
   const std::string& drawn_as = wanted ? target->tensors[wanted->first_twin].name : name;
   const uint64_t key = hash_number(drawn_as, workspace.seed);
-  return graph.fill(random_fill(method, initializer, key, shape, dtype), shape, dtype);
+  return filled(random_fill(method, initializer, key, shape, dtype));
 }
 
 }  // namespace regraft

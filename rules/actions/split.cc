@@ -22,8 +22,7 @@ std::vector<int64_t> part_sizes(const Args& args, int64_t parts, int64_t length)
     if (length % parts != 0) {
       reject(fmt::format("{} does not split into {} equal parts", length, parts), "give `sizes`");
     }
-    std::vector<int64_t> equal(parts, length / parts);
-    return equal;
+    return std::vector<int64_t>(parts, length / parts);
   }
   std::vector<int64_t> sizes = args.integers("sizes");
   const std::string asked = shape_text(sizes);

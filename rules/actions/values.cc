@@ -82,9 +82,7 @@ void lower_interpolate(ActionContext& step, const Item& item, const Args& args) 
 }  // namespace
 
 std::vector<Action> value_actions() {
-  std::vector<std::string> modes;
-  modes.reserve(kInterpolationModes.size());
-  for (const InterpolationMode& mode : kInterpolationModes) modes.emplace_back(mode.name);
+  const std::vector<std::string> modes = row_names(kInterpolationModes);
   return {
       {.name = "cast",
        .help = "Changes the dtype. A floating dtype applies to floating tensors only.",

@@ -18,14 +18,6 @@ struct WrittenAction {
   const Yaml* value;
 };
 
-std::vector<std::string> words_of_a_rule(bool actions_only) {
-  std::vector<std::string> words;
-  for (const Action& action : all_actions()) words.emplace_back(action.name);
-  if (actions_only) return words;
-  for (const Key& key : rule_keys()) words.emplace_back(key.name);
-  return words;
-}
-
 std::string stray_key_help(const std::string& key, const Yaml& rule) {
   for (const Yaml& sibling : rule.keys) {
     const Action* action = find_action(with_dashes(sibling.text));
@@ -33,7 +25,9 @@ std::string stray_key_help(const std::string& key, const Yaml& rule) {
       return fmt::format("it belongs inside the action, as in {}: {{{}: ...}}", action->name, key);
     }
   }
-  return spelling_help(key, words_of_a_rule(false));
+  std::vector<std::string> words = row_names(all_actions());
+  for (const Key& known : rule_keys()) words.emplace_back(known.name);
+  return spelling_help(key, words);
 }
 
 void check_groups(const Argument* match, Diagnostics& diagnostics) {
@@ -134,7 +128,7 @@ class RuleParser {
       const Yaml& key = step.keys[0];
       const Action* action = find_action(with_dashes(key.text));
       if (!action) {
-        reject("unknown action " + key.text, spelling_help(key.text, words_of_a_rule(true)),
+        reject("unknown action " + key.text, spelling_help(key.text, row_names(all_actions())),
                key.span);
       }
       written.push_back({action, &key, step.items.data()});

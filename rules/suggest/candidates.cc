@@ -87,40 +87,28 @@ std::optional<double> score_of(const Candidate& candidate) {
   return score;
 }
 
-class CandidateSearch {
- public:
-  CandidateSearch(const ModelPair& models, size_t open_numbers)
-      : models_(models), open_numbers_(open_numbers) {}
-
-  void consider(FamilyList sources, FamilyList targets) {
-    Candidate candidate{std::move(sources), std::move(targets)};
-    const size_t in_source = candidate.sources[0]->open_numbers();
-    const size_t in_target = candidate.targets[0]->open_numbers();
-    if (std::max(in_source, in_target) != open_numbers_ ||
-        std::min(in_source, in_target) < std::min<size_t>(open_numbers_, 1)) {
-      return;
-    }
-    if (!candidate.has_same_depth() && in_source != in_target) return;
-    candidate.arrangements = possible_arrangements(candidate.pairing(0, 0));
-    if (!candidate.arrangements.empty()) {
-      weigh_values(models_, candidate);
-    } else if (open_numbers_ > 0 || !candidate.has_same_name()) {
-      return;
-    }
-    candidate.name_similarity =
-        similarity(all_words(candidate.sources), all_words(candidate.targets));
-    if (const std::optional<double> score = score_of(candidate)) {
-      candidate.score = *score;
-      found.push_back(std::move(candidate));
-    }
+// Empty if it does not belong to this round, or is not plausible.
+std::optional<Candidate> scored(const ModelPair& models, Candidate candidate, size_t open_numbers) {
+  const size_t in_source = candidate.sources[0]->open_numbers();
+  const size_t in_target = candidate.targets[0]->open_numbers();
+  if (std::max(in_source, in_target) != open_numbers ||
+      std::min(in_source, in_target) < std::min<size_t>(open_numbers, 1)) {
+    return std::nullopt;
   }
-
-  std::vector<Candidate> found;
-
- private:
-  const ModelPair& models_;
-  size_t open_numbers_;
-};
+  if (!candidate.has_same_depth() && in_source != in_target) return std::nullopt;
+  candidate.arrangements = possible_arrangements(candidate.pairing(0, 0));
+  if (!candidate.arrangements.empty()) {
+    weigh_values(models, candidate);
+  } else if (open_numbers > 0 || !candidate.has_same_name()) {
+    return std::nullopt;
+  }
+  candidate.name_similarity =
+      similarity(all_words(candidate.sources), all_words(candidate.targets));
+  const std::optional<double> score = score_of(candidate);
+  if (!score) return std::nullopt;
+  candidate.score = *score;
+  return candidate;
+}
 
 class SizeIndex {
  public:
@@ -171,7 +159,11 @@ std::optional<size_t> ModelPair::find_by_values(const Candidate& candidate,
 
 std::vector<Candidate> find_candidates(const ModelPair& models, std::vector<Family>& sources,
                                        std::vector<Family>& targets, size_t open_numbers) {
-  CandidateSearch search(models, open_numbers);
+  std::vector<Candidate> found;
+  const auto consider = [&](FamilyList from, FamilyList to) {
+    auto candidate = scored(models, {std::move(from), std::move(to)}, open_numbers);
+    if (candidate) found.push_back(std::move(*candidate));
+  };
   SizeIndex source_sizes(sources);
   SizeIndex target_sizes(targets);
   std::map<std::string, Family*> target_names;
@@ -179,18 +171,18 @@ std::vector<Candidate> find_candidates(const ModelPair& models, std::vector<Fami
 
   for (Family& source : sources) {
     Family* namesake = target_names[segments_regex(source.pattern)];
-    if (namesake != nullptr) search.consider({&source}, {namesake});
+    if (namesake != nullptr) consider({&source}, {namesake});
     for (Family* target : target_sizes.as_large_as({&source})) {
-      if (target != namesake) search.consider({&source}, {target});
+      if (target != namesake) consider({&source}, {target});
     }
   }
   for (const FamilyList& parts : sibling_sets(sources)) {
-    for (Family* target : target_sizes.as_large_as(parts)) search.consider(parts, {target});
+    for (Family* target : target_sizes.as_large_as(parts)) consider(parts, {target});
   }
   for (const FamilyList& parts : sibling_sets(targets)) {
-    for (Family* source : source_sizes.as_large_as(parts)) search.consider({source}, parts);
+    for (Family* source : source_sizes.as_large_as(parts)) consider({source}, parts);
   }
-  return std::move(search.found);
+  return found;
 }
 
 }  // namespace regraft::suggest

@@ -26,6 +26,13 @@ Segment parse_segment(std::string_view text) {
   return segment;
 }
 
+bool segment_matches(const Segment& pattern, const Segment& segment) {
+  return pattern.skeleton == segment.skeleton &&
+         std::ranges::equal(pattern.numbers, segment.numbers, [](int64_t wanted, int64_t found) {
+           return wanted == kAnyNumber || wanted == found;
+         });
+}
+
 }  // namespace
 
 Name parse_name(std::string_view text) {
@@ -88,13 +95,15 @@ std::vector<int64_t> numbers_of(std::span<const Segment> name) {
   return numbers;
 }
 
-std::string fill_skeleton(std::string_view skeleton, std::span<const std::string>& fillings,
-                          std::string (*escape)(std::string_view)) {
-  const std::vector<std::string> parts = split(skeleton, '.');
-  std::string text = escape(parts[0]);
-  for (size_t i = 1; i < parts.size(); ++i) {
-    text += fillings[0] + escape(parts[i]);
-    fillings = fillings.subspan(1);
+std::string fill_numbers(std::span<const Segment> segments, std::span<const std::string> numbers,
+                         std::string (*escape)(std::string_view)) {
+  std::string text;
+  auto number = numbers.begin();
+  for (const Segment& segment : segments) {
+    if (&segment != segments.data()) text += escape(".");
+    const std::vector<std::string> parts = split(segment.skeleton, '.');
+    text += escape(parts[0]);
+    for (size_t i = 1; i < parts.size(); ++i) text += *number++ + escape(parts[i]);
   }
   return text;
 }
@@ -114,25 +123,12 @@ std::string template_literal(std::string_view text) {
   return escaped;
 }
 
-bool segment_matches(const Segment& pattern, const Segment& segment) {
-  return pattern.skeleton == segment.skeleton &&
-         std::ranges::equal(pattern.numbers, segment.numbers, [](int64_t wanted, int64_t found) {
-           return wanted == kAnyNumber || wanted == found;
-         });
-}
-
 std::string segments_regex(std::span<const Segment> segments) {
   std::vector<std::string> numbers;
   for (const int64_t number : numbers_of(segments)) {
     numbers.push_back(number == kAnyNumber ? R"(\d+)" : std::to_string(number));
   }
-  std::span<const std::string> fillings = numbers;
-  std::string regex;
-  for (const Segment& segment : segments) {
-    if (&segment != segments.data()) regex += R"(\.)";
-    regex += fill_skeleton(segment.skeleton, fillings, regex_literal);
-  }
-  return regex;
+  return fill_numbers(segments, numbers, regex_literal);
 }
 
 Window Window::of(const Name& name, size_t begin, size_t end) {

@@ -27,9 +27,9 @@ std::optional<Name> with_text_digits_as_numbers(const Name& name);
 std::string skeleton_of(std::span<const Segment> name);
 std::vector<int64_t> numbers_of(std::span<const Segment> name);
 
-// A skeleton with the next of `fillings` in the place of each number, and `escape` for the rest.
-std::string fill_skeleton(std::string_view skeleton, std::span<const std::string>& fillings,
-                          std::string (*escape)(std::string_view));
+// The name with `numbers` in the place of its own numbers, and `escape` applied to the rest.
+std::string fill_numbers(std::span<const Segment> segments, std::span<const std::string> numbers,
+                         std::string (*escape)(std::string_view));
 std::string regex_literal(std::string_view text);
 std::string template_literal(std::string_view text);
 
@@ -51,8 +51,6 @@ struct Window {
   std::string template_around(std::string_view inner) const;
 };
 
-// Whether `name` is one that `pattern`, with its kAnyNumbers, stands for.
-bool segment_matches(const Segment& pattern, const Segment& segment);
 // With `\d+` for each kAnyNumber.
 std::string segments_regex(std::span<const Segment> segments);
 

@@ -82,13 +82,7 @@ std::string RenameRule::pattern() const {
     });
     captures.push_back(is_named ? fmt::format(R"((?P<n{}>\d+))", groups) : R"((\d+))");
   }
-  std::span<const std::string> fillings = captures;
-  std::string inner;
-  for (const Segment& segment : window.segments) {
-    if (&segment != window.segments.data()) inner += R"(\.)";
-    inner += fill_skeleton(segment.skeleton, fillings, regex_literal);
-  }
-  return window.regex_around(inner);
+  return window.regex_around(fill_numbers(window.segments, captures, regex_literal));
 }
 
 std::string RenameRule::name_template() const {
@@ -98,13 +92,7 @@ std::string RenameRule::name_template() const {
     const auto before = std::span(found).first(rule.from.value_or(0));
     values.push_back(number_template(rule, std::ranges::count(before, kAnyNumber) + 1));
   }
-  std::span<const std::string> fillings = values;
-  std::string inner;
-  for (const Segment& segment : replacement) {
-    if (&segment != replacement.data()) inner += '.';
-    inner += fill_skeleton(segment.skeleton, fillings, template_literal);
-  }
-  return window.template_around(inner);
+  return window.template_around(fill_numbers(replacement, values, template_literal));
 }
 
 }  // namespace regraft::suggest

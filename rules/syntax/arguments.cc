@@ -207,8 +207,11 @@ bool Args::holds(std::string_view key, bool fallback) const {
 }
 
 std::vector<Pattern> Args::patterns(std::string_view key) const {
-  const Argument* argument = arguments_.find(key);
-  return argument ? bind_patterns(argument->patterns, scope_) : std::vector<Pattern>();
+  std::vector<Pattern> bound;
+  if (const Argument* argument = arguments_.find(key)) {
+    for (const PatternText& text : argument->patterns) bound.push_back(text.bind(scope_));
+  }
+  return bound;
 }
 
 }  // namespace regraft

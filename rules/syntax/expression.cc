@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <initializer_list>
 
 #include "engine/core/limits.h"
@@ -26,11 +25,8 @@ void check_nesting(int depth) {
 Expression number_literal(std::string text) {
   std::erase(text, '_');
   if (const std::optional<int64_t> whole = parse_digits(text)) return literal_of(*whole);
-  double real = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, real);
-  if (error != std::errc() || stop != end) reject_recipe(fmt::format("{} is not a number", text));
-  return literal_of(real);
+  if (const std::optional<double> real = parse_real(text)) return literal_of(*real);
+  reject_recipe(fmt::format("{} is not a number", text));
 }
 
 // Recursive descent, a method for each level of precedence.

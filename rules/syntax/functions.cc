@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 
 #include "engine/core/limits.h"
 #include "engine/core/text.h"
+#include "rules/syntax/keys.h"
 #include "rules/syntax/operators.h"
 #include "rules/syntax/reject.h"
 
@@ -33,12 +33,8 @@ Operand extreme(std::string_view symbol, Operands arguments) {
 
 double real_of(const Operand& operand) {
   if (!operand.data().is_string()) return operand.number().get<double>();
-  const auto& text = operand.data().get_ref<const std::string&>();
-  double real = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, real);
-  if (error != std::errc() || stop != end) reject(quote(operand.data()) + " is not a number");
-  return real;
+  if (const std::optional<double> real = parse_real(text_of(operand.data()))) return *real;
+  reject(quote(operand.data()) + " is not a number");
 }
 
 Operand call_int(Operands arguments) {
@@ -145,12 +141,7 @@ const Function& function_named(std::string_view name) {
 
 }  // namespace
 
-std::vector<std::string> function_names() {
-  std::vector<std::string> names;
-  names.reserve(kFunctions.size());
-  for (const Function& function : kFunctions) names.emplace_back(function.name);
-  return names;
-}
+std::vector<std::string> function_names() { return row_names(kFunctions); }
 
 bool asks_about_name(std::string_view function) {
   return function == "has" || function == "shape_of";

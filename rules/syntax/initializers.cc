@@ -35,18 +35,12 @@ const std::vector<Method>& methods() {
   return table;
 }
 
-std::vector<std::string> method_names() {
-  std::vector<std::string> names;
-  for (const Method& method : methods()) names.push_back(method.name);
-  return names;
-}
-
 }  // namespace
 
 const Keys& initializer_keys() {
   static const Keys keys = {
       {"method", Kind::choice, kRequired,
-       "A method of torch.nn.init, or `target` for the target's own value.", method_names()},
+       "A method of torch.nn.init, or `target` for the target's own value.", row_names(methods())},
       {"value", Kind::number, kUnset, "The value, for `constant`."},
       {"groups", Kind::integer, kUnset, "The groups of a convolution, for `identity`. Default 1."},
       {"mean", Kind::number, kUnset, "The mean of a normal distribution. Default 0."},

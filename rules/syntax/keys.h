@@ -60,4 +60,12 @@ const Key* find_key(const Keys& keys, std::string_view name);
 // The value in its normal form, such as a list for one text. Rejects one of another kind.
 Json normalize(const Key& key, Json value);
 
+// The `name` of each row of a table, as "did you mean" needs them.
+template <class Rows>
+std::vector<std::string> row_names(const Rows& rows) {
+  std::vector<std::string> names;
+  for (const auto& row : rows) names.emplace_back(row.name);
+  return names;
+}
+
 }  // namespace regraft

@@ -22,6 +22,13 @@ int64_t count_items(const Json& data, int depth) {
   return count;
 }
 
+template <class Number>
+std::optional<Number> number_in(std::string_view text) {
+  Number number = 0;
+  const auto [stop, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && stop == text.end() ? std::optional(number) : std::nullopt;
+}
+
 }  // namespace
 
 Operand Operand::of_tensor(Expr tensor) {
@@ -104,12 +111,8 @@ bool Operand::truth() const {
   return number() != 0;
 }
 
-std::optional<int64_t> parse_digits(std::string_view text) {
-  int64_t number = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number);
-  return error == std::errc() && stop == end ? std::optional(number) : std::nullopt;
-}
+std::optional<int64_t> parse_digits(std::string_view text) { return number_in<int64_t>(text); }
+std::optional<double> parse_real(std::string_view text) { return number_in<double>(text); }
 
 std::string text_of(const Json& data) {
   if (data.is_string()) return data.get<std::string>();

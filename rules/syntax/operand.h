@@ -61,7 +61,10 @@ class Operand {
   std::string path_;
 };
 
+// These are empty unless all of the text is one number.
 std::optional<int64_t> parse_digits(std::string_view text);
+std::optional<double> parse_real(std::string_view text);
+
 // As it reads inside a name: a string bare, anything else as JSON.
 std::string text_of(const Json& data);
 // For messages: cut short if it is long.

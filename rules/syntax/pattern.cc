@@ -129,11 +129,4 @@ Pattern PatternText::bind(const Scope& scope) const {
   });
 }
 
-std::vector<Pattern> bind_patterns(const std::vector<PatternText>& texts, const Scope& scope) {
-  std::vector<Pattern> patterns;
-  patterns.reserve(texts.size());
-  for (const PatternText& text : texts) patterns.push_back(text.bind(scope));
-  return patterns;
-}
-
 }  // namespace regraft

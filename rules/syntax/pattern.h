@@ -55,6 +55,4 @@ class PatternText {
   std::optional<std::vector<std::string>> groups_;
 };
 
-std::vector<Pattern> bind_patterns(const std::vector<PatternText>& texts, const Scope& scope);
-
 }  // namespace regraft

@@ -24,7 +24,7 @@ class Unpickler {
          next = &scanner_.next()) {
       if (next->opcode == Opcode::pop) keep_setter_call();
       if (stack_.perform(*next)) continue;
-      if (!collect(next->opcode) && !construct(*next)) push_literal(*next);
+      execute(*next);
       stack_.nest_taken_values();
     }
     pickle_.root = stack_.pop();
@@ -36,93 +36,73 @@ class Unpickler {
   using Sequence = value::Sequence;
   using Object = value::Object;
 
-  // Instructions that make or fill a container. Like construct(), false for any other.
-  bool collect(Opcode opcode) {
+  // Runs an instruction that makes or changes a value.
+  void execute(Instruction& instruction) {
     using enum Opcode;
+    const Opcode opcode = instruction.opcode;
     switch (opcode) {
       case tuple1:
       case tuple2:
-      case tuple3:
-        push(
-            Sequence{stack_.pop_last(static_cast<size_t>(opcode) - static_cast<size_t>(tuple1) + 1),
-                     Sequence::Kind::tuple});
-        return true;
+      case tuple3: {
+        const size_t count = static_cast<size_t>(opcode) - static_cast<size_t>(tuple1) + 1;
+        return push(Sequence{stack_.pop_last(count), Sequence::Kind::tuple});
+      }
       case tuple:
-        push(Sequence{stack_.pop_marked(), Sequence::Kind::tuple});
-        return true;
+        return push(Sequence{stack_.pop_marked(), Sequence::Kind::tuple});
       case list:
-        push(Sequence{stack_.pop_marked(), Sequence::Kind::list});
-        return true;
+        return push(Sequence{stack_.pop_marked(), Sequence::Kind::list});
       case frozenset:
-        push(Sequence{stack_.pop_marked(), Sequence::Kind::frozenset});
-        return true;
+        return push(Sequence{stack_.pop_marked(), Sequence::Kind::frozenset});
       case dict: {
         const std::vector<ValueId> flat = stack_.pop_marked();
         push(value::Dict{});
-        set_items(flat);
-        return true;
+        return set_items(flat);
       }
       case append:
+        return append_items(stack_.pop_last(1), Sequence::Kind::list);
       case appends:
-        append_items(opcode == append ? stack_.pop_last(1) : stack_.pop_marked(),
-                     Sequence::Kind::list);
-        return true;
+        return append_items(stack_.pop_marked(), Sequence::Kind::list);
       case additems:
-        append_items(stack_.pop_marked(), Sequence::Kind::set);
-        return true;
+        return append_items(stack_.pop_marked(), Sequence::Kind::set);
       case setitem:
+        return set_items(stack_.pop_last(2));
       case setitems:
-        set_items(opcode == setitem ? stack_.pop_last(2) : stack_.pop_marked());
-        return true;
-      default:
-        return false;
-    }
-  }
-
-  // Instructions that would import or call something.
-  bool construct(Instruction& instruction) {
-    using enum Opcode;
-    switch (instruction.opcode) {
+        return set_items(stack_.pop_marked());
+      // Python would import or call something for the rest. Here they are only recorded.
       case reduce:
       case newobj: {
         const std::vector<ValueId> parts = stack_.pop_last(2);
-        const auto kind =
-            instruction.opcode == reduce ? Object::Kind::reduce : Object::Kind::newobj;
-        push_call({.kind = kind, .callable = parts[0], .arguments = parts[1]});
-        return true;
+        const auto kind = opcode == reduce ? Object::Kind::reduce : Object::Kind::newobj;
+        return push_call({.kind = kind, .callable = parts[0], .arguments = parts[1]});
       }
       case newobj_ex: {
         const std::vector<ValueId> parts = stack_.pop_last(3);
-        push_call({Object::Kind::newobj_ex, parts[0], parts[1], parts[2]});
-        return true;
+        return push_call({Object::Kind::newobj_ex, parts[0], parts[1], parts[2]});
       }
       case inst:
       case obj:
-        push_old_style_instance(instruction);
-        return true;
+        return push_old_style_instance(instruction);
       case stack_global: {
         const std::vector<ValueId> parts = stack_.pop_last(2);
         const auto module = pickle_.tree.text(parts[0]);
         const auto name = pickle_.tree.text(parts[1]);
         if (!module || !name) fail("names a class by something other than strings");
-        push_global({std::string(*module), std::string(*name)});
-        return true;
+        return push_global({std::string(*module), std::string(*name)});
       }
       case build: {
         const ValueId state = stack_.pop();
         auto* object = std::get_if<Object>(&pickle_.tree[stack_.top()]);
         if (!object || object->state) fail("sets the state of what is no new object");
         object->state = state;
-        return true;
+        return;
       }
       case binpersid: {
         const ValueId id = stack_.pop();
         push(value::None{});
-        pickle_.persistent.push_back({.node = stack_.top(), .id = id});
-        return true;
+        return pickle_.persistent.push_back({.node = stack_.top(), .id = id});
       }
       default:
-        return false;
+        return push_literal(instruction);
     }
   }
 
