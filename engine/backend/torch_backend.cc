@@ -20,7 +20,7 @@ Function* optional_function(const char* name) {
 }
 
 // The bits of a sum or a product depend on how many threads share it.
-void keep_to_this_thread() {
+void limit_to_one_thread() {
   thread_local bool done = false;
   if (std::exchange(done, true)) return;
   torch::stable::get_num_threads();  // LibTorch sets a thread up on its first use, and so goes
@@ -31,7 +31,7 @@ void keep_to_this_thread() {
 }
 
 // glibc is slow to reuse LibTorch's aligned blocks: left alone, each thread's heap grew by 40 MiB.
-void note_freed(int64_t bytes) {
+void trim_heap_after_free(int64_t bytes) {
   thread_local int64_t untrimmed_bytes = 0;
   untrimmed_bytes += bytes;
   if (untrimmed_bytes < int64_t{4} << 20) return;
@@ -45,16 +45,16 @@ bool is_aligned(const HostArray& array) {
 }
 
 // With a stream for each thread, one's transfers overlap another's compute.
-void take_own_stream(int device) {
-  thread_local int taken_on = kCpu;
-  if (std::exchange(taken_on, device) == device) return;
+void use_stream_of_thread(int device) {
+  thread_local int stream_device = kCpu;
+  if (std::exchange(stream_device, device) == device) return;
   auto* get = optional_function<int32_t(bool, int32_t, void**)>("torch_get_cuda_stream_from_pool");
   auto* set = optional_function<int32_t(void*, int32_t)>("torch_set_current_cuda_stream");
   void* stream = nullptr;
   if (get != nullptr && set != nullptr && get(false, device, &stream) == 0) set(stream, device);
 }
 
-Tensor borrow(const HostArray& array, DType dtype) {
+Tensor wrap_host_array(const HostArray& array, DType dtype) {
   Shape strides(array.shape.size(), 1);
   for (size_t axis = strides.size(); axis-- > 1;)
     strides[axis - 1] = strides[axis] * array.shape[axis];
@@ -72,11 +72,11 @@ Tensor pinned_copy(const Tensor& tensor) {
 }
 
 Tensor compute_on_cuda(const BackendJob& job, std::vector<Tensor> inputs, int device) {
-  take_own_stream(device);
+  use_stream_of_thread(device);
   for (Tensor& input : inputs) {
-    Tensor there = torch::stable::empty(input.sizes(), input.scalar_type(), std::nullopt,
-                                        Device(DeviceType::CUDA, device));
-    input = torch::stable::copy_(there, pinned_copy(input), true);
+    Tensor on_device = torch::stable::empty(input.sizes(), input.scalar_type(), std::nullopt,
+                                            Device(DeviceType::CUDA, device));
+    input = torch::stable::copy_(on_device, pinned_copy(input), true);
   }
   return pinned_copy(compute_with_torch(job, inputs));
 }
@@ -108,18 +108,18 @@ class TorchBackend : public Backend {
 
   BackendResult run(const BackendJob& job, int device) override {
     try {
-      keep_to_this_thread();
+      limit_to_one_thread();
       std::vector<Tensor> inputs;
       inputs.reserve(job.inputs.size());
-      for (const HostArray& input : job.inputs) inputs.push_back(borrow(input, job.dtype));
-      Tensor output = borrow(job.output, job.dtype);
+      for (const HostArray& input : job.inputs) inputs.push_back(wrap_host_array(input, job.dtype));
+      Tensor output = wrap_host_array(job.output, job.dtype);
       if (device != kCpu) {
         torch::stable::copy_(output, compute_on_cuda(job, inputs, device));
       } else if (std::holds_alternative<op::Matmul>(*job.op) && is_aligned(job.output)) {
-        multiply_into(inputs, output);
+        matmul_into(inputs, output);
       } else {
         torch::stable::copy_(output, compute_with_torch(job, inputs));
-        note_freed(output.numel() * static_cast<int64_t>(output.element_size()));
+        trim_heap_after_free(output.numel() * static_cast<int64_t>(output.element_size()));
       }
       return {};
     } catch (const std::exception& error) {

@@ -62,7 +62,7 @@ Tensor compute_with_torch(const BackendJob& job, const std::vector<Tensor>& inpu
   return torch::stable::matmul(inputs[0], inputs[1]);
 }
 
-void multiply_into(const std::vector<Tensor>& inputs, const Tensor& output) {
+void matmul_into(const std::vector<Tensor>& inputs, const Tensor& output) {
   dispatch("bmm", "out", inputs[0], inputs[1], output);
 }
 

@@ -13,7 +13,7 @@ torch::stable::Tensor compute_with_torch(const BackendJob& job,
                                          const std::vector<torch::stable::Tensor>& inputs);
 
 // A product, with nothing allocated for it.
-void multiply_into(const std::vector<torch::stable::Tensor>& inputs,
-                   const torch::stable::Tensor& output);
+void matmul_into(const std::vector<torch::stable::Tensor>& inputs,
+                 const torch::stable::Tensor& output);
 
 }  // namespace regraft

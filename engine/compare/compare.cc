@@ -29,7 +29,7 @@ bool values_are_comparable(const TensorInfo& a, const TensorInfo& b) {
 
 // Zero between NaNs and between equal infinities, and infinite if just one side is finite.
 template <class Number>
-Number gap_between(Number a, Number b) {
+Number absolute_error(Number a, Number b) {
   if (a == b || (std::isnan(a) && std::isnan(b))) return 0;
   return std::isnan(a) || std::isnan(b) ? INFINITY : std::abs(a - b);
 }
@@ -69,13 +69,15 @@ class ValueComparer {
 
  private:
   void measure_piece(DType dtype_a, DType dtype_b, int64_t count, ValueDifference& found) const {
-    const auto is_long = [](DType dtype) { return is_integer(dtype) && size_bytes(dtype) == 8; };
+    const auto is_64_bit_integer = [](DType dtype) {
+      return is_integer(dtype) && size_bytes(dtype) == 8;
+    };
     if (is_packed(dtype_a)) {
       const int64_t width = size_bytes(dtype_a);
       for (int64_t i = 0; i < count; ++i) {
         if (std::memcmp(&bytes_a_[i * width], &bytes_b_[i * width], width) != 0) ++found.elements;
       }
-    } else if (is_long(dtype_a) || is_long(dtype_b)) {
+    } else if (is_64_bit_integer(dtype_a) || is_64_bit_integer(dtype_b)) {
       measure_as<long double>(dtype_a, dtype_b, count, found);
     } else {
       measure_as<double>(dtype_a, dtype_b, count, found);
@@ -93,14 +95,14 @@ class ValueComparer {
       widen_elements<Number>(dtype_a, &bytes_a_[start * size_bytes(dtype_a)], a);
       widen_elements<Number>(dtype_b, &bytes_b_[start * size_bytes(dtype_b)], b);
       for (size_t i = 0; i < a.size(); i += parts) {
-        Number gap = gap_between(a[i], b[i]);
-        if (parts == 2) gap = std::hypot(gap, gap_between(a[i + 1], b[i + 1]));
-        if (gap == 0) continue;
+        Number error = absolute_error(a[i], b[i]);
+        if (parts == 2) error = std::hypot(error, absolute_error(a[i + 1], b[i + 1]));
+        if (error == 0) continue;
         Number size = parts == 2 ? std::hypot(b[i], b[i + 1]) : std::abs(b[i]);
         if (!std::isfinite(size)) size = 0;
-        if (gap > options_.atol + options_.rtol * size) ++found.elements;
-        found.max_absolute = std::max(*found.max_absolute, static_cast<double>(gap));
-        found.max_relative = std::max(*found.max_relative, static_cast<double>(gap / size));
+        if (error > options_.atol + options_.rtol * size) ++found.elements;
+        found.max_absolute = std::max(*found.max_absolute, static_cast<double>(error));
+        found.max_relative = std::max(*found.max_relative, static_cast<double>(error / size));
       }
     }
   }
@@ -114,7 +116,7 @@ class ValueComparer {
   std::vector<std::byte> bytes_b_;
 };
 
-CheckpointRow side_row(std::string role, WeightsView side) {
+CheckpointRow checkpoint_row(std::string role, WeightsView side) {
   const Checkpoint& checkpoint = side.source.checkpoint();
   CheckpointRow row{std::move(role), checkpoint.path.string(), checkpoint.format,
                     side.weights.entry};
@@ -134,7 +136,7 @@ CheckpointRow side_row(std::string role, WeightsView side) {
 Comparison compare_weights(WeightsView a, WeightsView b, const CompareOptions& options) {
   const Checkpoint& first = a.source.checkpoint();
   const Checkpoint& second = b.source.checkpoint();
-  Comparison comparison{.checkpoints = {side_row("a", a), side_row("b", b)},
+  Comparison comparison{.checkpoints = {checkpoint_row("a", a), checkpoint_row("b", b)},
                         .compared_values = first.has_data && second.has_data};
   std::unordered_map<std::string_view, TensorId> unmatched;
   for (const Weight& weight : b.weights.items) {
@@ -145,10 +147,10 @@ Comparison compare_weights(WeightsView a, WeightsView b, const CompareOptions& o
   for (const Weight& weight : a.weights.items) {
     if (!weight.tensor) continue;
     Difference found{.name = weight.name, .a = first.tensors[*weight.tensor]};
-    if (const auto twin = unmatched.extract(weight.name)) {
-      found.b = second.tensors[twin.mapped()];
+    if (const auto match = unmatched.extract(weight.name)) {
+      found.b = second.tensors[match.mapped()];
       if (comparison.compared_values && values_are_comparable(*found.a, *found.b)) {
-        found.values = values.compare(*weight.tensor, twin.mapped());
+        found.values = values.compare(*weight.tensor, match.mapped());
       }
     }
     if (found.b && found.a->shape == found.b->shape &&

@@ -41,9 +41,9 @@ std::vector<TableRow> difference_rows(const Comparison& comparison, bool verbose
     std::string text = difference_text(difference);
     const auto [entry, is_new] = numbers.try_emplace(text, kinds.size());
     if (is_new) {
-      Cell marker = {"~ ", Ink::yellow};
-      if (!difference.a) marker = {"+ ", Ink::green};
-      if (!difference.b) marker = {"- ", Ink::red};
+      Cell marker = {"~ ", Color::yellow};
+      if (!difference.a) marker = {"+ ", Color::green};
+      if (!difference.b) marker = {"- ", Color::red};
       kinds.push_back({marker, {std::move(text)}});
     }
     pairs.push_back({.kind = entry->second, .left = name_pattern(difference.name)});
@@ -55,7 +55,7 @@ std::vector<TableRow> difference_rows(const Comparison& comparison, bool verbose
   return rows;
 }
 
-std::string outcome_text(const Comparison& comparison) {
+std::string verdict_text(const Comparison& comparison) {
   const auto differing = std::ssize(comparison.differences);
   const char* scope = comparison.compared_values ? "" : " in name, shape or dtype";
   if (differing == 0) {
@@ -87,7 +87,7 @@ std::string difference_json(const Difference& difference) {
 std::string render_comparison(const Comparison& comparison, const TextStyle& style) {
   const std::string rows = render_table(difference_rows(comparison, style.verbose), style.color);
   return fmt::format("{}\n{}{}{}.\n", render_checkpoints(comparison.checkpoints, style), rows,
-                     rows.empty() ? "" : "\n", outcome_text(comparison));
+                     rows.empty() ? "" : "\n", verdict_text(comparison));
 }
 
 void write_json(std::ostream& out, const Comparison& comparison) {
@@ -100,13 +100,13 @@ void write_json(std::ostream& out, const Comparison& comparison) {
 
 std::string render_markdown(const Comparison& comparison) {
   const std::string heading = fmt::format(
-      "### {} {}\n\n", comparison.differences.empty() ? "✅" : "❌", outcome_text(comparison));
+      "### {} {}\n\n", comparison.differences.empty() ? "✅" : "❌", verdict_text(comparison));
   return heading +
-         markdown_block(render_comparison(comparison), "diff", kMostCommentBytes - heading.size());
+         markdown_block(render_comparison(comparison), "diff", kMaxCommentBytes - heading.size());
 }
 
 std::string render_annotations(const Comparison& comparison) {
-  return annotation(comparison.differences.empty() ? "notice" : "error", outcome_text(comparison),
+  return annotation(comparison.differences.empty() ? "notice" : "error", verdict_text(comparison),
                     {}, {}, render_comparison(comparison));
 }
 

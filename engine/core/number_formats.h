@@ -18,7 +18,7 @@ inline constexpr uint32_t kFloatNan = 0x7fc00000;
 inline constexpr uint32_t kFloatMagnitude = 0x7fffffff;
 
 // Drops the low `count` bits, rounding to nearest even.
-constexpr uint32_t round_off(uint32_t bits, int count) {
+constexpr uint32_t shift_right_rounded(uint32_t bits, int count) {
   return (bits + (1U << (count - 1)) - 1 + ((bits >> count) & 1)) >> count;
 }
 
@@ -36,11 +36,12 @@ struct Format {
   static constexpr uint32_t kInfinity = (kSign - 1) >> kMantissaBits << kMantissaBits;
   static constexpr uint32_t kRebias = (127 - kBias) << 23;
   // A float whose last bit is worth this format's least value.
-  static constexpr uint32_t kRuler = (127 + 24 - kBias - kMantissaBits) << 23;
+  static constexpr uint32_t kSubnormalMagic = (127 + 24 - kBias - kMantissaBits) << 23;
 
   static float decode(uint32_t bits) {
     const uint32_t magnitude = bits & (kSign - 1);
-    const float subnormal = std::bit_cast<float>(kRuler | magnitude) - std::bit_cast<float>(kRuler);
+    const float subnormal =
+        std::bit_cast<float>(kSubnormalMagic | magnitude) - std::bit_cast<float>(kSubnormalMagic);
     uint32_t wide = magnitude >> kMantissaBits == 0 ? std::bit_cast<uint32_t>(subnormal)
                                                     : (magnitude << (23 - kMantissaBits)) + kRebias;
     if (kSpecials == Specials::ieee) wide = magnitude == kInfinity ? kFloatInfinity : wide;
@@ -52,9 +53,10 @@ struct Format {
 
   static Bits encode(float value) {
     const uint32_t wide = std::bit_cast<uint32_t>(value) & kFloatMagnitude;
-    const float ruled = std::bit_cast<float>(wide) + std::bit_cast<float>(kRuler);
-    uint32_t magnitude = wide < kRebias + (1 << 23) ? std::bit_cast<uint32_t>(ruled) - kRuler
-                                                    : round_off(wide - kRebias, 23 - kMantissaBits);
+    const float shifted = std::bit_cast<float>(wide) + std::bit_cast<float>(kSubnormalMagic);
+    uint32_t magnitude = wide < kRebias + (1 << 23)
+                             ? std::bit_cast<uint32_t>(shifted) - kSubnormalMagic
+                             : shift_right_rounded(wide - kRebias, 23 - kMantissaBits);
     if (kSpecials == Specials::ieee) magnitude = wide == kFloatInfinity ? kInfinity : magnitude;
     uint32_t sign = (std::bit_cast<uint32_t>(value) >> kSignShift) & kSign;
     if (kSpecials == Specials::nan_at_negative_zero) sign = magnitude == 0 ? 0 : sign;
@@ -75,21 +77,23 @@ struct BFloat16 {
     return value != value ? std::bit_cast<float>(kFloatNan) : value;
   }
   static Bits encode(float value) {
-    return static_cast<Bits>(value != value ? kFloatNan >> 16
-                                            : round_off(std::bit_cast<uint32_t>(value), 16));
+    return static_cast<Bits>(
+        value != value ? kFloatNan >> 16 : shift_right_rounded(std::bit_cast<uint32_t>(value), 16));
   }
 };
 
 // An exponent alone. Ties round up, and its least value is a subnormal float.
 struct E8m0 {
   using Bits = uint8_t;
-  static constexpr uint32_t kLeast = 1 << 22;
+  static constexpr uint32_t kSmallest = 1 << 22;
   static float decode(uint32_t bits) {
-    return std::bit_cast<float>(bits == 0xff ? kFloatNan : bits == 0 ? kLeast : bits << 23);
+    return std::bit_cast<float>(bits == 0xff ? kFloatNan : bits == 0 ? kSmallest : bits << 23);
   }
   static Bits encode(float value) {
     const auto wide = std::bit_cast<uint32_t>(value);
-    return static_cast<Bits>(value != value ? 0xff : wide <= kLeast ? 0 : (wide + kLeast) >> 23);
+    return static_cast<Bits>(value != value      ? 0xff
+                             : wide <= kSmallest ? 0
+                                                 : (wide + kSmallest) >> 23);
   }
 };
 

@@ -14,9 +14,9 @@
 namespace regraft {
 namespace {
 
-constexpr int64_t kLeastGpuElements = int64_t{1} << 20;
-constexpr int64_t kLeastGpuProductDepth = 256;
-constexpr int64_t kLeastHalvedElements = int64_t{1} << 14;
+constexpr int64_t kMinGpuElements = int64_t{1} << 20;
+constexpr int64_t kMinGpuProductDepth = 256;
+constexpr int64_t kMinHalvedElements = int64_t{1} << 14;
 
 int gpu_of(int local_rank) {
   const int count = local_rank == 0 ? 0 : cuda_device_count();
@@ -43,7 +43,7 @@ std::optional<std::array<BackendJob, 2>> halve(const BackendJob& job) {
                            : std::holds_alternative<op::Interpolate>(*job.op) ? 1
                                                                               : first.size();
   if (axis >= free_axes || job.output.shape[axis] == 1 ||
-      element_count(first) + element_count(job.output.shape) < kLeastHalvedElements) {
+      element_count(first) + element_count(job.output.shape) < kMinHalvedElements) {
     return std::nullopt;
   }
   std::array halves{job, job};
@@ -66,9 +66,9 @@ bool needs_backend(const Node& node) {
 }
 
 bool gains_from_gpu(const Node& node) {
-  if (!is_floating(node.dtype) || element_count(node.shape) < kLeastGpuElements) return false;
+  if (!is_floating(node.dtype) || element_count(node.shape) < kMinGpuElements) return false;
   if (const auto* op = std::get_if<op::Matmul>(&node.op)) {
-    return op->left->shape.back() >= kLeastGpuProductDepth;
+    return op->left->shape.back() >= kMinGpuProductDepth;
   }
   return is<op::Interpolate>(&node);
 }

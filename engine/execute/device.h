@@ -37,6 +37,6 @@ class Devices {
 
 // Runs the job, whose inputs it may spoil. True if finite operands gave infinity, NaN or a wrapped
 // integer.
-bool run_checked(const Devices& devices, const Node& node, const BackendJob& job);
+bool run_with_overflow_check(const Devices& devices, const Node& node, const BackendJob& job);
 
 }  // namespace regraft

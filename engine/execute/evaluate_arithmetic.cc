@@ -11,7 +11,7 @@ namespace {
 using ElementwiseKind = op::Elementwise::Kind;
 
 // PyTorch takes these powers by other means, which round correctly.
-std::optional<ElementwiseKind> exact_power(const op::Elementwise& power, DType dtype) {
+std::optional<ElementwiseKind> power_shortcut(const op::Elementwise& power, DType dtype) {
   Expr exponent = power.inputs[1];
   while (is<op::View>(exponent) || is<op::Reshape>(exponent)) exponent = inputs(exponent)[0];
   const auto* fill = std::get_if<op::Fill>(&exponent->op);
@@ -24,7 +24,7 @@ std::optional<ElementwiseKind> exact_power(const op::Elementwise& power, DType d
   return std::nullopt;
 }
 
-ElementwiseKind joining_kind(op::Reduce::Kind kind) {
+ElementwiseKind combining_op(op::Reduce::Kind kind) {
   if (kind == op::Reduce::Kind::sum) return ElementwiseKind::add;
   return kind == op::Reduce::Kind::min ? ElementwiseKind::minimum : ElementwiseKind::maximum;
 }
@@ -37,15 +37,15 @@ Shape batched(const Shape& size, int axes) {
 }
 
 // Pieces of a box with `last` as their last sizes, and as many of its leading indices as fit.
-Shape batch_piece(const Shape& size, const Shape& last, int64_t most_batches) {
-  Shape piece = band_size(Shape(size.begin(), size.end() - std::ssize(last)), most_batches);
+Shape batch_piece(const Shape& size, const Shape& last, int64_t max_batches) {
+  Shape piece = band_size(Shape(size.begin(), size.end() - std::ssize(last)), max_batches);
   piece.insert(piece.end(), last.begin(), last.end());
   return piece;
 }
 
 }  // namespace
 
-void Evaluator::note_overflow(Expr expr) {
+void Evaluator::record_overflow(Expr expr) {
   findings_.add(
       {.overflow = is_floating(expr->dtype)
                        ? fmt::format("arithmetic in {} turns a finite value into infinity or NaN",
@@ -53,53 +53,53 @@ void Evaluator::note_overflow(Expr expr) {
                        : "a result does not fit int64"});
 }
 
-void Evaluator::apply(ElementwiseKind kind, Expr expr, std::byte* values, const std::byte* others,
-                      int64_t count) {
-  if (apply_exact(kind, expr->dtype, values, others, count)) note_overflow(expr);
+void Evaluator::apply_in_place(ElementwiseKind kind, Expr expr, std::byte* values,
+                               const std::byte* others, int64_t count) {
+  if (apply_exact(kind, expr->dtype, values, others, count)) record_overflow(expr);
 }
 
 void Evaluator::run_job(Expr expr, std::vector<HostArray> inputs, HostArray output) {
-  if (run_checked(devices_, *expr,
-                  {&expr->op, expr->dtype, std::move(inputs), std::move(output)})) {
-    note_overflow(expr);
+  if (run_with_overflow_check(devices_, *expr,
+                              {&expr->op, expr->dtype, std::move(inputs), std::move(output)})) {
+    record_overflow(expr);
   }
 }
 
-void Evaluator::make(const op::Elementwise& op, Expr expr, const Box& box, std::byte* out) {
+void Evaluator::compute(const op::Elementwise& op, Expr expr, const Box& box, std::byte* out) {
   const int64_t count = element_count(box.size);
   const std::optional<ElementwiseKind> unary =
-      op.kind == ElementwiseKind::power            ? exact_power(op, expr->dtype)
+      op.kind == ElementwiseKind::power            ? power_shortcut(op, expr->dtype)
       : is_exact(op.kind) && op.inputs.size() == 1 ? std::optional(op.kind)
                                                    : std::nullopt;
   if (unary) {
-    pull_dense(op.inputs[0], box, out);
-    apply(*unary, expr, out, nullptr, count);
+    evaluate_dense(op.inputs[0], box, out);
+    apply_in_place(*unary, expr, out, nullptr, count);
     return;
   }
-  const Scratch::Buffer operand = buffer_for(expr, box.size);
+  const Scratch::Buffer operand = scratch_for(expr, box.size);
   if (is_exact(op.kind)) {
-    pull_dense(op.inputs[0], box, out);
+    evaluate_dense(op.inputs[0], box, out);
     for (const Expr input : std::span(op.inputs).subspan(1)) {
-      pull_dense(input, box, operand.data());
-      apply(op.kind, expr, out, operand.data(), count);
+      evaluate_dense(input, box, operand.data());
+      apply_in_place(op.kind, expr, out, operand.data(), count);
     }
     return;
   }
-  pull_dense(op.inputs[0], box, operand.data());
+  evaluate_dense(op.inputs[0], box, operand.data());
   if (op.kind != ElementwiseKind::power) {
     run_job(expr, {{operand.data(), {count}}}, {out, {count}});
     return;
   }
-  const Scratch::Buffer exponent = buffer_for(expr, box.size);
-  pull_dense(op.inputs[1], box, exponent.data());
+  const Scratch::Buffer exponent = scratch_for(expr, box.size);
+  evaluate_dense(op.inputs[1], box, exponent.data());
   run_job(expr, {{operand.data(), {count}}, {exponent.data(), {count}}}, {out, {count}});
 }
 
-void Evaluator::make(const op::Reduce& op, Expr expr, const Box& box, std::byte* out) {
+void Evaluator::compute(const op::Reduce& op, Expr expr, const Box& box, std::byte* out) {
   Box input = box;
   for (const int axis : op.axes) input.size[axis] = op.input->shape[axis];
   const Shape strides = dense_strides(box.size, size_bytes(expr->dtype));
-  for_each_piece(input, band_size(input.size, tiling_->most_elements), [&](const Box& piece) {
+  for_each_piece(input, band_size(input.size, tiling_->max_elements), [&](const Box& piece) {
     Box part = piece;
     bool first = true;
     for (const int axis : op.axes) {
@@ -109,54 +109,56 @@ void Evaluator::make(const op::Reduce& op, Expr expr, const Box& box, std::byte*
     }
     // The piece is a band of the input, so its results are neighbours in `out`.
     std::byte* const results = out + offset_within(part, box, strides);
-    const Scratch::Buffer values = buffer_for(expr, piece.size);
-    pull_dense(op.input, piece, values.data());
-    const Scratch::Buffer partial = buffer_for(expr, part.size);
+    const Scratch::Buffer values = scratch_for(expr, piece.size);
+    evaluate_dense(op.input, piece, values.data());
+    const Scratch::Buffer partial = scratch_for(expr, part.size);
     run_job(expr, {{values.data(), piece.size}}, {first ? results : partial.data(), part.size});
     if (!first)
-      apply(joining_kind(op.kind), expr, results, partial.data(), element_count(part.size));
+      apply_in_place(combining_op(op.kind), expr, results, partial.data(),
+                     element_count(part.size));
   });
 }
 
-void Evaluator::make(const op::Matmul& op, Expr expr, const Box& box, std::byte* out) {
-  constexpr int64_t kLeastDepthStep = 512;
-  const int64_t most = tiling_->most_elements;
+void Evaluator::compute(const op::Matmul& op, Expr expr, const Box& box, std::byte* out) {
+  constexpr int64_t kMinDepthStep = 512;
+  const int64_t max_elements = tiling_->max_elements;
   const size_t row_axis = box.size.size() - 2;
   const size_t column_axis = row_axis + 1;
   const int64_t depth = op.left->shape.back();
   const int64_t side = std::max(box.size[row_axis], box.size[column_axis]);
-  const int64_t step = std::min(depth, std::max(kLeastDepthStep, most / side));
-  const Shape block{std::min(box.size[row_axis], most / step),
-                    std::min(box.size[column_axis], most / step)};
+  const int64_t step = std::min(depth, std::max(kMinDepthStep, max_elements / side));
+  const Shape block{std::min(box.size[row_axis], max_elements / step),
+                    std::min(box.size[column_axis], max_elements / step)};
   const Shape piece_size =
-      batch_piece(box.size, block, most / (std::max(block[0], block[1]) * step));
-  const Window window = dense_window(out, box.size, expr->dtype);
+      batch_piece(box.size, block, max_elements / (std::max(block[0], block[1]) * step));
+  const StridedArray array = dense_array(out, box.size, expr->dtype);
 
   for_each_piece(box, piece_size, [&](const Box& piece) {
     const bool whole = piece == box;
-    const Scratch::Buffer own_sum = buffer_for(expr, piece.size);
+    const Scratch::Buffer own_sum = scratch_for(expr, piece.size);
     std::byte* const sum = whole ? out : own_sum.data();
     for (int64_t done = 0; done < depth; done += step) {
       Box left = piece;
       Box right = piece;
       left.start[column_axis] = right.start[row_axis] = done;
       left.size[column_axis] = right.size[row_axis] = std::min(step, depth - done);
-      const Scratch::Buffer a = buffer_for(expr, left.size);
-      const Scratch::Buffer b = buffer_for(expr, right.size);
-      pull_dense(op.left, left, a.data());
-      pull_dense(op.right, right, b.data());
-      const Scratch::Buffer term = buffer_for(expr, piece.size);
+      const Scratch::Buffer a = scratch_for(expr, left.size);
+      const Scratch::Buffer b = scratch_for(expr, right.size);
+      evaluate_dense(op.left, left, a.data());
+      evaluate_dense(op.right, right, b.data());
+      const Scratch::Buffer term = scratch_for(expr, piece.size);
       run_job(expr, {{a.data(), batched(left.size, 2)}, {b.data(), batched(right.size, 2)}},
               {done == 0 ? sum : term.data(), batched(piece.size, 2)});
-      if (done > 0) apply(ElementwiseKind::add, expr, sum, term.data(), element_count(piece.size));
+      if (done > 0)
+        apply_in_place(ElementwiseKind::add, expr, sum, term.data(), element_count(piece.size));
     }
     if (whole) return;
-    copy_window(piece.size, expr->dtype, dense_window(sum, piece.size, expr->dtype),
-                window_within(window, piece, box));
+    copy_array(piece.size, expr->dtype, dense_array(sum, piece.size, expr->dtype),
+               subarray(array, piece, box));
   });
 }
 
-void Evaluator::make(const op::Interpolate& op, Expr expr, const Box& box, std::byte* out) {
+void Evaluator::compute(const op::Interpolate& op, Expr expr, const Box& box, std::byte* out) {
   // LibTorch resamples whole planes only.
   const size_t leading = box.size.size() - op.axes;
   const auto with_planes_of = [&](Box part, const Shape& shape) {
@@ -168,19 +170,19 @@ void Evaluator::make(const op::Interpolate& op, Expr expr, const Box& box, std::
   };
   const auto [from, to] = plane_elements(op, *expr);
   const Shape piece_size = batch_piece(box.size, Shape(box.size.end() - op.axes, box.size.end()),
-                                       tiling_->most_elements / std::max(from, to));
-  const Window window = dense_window(out, box.size, expr->dtype);
+                                       tiling_->max_elements / std::max(from, to));
+  const StridedArray array = dense_array(out, box.size, expr->dtype);
   for_each_piece(box, piece_size, [&](const Box& piece) {
     const Box input = with_planes_of(piece, op.input->shape);
     const Box output = with_planes_of(piece, expr->shape);
-    const Scratch::Buffer values = buffer_for(expr, input.size);
-    pull_dense(op.input, input, values.data());
-    const Scratch::Buffer results = buffer_for(expr, output.size);
+    const Scratch::Buffer values = scratch_for(expr, input.size);
+    evaluate_dense(op.input, input, values.data());
+    const Scratch::Buffer results = scratch_for(expr, output.size);
     run_job(expr, {{values.data(), batched(input.size, op.axes)}},
             {results.data(), batched(output.size, op.axes)});
-    const Window planes = dense_window(results.data(), output.size, expr->dtype);
-    copy_window(piece.size, expr->dtype, window_within(planes, piece, output),
-                window_within(window, piece, box));
+    const StridedArray planes = dense_array(results.data(), output.size, expr->dtype);
+    copy_array(piece.size, expr->dtype, subarray(planes, piece, output),
+               subarray(array, piece, box));
   });
 }
 

@@ -10,7 +10,7 @@ using Pick = std::pair<int64_t, int64_t>;  // An index of a gather's input, and 
 
 // Copies a slab of `size` for each pick. `from` starts at the first pick's index.
 void copy_picks(const Shape& size, int64_t element_bytes, int axis, std::span<const Pick> picks,
-                const Window& from, const Window& to) {
+                const StridedArray& from, const StridedArray& to) {
   const auto each_pick = [&](int64_t from_bytes, int64_t to_bytes, const auto& copy) {
     for (const auto& [index, position] : picks) {
       copy(from.data + from_bytes + ((index - picks[0].first) * from.strides[axis]),
@@ -33,42 +33,44 @@ void copy_picks(const Shape& size, int64_t element_bytes, int axis, std::span<co
 
 }  // namespace
 
-void Evaluator::place(const op::View& op, Expr expr, const Box& box, const Window& out) {
+void Evaluator::copy_layout(const op::View& op, Expr expr, const Box& box,
+                            const StridedArray& out) {
   const size_t rank = box.size.size();
   Box input{Shape(rank), Shape(rank)};
   Shape steps(rank);
-  Window there{out.data, Shape(rank)};
+  StridedArray input_out{out.data, Shape(rank)};
   for (size_t i = 0; i < rank; ++i) {
     const auto [axis, start, step] = op.axes[i];
     input.start[axis] = start + (box.start[i] * step);
     input.size[axis] = step == 0 ? 1 : box.size[i];
     steps[axis] = input.size[axis] == 1 ? 1 : std::abs(step);
-    there.strides[axis] = out.strides[i];
+    input_out.strides[axis] = out.strides[i];
     if (step < 0) {  // The input is read forwards, and the window filled backwards.
       input.start[axis] += (box.size[i] - 1) * step;
-      there.data += (box.size[i] - 1) * out.strides[i];
-      there.strides[axis] = -out.strides[i];
+      input_out.data += (box.size[i] - 1) * out.strides[i];
+      input_out.strides[axis] = -out.strides[i];
     }
   }
-  place_stepped(op.input, input, steps, there);
+  copy_stepped(op.input, input, steps, input_out);
 
   // Each broadcast axis has its first index, which is copied along it.
   Shape filled(rank);
   for (size_t i = 0; i < rank; ++i) filled[i] = input.size[op.axes[i].axis];
   for (size_t i = rank; i-- > 0;) {
     if (filled[i] == box.size[i]) continue;
-    Window first = out;
+    StridedArray first = out;
     first.strides[i] = 0;
     filled[i] = box.size[i] - 1;
-    copy_window(filled, expr->dtype, first, {out.data + out.strides[i], out.strides});
+    copy_array(filled, expr->dtype, first, {out.data + out.strides[i], out.strides});
     ++filled[i];
   }
 }
 
 // `box.size` counts the indices that are taken, `steps` apart.
-void Evaluator::place_stepped(Expr input, const Box& box, const Shape& steps, const Window& out) {
+void Evaluator::copy_stepped(Expr input, const Box& box, const Shape& steps,
+                             const StridedArray& out) {
   if (std::ranges::all_of(steps, [](int64_t step) { return step == 1; })) {
-    pull(input, box, out);
+    evaluate(input, box, out);
     return;
   }
   // Short steps are fetched with what lies between them, and long ones index by index.
@@ -76,7 +78,7 @@ void Evaluator::place_stepped(Expr input, const Box& box, const Shape& steps, co
   int64_t covered = 1;
   for (size_t axis = steps.size(); axis-- > 0;) {
     const bool apart = (steps[axis] - 1) * covered * size_bytes(input->dtype) > kShortRunBytes;
-    const int64_t room = apart ? 1 : divide_up(tiling_->most_elements / covered, steps[axis]);
+    const int64_t room = apart ? 1 : divide_up(tiling_->max_elements / covered, steps[axis]);
     piece_size[axis] = std::min(box.size[axis], room);
     covered *= ((piece_size[axis] - 1) * steps[axis]) + 1;
   }
@@ -87,15 +89,16 @@ void Evaluator::place_stepped(Expr input, const Box& box, const Shape& steps, co
       cover.start[axis] = box.start[axis] + (piece.start[axis] * steps[axis]);
       cover.size[axis] = ((piece.size[axis] - 1) * steps[axis]) + 1;
     }
-    const Scratch::Buffer values = buffer_for(input, cover.size);
-    Window from = dense_window(values.data(), cover.size, input->dtype);
-    pull(input, cover, from);
+    const Scratch::Buffer values = scratch_for(input, cover.size);
+    StridedArray from = dense_array(values.data(), cover.size, input->dtype);
+    evaluate(input, cover, from);
     for (size_t axis = 0; axis < steps.size(); ++axis) from.strides[axis] *= steps[axis];
-    copy_window(piece.size, input->dtype, from, window_within(out, piece, taken));
+    copy_array(piece.size, input->dtype, from, subarray(out, piece, taken));
   });
 }
 
-void Evaluator::place(const op::Gather& op, Expr expr, const Box& box, const Window& out) {
+void Evaluator::copy_layout(const op::Gather& op, Expr expr, const Box& box,
+                            const StridedArray& out) {
   const int axis = op.axis;
   const int64_t element_bytes = size_bytes(expr->dtype);
   std::vector<Pick> picks;
@@ -109,26 +112,27 @@ void Evaluator::place(const op::Gather& op, Expr expr, const Box& box, const Win
   const int64_t longest_step = 1 + (kShortRunBytes / (inner * element_bytes));
   for (size_t first = 0, end = 1; first < picks.size(); first = end++) {
     while (end < picks.size() && picks[end].first - picks[end - 1].first <= longest_step &&
-           (picks[end].first - picks[first].first + 1) * inner <= tiling_->most_elements) {
+           (picks[end].first - picks[first].first + 1) * inner <= tiling_->max_elements) {
       ++end;
     }
     Box range = box;
     range.start[axis] = picks[first].first;
     range.size[axis] = picks[end - 1].first - picks[first].first + 1;
     // By the above, a piece holds the whole range.
-    for_each_piece(range, band_size(range.size, tiling_->most_elements), [&](const Box& piece) {
-      const Scratch::Buffer values = buffer_for(expr, piece.size);
-      const Window from = dense_window(values.data(), piece.size, expr->dtype);
-      pull(op.input, piece, from);
+    for_each_piece(range, band_size(range.size, tiling_->max_elements), [&](const Box& piece) {
+      const Scratch::Buffer values = scratch_for(expr, piece.size);
+      const StridedArray from = dense_array(values.data(), piece.size, expr->dtype);
+      evaluate(op.input, piece, from);
       Shape size = piece.size;
       size[axis] = 1;
       copy_picks(size, element_bytes, axis, std::span(picks).subspan(first, end - first), from,
-                 window_within(out, piece, range));
+                 subarray(out, piece, range));
     });
   }
 }
 
-void Evaluator::place(const op::Concat& op, Expr /*expr*/, const Box& box, const Window& out) {
+void Evaluator::copy_layout(const op::Concat& op, Expr /*expr*/, const Box& box,
+                            const StridedArray& out) {
   const int axis = op.axis;
   const int64_t end = box.start[axis] + box.size[axis];
   int64_t offset = 0;
@@ -139,7 +143,8 @@ void Evaluator::place(const op::Concat& op, Expr /*expr*/, const Box& box, const
     Box part = box;
     part.start[axis] = first - offset;
     part.size[axis] = last - first;
-    pull(*input, part, {out.data + ((first - box.start[axis]) * out.strides[axis]), out.strides});
+    evaluate(*input, part,
+             {out.data + ((first - box.start[axis]) * out.strides[axis]), out.strides});
   }
 }
 

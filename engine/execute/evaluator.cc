@@ -13,32 +13,32 @@ Findings Evaluator::compute_tile(std::shared_ptr<const Tiling> tiling, const Box
                                  std::byte* out) {
   if (tiling != tiling_) cache_ = {};
   tiling_ = std::move(tiling);
-  const Window window = dense_window(out, tile.size, tiling_->root->dtype);
+  const StridedArray array = dense_array(out, tile.size, tiling_->root->dtype);
   for_each_piece(tile, tiling_->piece_size, [&](const Box& piece) {
-    pull(tiling_->root, piece, window_within(window, piece, tile));
+    evaluate(tiling_->root, piece, subarray(array, piece, tile));
   });
   return std::exchange(findings_, {});
 }
 
-void Evaluator::pull(Expr expr, const Box& box, const Window& out) {
+void Evaluator::evaluate(Expr expr, const Box& box, const StridedArray& out) {
   poll_();
   if (tiling_->memoized.contains(expr)) {
-    pull_memoized(expr, box, out);
+    evaluate_cached(expr, box, out);
   } else {
     dispatch(expr, box, out);
   }
 }
 
-void Evaluator::pull_dense(Expr expr, const Box& box, std::byte* out) {
-  pull(expr, box, dense_window(out, box.size, expr->dtype));
+void Evaluator::evaluate_dense(Expr expr, const Box& box, std::byte* out) {
+  evaluate(expr, box, dense_array(out, box.size, expr->dtype));
 }
 
-void Evaluator::pull_memoized(Expr expr, const Box& box, const Window& out) {
+void Evaluator::evaluate_cached(Expr expr, const Box& box, const StridedArray& out) {
   const ResultCache::Entry* entry = cache_.find(expr, box);
   const Shape strides = dense_strides(box.size, size_bytes(expr->dtype));
   if (entry == nullptr) {
     Findings before = std::exchange(findings_, {});
-    const Scratch::Buffer values = buffer_for(expr, box.size);
+    const Scratch::Buffer values = scratch_for(expr, box.size);
     dispatch(expr, box, {values.data(), strides});
     std::byte* const end = values.data() + (element_count(box.size) * size_bytes(expr->dtype));
     cache_.add({expr, box, {values.data(), end}, std::exchange(findings_, std::move(before))},
@@ -50,38 +50,37 @@ void Evaluator::pull_memoized(Expr expr, const Box& box, const Window& out) {
                out.strides);
 }
 
-void Evaluator::dispatch(Expr expr, const Box& box, const Window& out) {
+void Evaluator::dispatch(Expr expr, const Box& box, const StridedArray& out) {
   std::visit(
       [&](const auto& op) {
-        if constexpr (requires { this->place(op, expr, box, out); }) {
-          place(op, expr, box, out);
+        if constexpr (requires { this->copy_layout(op, expr, box, out); }) {
+          copy_layout(op, expr, box, out);
         } else if (is_dense(out, box.size, expr->dtype)) {
-          make(op, expr, box, out.data);
+          compute(op, expr, box, out.data);
         } else {
-          const Scratch::Buffer values = buffer_for(expr, box.size);
-          make(op, expr, box, values.data());
-          copy_window(box.size, expr->dtype, dense_window(values.data(), box.size, expr->dtype),
-                      out);
+          const Scratch::Buffer values = scratch_for(expr, box.size);
+          compute(op, expr, box, values.data());
+          copy_array(box.size, expr->dtype, dense_array(values.data(), box.size, expr->dtype), out);
         }
       },
       expr->op);
 }
 
-Scratch::Buffer Evaluator::buffer_for(Expr expr, const Shape& size) {
+Scratch::Buffer Evaluator::scratch_for(Expr expr, const Shape& size) {
   return scratch_.take(element_count(size) * size_bytes(expr->dtype));
 }
 
-void Evaluator::make(const op::Read& op, Expr /*expr*/, const Box& box, std::byte* out) {
+void Evaluator::compute(const op::Read& op, Expr /*expr*/, const Box& box, std::byte* out) {
   sources_[op.source.index]->read(op.tensor, box, out);
 }
 
-void Evaluator::make(const op::Fill& op, Expr expr, const Box& box, std::byte* out) {
+void Evaluator::compute(const op::Fill& op, Expr expr, const Box& box, std::byte* out) {
   fill_values(op, *expr, box, out);
 }
 
-void Evaluator::make(const op::Cast& op, Expr expr, const Box& box, std::byte* out) {
-  const Scratch::Buffer values = buffer_for(op.input, box.size);
-  pull_dense(op.input, box, values.data());
+void Evaluator::compute(const op::Cast& op, Expr expr, const Box& box, std::byte* out) {
+  const Scratch::Buffer values = scratch_for(op.input, box.size);
+  evaluate_dense(op.input, box, values.data());
   const CastLosses losses = cast_values(op.input->dtype, values.data(), expr->dtype, out,
                                         element_count(box.size), op.saturate);
   Findings found{.nonzero_count = static_cast<double>(losses.nonzero_count),
@@ -95,11 +94,11 @@ void Evaluator::make(const op::Cast& op, Expr expr, const Box& box, std::byte* o
   findings_.add(found);
 }
 
-void Evaluator::make(const op::AssertEqual& op, Expr expr, const Box& box, std::byte* out) {
-  pull_dense(op.inputs[0], box, out);
-  const Scratch::Buffer other = buffer_for(expr, box.size);
+void Evaluator::compute(const op::AssertEqual& op, Expr expr, const Box& box, std::byte* out) {
+  evaluate_dense(op.inputs[0], box, out);
+  const Scratch::Buffer other = scratch_for(expr, box.size);
   for (const Expr input : std::span(op.inputs).subspan(1)) {
-    pull_dense(input, box, other.data());
+    evaluate_dense(input, box, other.data());
     if (std::memcmp(out, other.data(), element_count(box.size) * size_bytes(expr->dtype)) != 0) {
       findings_.not_equal = true;
     }

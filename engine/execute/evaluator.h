@@ -7,8 +7,8 @@
 #include "engine/execute/device.h"
 #include "engine/execute/result_cache.h"
 #include "engine/execute/scratch.h"
+#include "engine/execute/strided_array.h"
 #include "engine/execute/tiling.h"
-#include "engine/execute/window.h"
 
 namespace regraft {
 
@@ -26,32 +26,32 @@ class Evaluator {
 
  private:
   // Boxes have elements.
-  void pull(Expr expr, const Box& box, const Window& out);
-  void pull_dense(Expr expr, const Box& box, std::byte* out);
-  void pull_memoized(Expr expr, const Box& box, const Window& out);
-  void dispatch(Expr expr, const Box& box, const Window& out);
-  Scratch::Buffer buffer_for(Expr expr, const Shape& size);
+  void evaluate(Expr expr, const Box& box, const StridedArray& out);
+  void evaluate_dense(Expr expr, const Box& box, std::byte* out);
+  void evaluate_cached(Expr expr, const Box& box, const StridedArray& out);
+  void dispatch(Expr expr, const Box& box, const StridedArray& out);
+  Scratch::Buffer scratch_for(Expr expr, const Shape& size);
 
   // Layout passes the window on, so that a chain of such steps copies once.
-  void place(const op::View& op, Expr expr, const Box& box, const Window& out);
-  void place(const op::Reshape& op, Expr expr, const Box& box, const Window& out);
-  void place(const op::Gather& op, Expr expr, const Box& box, const Window& out);
-  void place(const op::Concat& op, Expr expr, const Box& box, const Window& out);
-  void place_stepped(Expr input, const Box& box, const Shape& steps, const Window& out);
+  void copy_layout(const op::View& op, Expr expr, const Box& box, const StridedArray& out);
+  void copy_layout(const op::Reshape& op, Expr expr, const Box& box, const StridedArray& out);
+  void copy_layout(const op::Gather& op, Expr expr, const Box& box, const StridedArray& out);
+  void copy_layout(const op::Concat& op, Expr expr, const Box& box, const StridedArray& out);
+  void copy_stepped(Expr input, const Box& box, const Shape& steps, const StridedArray& out);
 
   // The others make dense values.
-  void make(const op::Read& op, Expr expr, const Box& box, std::byte* out);
-  static void make(const op::Fill& op, Expr expr, const Box& box, std::byte* out);
-  void make(const op::Cast& op, Expr expr, const Box& box, std::byte* out);
-  void make(const op::AssertEqual& op, Expr expr, const Box& box, std::byte* out);
-  void make(const op::Elementwise& op, Expr expr, const Box& box, std::byte* out);
-  void make(const op::Reduce& op, Expr expr, const Box& box, std::byte* out);
-  void make(const op::Matmul& op, Expr expr, const Box& box, std::byte* out);
-  void make(const op::Interpolate& op, Expr expr, const Box& box, std::byte* out);
-  void apply(op::Elementwise::Kind kind, Expr expr, std::byte* values, const std::byte* others,
-             int64_t count);
+  void compute(const op::Read& op, Expr expr, const Box& box, std::byte* out);
+  static void compute(const op::Fill& op, Expr expr, const Box& box, std::byte* out);
+  void compute(const op::Cast& op, Expr expr, const Box& box, std::byte* out);
+  void compute(const op::AssertEqual& op, Expr expr, const Box& box, std::byte* out);
+  void compute(const op::Elementwise& op, Expr expr, const Box& box, std::byte* out);
+  void compute(const op::Reduce& op, Expr expr, const Box& box, std::byte* out);
+  void compute(const op::Matmul& op, Expr expr, const Box& box, std::byte* out);
+  void compute(const op::Interpolate& op, Expr expr, const Box& box, std::byte* out);
+  void apply_in_place(op::Elementwise::Kind kind, Expr expr, std::byte* values,
+                      const std::byte* others, int64_t count);
   void run_job(Expr expr, std::vector<HostArray> inputs, HostArray output);
-  void note_overflow(Expr expr);
+  void record_overflow(Expr expr);
 
   std::span<const Source* const> sources_;
   const Devices& devices_;

@@ -6,16 +6,16 @@
 #include "engine/checkpoint/boxes.h"
 #include "engine/core/overloaded.h"
 #include "engine/execute/device.h"
-#include "engine/execute/grain.h"
 #include "engine/execute/scratch.h"
+#include "engine/execute/storage_order.h"
 
 namespace regraft {
 namespace {
 
 constexpr int64_t kTileBytes = int64_t{4} << 20;
-constexpr int64_t kLargestTileBytes = int64_t{16} << 20;
+constexpr int64_t kMaxTileBytes = int64_t{16} << 20;
 constexpr int64_t kBackendPieceElements = int64_t{1} << 19;
-constexpr int64_t kInsideAxisPieceElements = int64_t{1} << 21;
+constexpr int64_t kHiddenAxisPieceElements = int64_t{1} << 21;
 // Runs of stored elements: at the first, system calls cost little; under the second, they are all.
 constexpr int64_t kGoodRunElements = 1024;
 constexpr int64_t kPoorRunElements = 256;
@@ -39,19 +39,19 @@ int64_t run_elements(const Shape& size, const Shape& shape, const AxisOrder& ord
 }
 
 // Lengthens the axes in turn, each as far as it can go.
-void grow_along(Shape& size, const Shape& bounds, const AxisOrder& order, int64_t most_elements) {
+void grow_along(Shape& size, const Shape& bounds, const AxisOrder& order, int64_t max_elements) {
   for (const size_t axis : order) {
     const int64_t others = element_count(size) / size[axis];
-    size[axis] = std::clamp(most_elements / others, size[axis], bounds[axis]);
+    size[axis] = std::clamp(max_elements / others, size[axis], bounds[axis]);
   }
 }
 
 // Doubles whichever is shorter, the runs that are read or those that are written.
-Shape square_tile(const Shape& shape, const AxisOrder& read, int64_t most_elements) {
+Shape square_tile(const Shape& shape, const AxisOrder& read, int64_t max_elements) {
   const AxisOrder written = row_major_order(shape.size());
   Shape size(shape.size(), 1);
   const auto is_partial = [&](size_t axis) { return size[axis] < shape[axis]; };
-  while (size != shape && 2 * element_count(size) <= most_elements) {
+  while (size != shape && 2 * element_count(size) <= max_elements) {
     const bool reads = std::ranges::any_of(read, is_partial) &&
                        run_elements(size, shape, read) < run_elements(size, shape, written);
     const size_t axis = *std::ranges::find_if(reads ? read : written, is_partial);
@@ -62,24 +62,24 @@ Shape square_tile(const Shape& shape, const AxisOrder& read, int64_t most_elemen
 
 // A band of whole rows is one write. It is given up only where it would shred the reads.
 Shape choose_tile(const Shape& shape, int64_t element_bytes, const AxisOrder& read,
-                  bool is_inside_axis) {
+                  bool hides_fastest_axis) {
   const auto reads_runs_of = [&](const Shape& size, int64_t count) {
     return run_elements(size, shape, read) >= std::min(count, run_elements(shape, shape, read));
   };
   Shape band;
-  for (int64_t bytes = kTileBytes; bytes <= kLargestTileBytes; bytes *= 2) {
+  for (int64_t bytes = kTileBytes; bytes <= kMaxTileBytes; bytes *= 2) {
     band = band_size(shape, bytes / element_bytes);
-    if (!is_inside_axis && reads_runs_of(band, kGoodRunElements)) return band;
+    if (!hides_fastest_axis && reads_runs_of(band, kGoodRunElements)) return band;
   }
-  if (is_inside_axis || reads_runs_of(band, kPoorRunElements)) return band;
-  return square_tile(shape, read, kLargestTileBytes / element_bytes);
+  if (hides_fastest_axis || reads_runs_of(band, kPoorRunElements)) return band;
+  return square_tile(shape, read, kMaxTileBytes / element_bytes);
 }
 
-Shape choose_piece(const Shape& tile, const AxisOrder& read, int64_t most_elements) {
+Shape choose_piece(const Shape& tile, const AxisOrder& read, int64_t max_elements) {
   const AxisOrder written = row_major_order(tile.size());
-  Shape piece = band_size(tile, std::min<int64_t>(128, most_elements));  // Whole cache lines.
-  grow_along(piece, tile, read, most_elements);
-  grow_along(piece, tile, written, most_elements);
+  Shape piece = band_size(tile, std::min<int64_t>(128, max_elements));  // Whole cache lines.
+  grow_along(piece, tile, read, max_elements);
+  grow_along(piece, tile, written, max_elements);
   return piece;
 }
 
@@ -109,16 +109,16 @@ int buffers_held(const Node& node) {
 Tiling::Tiling(Expr value, std::span<const Source* const> sources, int64_t piece_elements) {
   root = without_reshapes(value);
   const std::vector<Expr> nodes = reachable({root});
-  Grains grains;
-  for (const Expr node : nodes) grains.emplace(node, grain_of(node, grains, sources));
-  const Grain& grain = grains.at(root);
-  const AxisOrder read = axes_along(grain, root->shape);
+  StorageOrders orders;
+  for (const Expr node : nodes) orders.emplace(node, storage_order_of(node, orders, sources));
+  const StorageOrder& order = orders.at(root);
+  const AxisOrder read = axes_by_stride(order, root->shape);
 
-  most_elements = grain.is_inside_axis ? kInsideAxisPieceElements : piece_elements;
-  survey(nodes);
-  tile_size = choose_tile(root->shape, size_bytes(root->dtype), read, grain.is_inside_axis);
-  piece_size = choose_piece(tile_size, read, most_elements);
-  measure(nodes);
+  max_elements = order.hides_fastest_axis ? kHiddenAxisPieceElements : piece_elements;
+  analyze_nodes(nodes);
+  tile_size = choose_tile(root->shape, size_bytes(root->dtype), read, order.hides_fastest_axis);
+  piece_size = choose_piece(tile_size, read, max_elements);
+  estimate_memory(nodes);
 }
 
 // A last reshape changes no byte, and would hide from the tiles which way the source lies.
@@ -133,7 +133,7 @@ Expr Tiling::without_reshapes(Expr value) {
       Node{op::Cast{input, cast->saturate}, input->shape, value->dtype, value->id, value->depth});
 }
 
-void Tiling::survey(const std::vector<Expr>& nodes) {
+void Tiling::analyze_nodes(const std::vector<Expr>& nodes) {
   std::unordered_set<Expr> used;
   for (const Expr node : nodes) {
     const bool backend = regraft::needs_backend(*node);
@@ -141,10 +141,10 @@ void Tiling::survey(const std::vector<Expr>& nodes) {
     needs_backend = needs_backend || backend;
     gains_from_gpu = gains_from_gpu || regraft::gains_from_gpu(*node);
     computes = computes || backend || pointwise || is<op::Cast>(node);
-    if (backend && !pointwise) most_elements = std::max(most_elements, kBackendPieceElements);
+    if (backend && !pointwise) max_elements = std::max(max_elements, kBackendPieceElements);
     if (const auto* op = std::get_if<op::Interpolate>(&node->op)) {
       const auto [from, to] = plane_elements(*op, *node);
-      most_elements = std::max({most_elements, from, to});
+      max_elements = std::max({max_elements, from, to});
     }
     // A broadcast asks for the same box for piece after piece.
     const auto* view = std::get_if<op::View>(&node->op);
@@ -158,10 +158,10 @@ void Tiling::survey(const std::vector<Expr>& nodes) {
   }
 }
 
-void Tiling::measure(const std::vector<Expr>& nodes) {
+void Tiling::estimate_memory(const std::vector<Expr>& nodes) {
   std::unordered_map<Expr, int64_t> peak_bytes;
   const auto box_bytes = [&](Expr node) {
-    return std::min(most_elements, element_count(node->shape)) * size_bytes(node->dtype);
+    return std::min(max_elements, element_count(node->shape)) * size_bytes(node->dtype);
   };
   for (const Expr node : nodes) {
     int64_t buffer_bytes = box_bytes(node);

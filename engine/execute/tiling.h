@@ -22,7 +22,7 @@ struct Tiling {
   Expr root{};  // The same bytes as the value, perhaps in another shape.
   Shape tile_size;
   Shape piece_size;
-  int64_t most_elements = 0;          // In any box that is pulled from any node.
+  int64_t max_elements = 0;           // In any box that is pulled from any node.
   std::unordered_set<Expr> memoized;  // Nodes that would be computed many times over.
 
   // What a worker needs.
@@ -37,8 +37,8 @@ struct Tiling {
 
  private:
   Expr without_reshapes(Expr value);
-  void survey(const std::vector<Expr>& nodes);
-  void measure(const std::vector<Expr>& nodes);
+  void analyze_nodes(const std::vector<Expr>& nodes);
+  void estimate_memory(const std::vector<Expr>& nodes);
 
   std::deque<Node> rewritten_;
 };

@@ -31,7 +31,7 @@ bool keeps_order(Expr input, const std::vector<op::ViewAxis>& axes, const Shape&
 }
 
 // Whether `next` is the view that goes on along `axis` where `first` ends.
-bool continues(Expr first, Expr next, int axis) {
+bool is_adjacent_slice(Expr first, Expr next, int axis) {
   const auto* a = std::get_if<op::View>(&first->op);
   const auto* b = std::get_if<op::View>(&next->op);
   if (!a || !b || a->input != b->input) return false;
@@ -145,7 +145,7 @@ Expr Graph::concat(const std::vector<Expr>& inputs, int axis) {
   for (const Expr input : inputs) {
     if (input->shape[axis] == 0) continue;
     shape[axis] += input->shape[axis];
-    if (members.empty() || !continues(members.back(), input, axis)) {
+    if (members.empty() || !is_adjacent_slice(members.back(), input, axis)) {
       members.push_back(input);
       continue;
     }

@@ -30,13 +30,13 @@ std::string annotation(std::string_view level, std::string_view title, std::stri
                        const Span& span, std::string_view message) {
   if (span.file) file = span.file->path;
   while (file.starts_with("./")) file.remove_prefix(2);
-  std::string place = file.empty() ? "" : "file=" + property_text(file) + ',';
+  std::string location = file.empty() ? "" : "file=" + property_text(file) + ',';
   if (span.line > 0) {
-    place += fmt::format("line={},col={},endColumn={},", span.line, span.column,
-                         span.column + std::max(span.length, 1) - 1);
+    location += fmt::format("line={},col={},endColumn={},", span.line, span.column,
+                            span.column + std::max(span.length, 1) - 1);
   }
-  return fmt::format("::{} {}title={}::{}\n", level, place, property_text(title),
-                     percent_encoded(clipped(message, 4000), "%\n"));
+  return fmt::format("::{} {}title={}::{}\n", level, location, property_text(title),
+                     percent_encoded(truncated(message, 4000), "%\n"));
 }
 
 std::string render_annotations(const Report& report) {

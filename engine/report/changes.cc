@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::string_view kMarkers = "=>~+";  // By Status.
 constexpr std::string_view kMarkerOrder = "~>+-";
-constexpr size_t kMostPatterns = 4;    // On one side of a line.
+constexpr size_t kMaxPatterns = 4;     // On one side of a line.
 constexpr size_t kLinesUnfolded = 12;  // Up to so many read better than lists of words.
 
 void add_once(std::vector<std::string>& items, std::string item) {
@@ -30,7 +30,7 @@ void add_once(std::vector<std::string>& items, std::string item) {
 std::string shapes_text(const std::vector<const Shape*>& shapes) {
   std::vector<std::string> runs;
   for (size_t start = 0, end = 0; start < shapes.size(); start = end) {
-    if (runs.size() == kMostPatterns) return counted(std::ssize(shapes), "tensor");
+    if (runs.size() == kMaxPatterns) return counted(std::ssize(shapes), "tensor");
     while (end < shapes.size() && *shapes[end] == *shapes[start]) ++end;
     const std::string times = end - start > 1 ? fmt::format("{} x ", end - start) : "";
     runs.push_back(times + shape_text(*shapes[start]));
@@ -61,11 +61,11 @@ std::string shape_change(const Siblings& siblings) {
 }
 
 // The line without its names and shapes. Beside other actions, a rename shows in the names.
-ChangeLine history_of(const Report& report, const TensorRow& tensor) {
+ChangeLine actions_line(const Report& report, const TensorRow& tensor) {
   const auto is_rename = [](const StepRow& step) { return step.action == "rename"; };
   const bool only_renamed = std::ranges::all_of(tensor.steps, is_rename);
   std::vector<std::string> actions;
-  std::vector<std::string> places;
+  std::vector<std::string> locations;
   for (const StepRow& step : tensor.steps) {
     if (!only_renamed && is_rename(step)) continue;
     if (step.note.empty() || tensor.status != Status::initialized) {
@@ -73,7 +73,7 @@ ChangeLine history_of(const Report& report, const TensorRow& tensor) {
     } else {
       add_once(actions, step.note);
     }
-    add_once(places, place_text(report, step.span));
+    add_once(locations, location_text(report, step.span));
   }
   if (tensor.tied_to) actions.push_back("tied to " + *tensor.tied_to);
   if (std::ranges::any_of(tensor.from, &OriginRow::partial)) {
@@ -81,7 +81,7 @@ ChangeLine history_of(const Report& report, const TensorRow& tensor) {
   }
   return {.marker = kMarkers[static_cast<size_t>(tensor.status)],
           .actions = printable(fmt::format("{}", fmt::join(actions, ", "))),
-          .places = fmt::format("{}", fmt::join(places, " "))};
+          .locations = fmt::format("{}", fmt::join(locations, " "))};
 }
 
 void add_names_and_shapes(ChangeLine& line, const Siblings& siblings) {
@@ -89,9 +89,9 @@ void add_names_and_shapes(ChangeLine& line, const Siblings& siblings) {
   std::vector<std::string> results;
   for (const OriginRow& origin : siblings[0]->from) sources.push_back(origin.name);
   for (const TensorRow* tensor : siblings) results.push_back(tensor->name);
-  line.left = folded_names(results, kMostPatterns, Folding::in_order);
+  line.left = folded_names(results, kMaxPatterns, Folding::in_order);
   if (!sources.empty() && sources != results) {
-    line.right = std::exchange(line.left, folded_names(sources, kMostPatterns, Folding::in_order));
+    line.right = std::exchange(line.left, folded_names(sources, kMaxPatterns, Folding::in_order));
   }
   line.shapes = shape_change(siblings);
 }
@@ -106,8 +106,8 @@ CountedLines unfolded_lines(const Report& report) {
   lines.reserve(report.tensors.size() + report.dropped.size());
   for (const TensorRow& tensor : report.tensors) {
     if (tensor.status == Status::kept) continue;
-    ChangeLine line = history_of(report, tensor);
-    std::string key = line.marker + line.actions + line.places;
+    ChangeLine line = actions_line(report, tensor);
+    std::string key = line.marker + line.actions + line.locations;
     key += dtype_name(tensor.dtype);
     for (const OriginRow& origin : tensor.from) key.append(1, '\0').append(origin.name);
     const size_t index = tensor.from.empty()
@@ -148,24 +148,24 @@ CountedLines fold_lines(CountedLines lines, Folding folding) {
     std::vector<std::string> sources = patterns_in(line.left);
     // "and 7 more" is no part of a name, so such a line folds with no other.
     const bool is_cut = line.left.ends_with(" more") || line.right.ends_with(" more");
-    if (is_cut || line.right.empty() || sources.size() > kMostPatterns) sources = {line.left};
+    if (is_cut || line.right.empty() || sources.size() > kMaxPatterns) sources = {line.left};
     const auto [entry, is_new] = numbers.try_emplace(
         fmt::format("{}{}\n{}\n{}\n{}\n{}", line.marker, line.right.empty(), line.shapes,
-                    line.actions, line.places, is_cut ? pairs.size() + 1 : 0),
+                    line.actions, line.locations, is_cut ? pairs.size() + 1 : 0),
         kinds.size());
     for (size_t i = 0; i < sources.size(); ++i) {
-      pairs.push_back({(entry->second * kMostPatterns) + i, std::move(sources[i]), line.right,
+      pairs.push_back({(entry->second * kMaxPatterns) + i, std::move(sources[i]), line.right,
                        i == 0 ? count : 0});
     }
     if (is_new) kinds.push_back(std::move(line));
   }
   lines.clear();
   for (NamePair& pair : fold_pairs(std::move(pairs), folding)) {
-    if (pair.kind % kMostPatterns > 0 && lines.back().first.right == pair.right) {
+    if (pair.kind % kMaxPatterns > 0 && lines.back().first.right == pair.right) {
       lines.back().first.left += ", " + pair.left;
       continue;
     }
-    ChangeLine& line = lines.emplace_back(kinds[pair.kind / kMostPatterns], pair.count).first;
+    ChangeLine& line = lines.emplace_back(kinds[pair.kind / kMaxPatterns], pair.count).first;
     line.left = std::move(pair.left);
     line.right = std::move(pair.right);
   }
@@ -173,12 +173,12 @@ CountedLines fold_lines(CountedLines lines, Folding folding) {
 }
 
 // Keeps an equal share of each rule's lines, and counts the rest.
-std::vector<ChangeLine> within_budget(CountedLines lines, size_t most_lines) {
+std::vector<ChangeLine> limit_lines(CountedLines lines, size_t max_lines) {
   std::vector<CountedLines> by_rule;
   std::map<std::pair<char, std::string>, size_t> numbers;
   for (auto& counted_line : lines) {
     const ChangeLine& line = counted_line.first;
-    const auto [entry, is_new] = numbers.try_emplace({line.marker, line.places}, by_rule.size());
+    const auto [entry, is_new] = numbers.try_emplace({line.marker, line.locations}, by_rule.size());
     if (is_new) by_rule.emplace_back();
     by_rule[entry->second].push_back(std::move(counted_line));
   }
@@ -187,30 +187,30 @@ std::vector<ChangeLine> within_budget(CountedLines lines, size_t most_lines) {
     for (const CountedLines& rule : by_rule) total += std::min(rule.size(), share);
     return total;
   };
-  size_t share = std::min(most_lines, lines.size());
-  while (share > 2 && total_with(share) > most_lines) --share;
+  size_t share = std::min(max_lines, lines.size());
+  while (share > 2 && total_with(share) > max_lines) --share;
 
   std::vector<ChangeLine> kept;
   for (CountedLines& rule : by_rule) {
     const size_t shown = rule.size() <= share ? rule.size() : share - 1;
-    ChangeLine rest{.marker = rule[0].first.marker, .places = rule[0].first.places};
+    ChangeLine rest{.marker = rule[0].first.marker, .locations = rule[0].first.locations};
     for (size_t i = 0; i < rule.size(); ++i) {
       if (i < shown) {
         kept.push_back(std::move(rule[i].first));
       } else {
-        rest.left_out += rule[i].second;
+        rest.omitted += rule[i].second;
       }
     }
-    if (rest.left_out > 0) kept.push_back(std::move(rest));
+    if (rest.omitted > 0) kept.push_back(std::move(rest));
   }
   return kept;
 }
 
 // Where a rule's lines differ in their shapes, gives them up so that more lines fold.
-void forget_shapes(CountedLines& lines) {
+void hide_shapes(CountedLines& lines) {
   std::map<std::tuple<char, std::string, std::string>, std::vector<ChangeLine*>> by_rule;
   for (auto& [line, count] : lines) {
-    by_rule[{line.marker, line.actions, line.places}].push_back(&line);
+    by_rule[{line.marker, line.actions, line.locations}].push_back(&line);
   }
   for (const auto& [rule, members] : by_rule) {
     const std::string first = members[0]->shapes;
@@ -226,7 +226,7 @@ void forget_shapes(CountedLines& lines) {
 
 }  // namespace
 
-std::string place_text(const Report& report, const Span& span) {
+std::string location_text(const Report& report, const Span& span) {
   if (!span.file || span.line == 0) return {};
   const std::string& path = span.file->path;
   const std::string name = path == report.recipe ? "" : path.substr(path.rfind('/') + 1);
@@ -238,23 +238,23 @@ ChangeLine change_of(const Report& report, const DroppedRow& dropped) {
   return {.marker = '-',
           .left = name_pattern(dropped.tensor.name),
           .actions = printable(dropped.action + note),
-          .places = place_text(report, dropped.span)};
+          .locations = location_text(report, dropped.span)};
 }
 
-std::vector<ChangeLine> folded_changes(const Report& report, size_t most_lines) {
+std::vector<ChangeLine> folded_changes(const Report& report, size_t max_lines) {
   CountedLines lines = fold_lines(unfolded_lines(report), Folding::numbers);
   if (lines.size() > kLinesUnfolded) {
     lines = fold_lines(std::move(lines), Folding::numbers_and_words);
   }
-  if (lines.size() > most_lines) {
-    CountedLines vaguer = unfolded_lines(report);
-    forget_shapes(vaguer);
-    vaguer = fold_lines(std::move(vaguer), Folding::numbers_and_words);
-    if (vaguer.size() * 4 < lines.size() * 3) lines = std::move(vaguer);
+  if (lines.size() > max_lines) {
+    CountedLines without_shapes = unfolded_lines(report);
+    hide_shapes(without_shapes);
+    without_shapes = fold_lines(std::move(without_shapes), Folding::numbers_and_words);
+    if (without_shapes.size() * 4 < lines.size() * 3) lines = std::move(without_shapes);
   }
   std::ranges::stable_sort(lines, {},
                            [](const auto& line) { return kMarkerOrder.find(line.first.marker); });
-  return within_budget(std::move(lines), most_lines);
+  return limit_lines(std::move(lines), max_lines);
 }
 
 }  // namespace regraft

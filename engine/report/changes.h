@@ -14,17 +14,17 @@ struct ChangeLine {
   std::string right;  // Empty if it is the same, or if the line has one side.
   std::string shapes;
   std::string actions;
-  std::string places;  // ":13", "common.yaml:4"
+  std::string locations;  // ":13", "common.yaml:4"
   // Set on a line that only stands for others, for which there was no room.
-  int64_t left_out = 0;
+  int64_t omitted = 0;
 };
 
-// Folds as little as fills about `most_lines`. Every rule that changed something has a line.
-std::vector<ChangeLine> folded_changes(const Report& report, size_t most_lines);
+// Folds as little as fills about `max_lines`. Every rule that changed something has a line.
+std::vector<ChangeLine> folded_changes(const Report& report, size_t max_lines);
 
 ChangeLine change_of(const Report& report, const DroppedRow& dropped);
 
 // ":13" within the report's own recipe, else with the file's name. Empty if it has no line.
-std::string place_text(const Report& report, const Span& span);
+std::string location_text(const Report& report, const Span& span);
 
 }  // namespace regraft

@@ -13,12 +13,12 @@
 namespace regraft {
 namespace {
 
-constexpr size_t kMostUnfolded = 3;
-constexpr size_t kMostGroupsOfACode = 12;
-constexpr size_t kMostNamePatterns = 8;
+constexpr size_t kMaxUnfolded = 3;
+constexpr size_t kMaxGroupsPerCode = 12;
+constexpr size_t kMaxNamePatterns = 8;
 
 // The message without its tensor's name, and without numbers but those of shapes.
-std::string gist_of(const Diagnostic& diagnostic) {
+std::string similarity_key(const Diagnostic& diagnostic) {
   std::string message = diagnostic.message;
   if (diagnostic.tensor) {
     const size_t name = message.find(*diagnostic.tensor);
@@ -37,50 +37,51 @@ std::string gist_of(const Diagnostic& diagnostic) {
                      span.column, message);
 }
 
-struct LikeDiagnostics {
+struct SimilarDiagnostics {
   std::vector<const Diagnostic*> members;
   bool is_overflow = false;  // What was left of a code, however unlike.
 };
 
-std::string others_text(const LikeDiagnostics& like) {
+std::string others_text(const SimilarDiagnostics& similar) {
   std::vector<std::string> names;
   std::unordered_set<std::string_view> seen;
-  for (const Diagnostic* member : std::span(like.members).subspan(1)) {
+  for (const Diagnostic* member : std::span(similar.members).subspan(1)) {
     if (member->tensor && seen.insert(*member->tensor).second) names.push_back(*member->tensor);
   }
-  const size_t count = like.members.size() - 1;
-  const std::string text = like.is_overflow
+  const size_t count = similar.members.size() - 1;
+  const std::string text = similar.is_overflow
                                ? fmt::format("{} more of this kind, which -v lists", count)
                                : fmt::format("likewise for {} more", count);
-  return names.empty() ? text : text + ": " + folded_names(names, kMostNamePatterns);
+  return names.empty() ? text : text + ": " + folded_names(names, kMaxNamePatterns);
 }
 
 }  // namespace
 
 std::vector<DiagnosticGroup> group_diagnostics(std::span<const Diagnostic> diagnostics) {
-  std::vector<LikeDiagnostics> likes;
-  std::unordered_map<std::string, size_t> by_gist;
+  std::vector<SimilarDiagnostics> similar_sets;
+  std::unordered_map<std::string, size_t> by_key;
   std::map<std::pair<Severity, Code>, std::vector<size_t>> by_code;
   for (const Diagnostic& diagnostic : diagnostics) {
-    const auto [entry, is_new] = by_gist.try_emplace(gist_of(diagnostic), likes.size());
+    const auto [entry, is_new] =
+        by_key.try_emplace(similarity_key(diagnostic), similar_sets.size());
     if (is_new) {
       std::vector<size_t>& of_code = by_code[{diagnostic.severity, diagnostic.code}];
-      if (of_code.size() <= kMostGroupsOfACode) {
-        of_code.push_back(likes.size());
-        likes.push_back({.is_overflow = of_code.size() > kMostGroupsOfACode});
+      if (of_code.size() <= kMaxGroupsPerCode) {
+        of_code.push_back(similar_sets.size());
+        similar_sets.push_back({.is_overflow = of_code.size() > kMaxGroupsPerCode});
       }
       entry->second = of_code.back();
     }
-    likes[entry->second].members.push_back(&diagnostic);
+    similar_sets[entry->second].members.push_back(&diagnostic);
   }
 
-  const bool few = diagnostics.size() <= kMostGroupsOfACode;
+  const bool few = diagnostics.size() <= kMaxGroupsPerCode;
   std::vector<DiagnosticGroup> groups;
-  for (const LikeDiagnostics& like : likes) {
-    if (like.members.size() > (few ? kMostUnfolded : 1)) {
-      groups.push_back({like.members[0], others_text(like)});
+  for (const SimilarDiagnostics& similar : similar_sets) {
+    if (similar.members.size() > (few ? kMaxUnfolded : 1)) {
+      groups.push_back({similar.members[0], others_text(similar)});
     } else {
-      for (const Diagnostic* member : like.members) groups.push_back({member});
+      for (const Diagnostic* member : similar.members) groups.push_back({member});
     }
   }
   return groups;

@@ -13,8 +13,8 @@
 namespace regraft {
 namespace {
 
-constexpr int64_t kMostRowsOfARole = 4;
-constexpr size_t kMostEntryRows = 12;
+constexpr int64_t kMaxRowsPerRole = 4;
+constexpr size_t kMaxEntryRows = 12;
 
 std::string element_text(int64_t elements) {
   if (elements < 1000) return std::to_string(elements);
@@ -27,35 +27,36 @@ std::string element_text(int64_t elements) {
 std::string heading_text(const Report& report, const TextStyle& style) {
   std::string text;
   for (const std::string& line : split(report.description, '\n')) {
-    if (!line.empty()) text += inked(printable(line), Ink::bold, style.color) + '\n';
+    if (!line.empty()) text += colorize(printable(line), Color::bold, style.color) + '\n';
   }
   text += render_checkpoints(report.checkpoints, style);
   for (const std::string& note : report.notes) text += "note: " + printable(note) + '\n';
   return text;
 }
 
-Ink marker_ink(char marker) {
-  constexpr std::array kInks = {Ink::yellow, Ink::cyan, Ink::green, Ink::red, Ink::plain};
-  return kInks[std::string_view("~>+-=").find(marker)];
+Color marker_color(char marker) {
+  constexpr std::array kColors = {Color::yellow, Color::cyan, Color::green, Color::red,
+                                  Color::plain};
+  return kColors[std::string_view("~>+-=").find(marker)];
 }
 
 TableRow change_row(const ChangeLine& line) {
-  const Ink ink = marker_ink(line.marker);
+  const Color text_color = marker_color(line.marker);
   const std::string left =
-      line.left_out > 0 ? fmt::format("... and {} more (see -v)", line.left_out) : line.left;
-  const Cell names = {fmt::format("{} {}", line.marker, left), ink};
-  const Cell places = {line.places, Ink::faint};
+      line.omitted > 0 ? fmt::format("... and {} more (see -v)", line.omitted) : line.left;
+  const Cell names = {fmt::format("{} {}", line.marker, left), text_color};
+  const Cell locations = {line.locations, Color::faint};
   if (line.marker == '+' && !line.shapes.empty()) {
-    return {names, {line.shapes + "  " + line.actions, Ink::plain, true}, {}, {}, places};
+    return {names, {line.shapes + "  " + line.actions, Color::plain, true}, {}, {}, locations};
   }
   return {names,
-          {line.right.empty() ? "" : "-> " + line.right, ink},
+          {line.right.empty() ? "" : "-> " + line.right, text_color},
           {line.shapes},
           {line.actions},
-          places};
+          locations};
 }
 
-std::string state_text(const std::string& name, DType dtype, const Shape& shape) {
+std::string tensor_text(const std::string& name, DType dtype, const Shape& shape) {
   return fmt::format("{} {} {}", printable(name), dtype_name(dtype), shape_text(shape));
 }
 
@@ -64,21 +65,21 @@ std::string histories_text(const Report& report, bool color) {
   std::string text;
   for (const TensorRow& tensor : report.tensors) {
     const char marker = "=>~+"[static_cast<size_t>(tensor.status)];
-    const std::string state = state_text(tensor.name, tensor.dtype, tensor.shape);
-    text += inked(fmt::format("{} {}", marker, state), marker_ink(marker), color);
+    const std::string state = tensor_text(tensor.name, tensor.dtype, tensor.shape);
+    text += colorize(fmt::format("{} {}", marker, state), marker_color(marker), color);
     text += tensor.tied_to ? ", tied to " + printable(*tensor.tied_to) + '\n' : "\n";
     if (tensor.status == Status::kept && tensor.steps.empty()) continue;
 
     std::vector<TableRow> rows;
     for (const OriginRow& origin : tensor.from) {
-      rows.push_back({{"    from", Ink::faint},
-                      {state_text(origin.name, origin.dtype, origin.shape)},
+      rows.push_back({{"    from", Color::faint},
+                      {tensor_text(origin.name, origin.dtype, origin.shape)},
                       {origin.partial ? "part of it reaches no output" : ""}});
     }
     for (const StepRow& step : tensor.steps) {
       rows.push_back(
-          {{fmt::format("    {} {}", step.action, place_text(report, step.span)), Ink::faint},
-           {state_text(step.name, step.dtype, step.shape)},
+          {{fmt::format("    {} {}", step.action, location_text(report, step.span)), Color::faint},
+           {tensor_text(step.name, step.dtype, step.shape)},
            {printable(step.note)}});
     }
     text += render_table(rows, color);
@@ -86,7 +87,7 @@ std::string histories_text(const Report& report, bool color) {
   std::vector<TableRow> rows;
   for (const DroppedRow& dropped : report.dropped) {
     ChangeLine line = change_of(report, dropped);
-    line.left = state_text(dropped.tensor.name, dropped.tensor.dtype, dropped.tensor.shape);
+    line.left = tensor_text(dropped.tensor.name, dropped.tensor.dtype, dropped.tensor.shape);
     rows.push_back(change_row(line));
   }
   return text + render_table(rows, color);
@@ -98,7 +99,7 @@ std::string entries_text(const Report& report, const TextStyle& style) {
   constexpr std::array kVerbs = {"", "set", "follows the weights", "carried, although stale"};
   std::vector<TableRow> rows;
   for (const EntryRow& entry : report.entries) {
-    if (!style.verbose && rows.size() == kMostEntryRows) {
+    if (!style.verbose && rows.size() == kMaxEntryRows) {
       rows.push_back(
           {{fmt::format("... and {} more (see -v)", report.entries.size() - rows.size())}});
       break;
@@ -108,8 +109,8 @@ std::string entries_text(const Report& report, const TextStyle& style) {
     std::string note = kVerbs[change];
     note += (note.empty() || entry.note.empty() ? "" : ": ") + entry.note;
     rows.push_back(
-        {{fmt::format("{} {} {}", marker, entry.kind, printable(entry.name)), marker_ink(marker)},
-         {printable(style.verbose ? note : clipped(note, 120))}});
+        {{fmt::format("{} {} {}", marker, entry.kind, printable(entry.name)), marker_color(marker)},
+         {printable(style.verbose ? note : truncated(note, 120))}});
   }
   return render_table(rows, style.color);
 }
@@ -141,11 +142,11 @@ std::string totals_text(const Report& report) {
   }
   if (!report.device.empty()) text += "; computes on " + printable(report.device);
   text += ".\n";
-  if (const std::optional<Reversibility>& back = report.reversibility) {
-    if (back->reversible) return text + "Reversible.\n";
-    const std::string place = place_text(report, back->span);
-    text += fmt::format("Not reversible: {}{}.\n", printable(back->reason),
-                        place.empty() ? "" : " (" + place + ")");
+  if (const std::optional<Reversibility>& reversibility = report.reversibility) {
+    if (reversibility->reversible) return text + "Reversible.\n";
+    const std::string location = location_text(report, reversibility->span);
+    text += fmt::format("Not reversible: {}{}.\n", printable(reversibility->reason),
+                        location.empty() ? "" : " (" + location + ")");
   }
   return text;
 }
@@ -171,14 +172,14 @@ std::string render_checkpoints(std::span<const CheckpointRow> checkpoints, const
     while (end < checkpoints.size() && checkpoints[end].role == checkpoints[start].role) ++end;
     for (size_t i = start; i < end; ++i) {
       const CheckpointRow& row = checkpoints[i];
-      if (!style.verbose && i - start == kMostRowsOfARole && i + 1 < end) {
+      if (!style.verbose && i - start == kMaxRowsPerRole && i + 1 < end) {
         rows.push_back({{}, {fmt::format("and {} more", end - i)}});
         break;
       }
       const std::string entry = row.entry.empty() || row.entry == "/" ? "" : ", " + row.entry;
       const std::string kind = row.format.empty() ? "" : fmt::format("({}{})", row.format, entry);
       const char* gap = row.path.empty() || kind.empty() ? "" : " ";
-      rows.push_back({{printable(row.role), Ink::faint},
+      rows.push_back({{printable(row.role), Color::faint},
                       {printable(row.path + gap + kind)},
                       {counted(row.tensors, "tensor")},
                       {element_text(row.elements)},
@@ -195,7 +196,7 @@ std::string render_diff(const Report& report, const TextStyle& style) {
     changes = histories_text(report, style.color);
   } else {
     std::vector<TableRow> rows;
-    for (const ChangeLine& line : folded_changes(report, style.most_lines)) {
+    for (const ChangeLine& line : folded_changes(report, style.max_lines)) {
       rows.push_back(change_row(line));
     }
     changes = render_table(rows, style.color);

@@ -15,28 +15,28 @@ namespace regraft {
 namespace {
 
 // Places further along a name are not tried, which keeps the work linear in its length.
-constexpr size_t kMostPlaces = 16;
-constexpr size_t kMostWordBytes = 64;
-constexpr size_t kMostNumberBytes = 96;
+constexpr size_t kMaxFields = 16;
+constexpr size_t kMaxWordBytes = 64;
+constexpr size_t kMaxNumberBytes = 96;
 
 using Choices = std::vector<std::string_view>;
 
 // A number, or the word between two separators.
-struct Place {
+struct Field {
   size_t start = 0;
   size_t size = 0;
 };
 
-std::vector<Place> places_of(std::string_view pattern, bool words) {
-  std::vector<Place> places;
+std::vector<Field> fields_of(std::string_view pattern, bool words) {
+  std::vector<Field> fields;
   int depth = 0;
   size_t start = 0;
-  for (size_t i = 0; i <= pattern.size() && places.size() < kMostPlaces; ++i) {
+  for (size_t i = 0; i <= pattern.size() && fields.size() < kMaxFields; ++i) {
     const char c = i < pattern.size() ? pattern[i] : '.';
     const bool belongs =
         words ? depth > 0 || (c != '.' && c != '/' && c != ' ') : depth == 0 && is_digit(c);
     if (!belongs) {
-      if (i > start) places.push_back({start, i - start});
+      if (i > start) fields.push_back({start, i - start});
       start = i + 1;
     }
     if (c == '\\') {
@@ -46,8 +46,8 @@ std::vector<Place> places_of(std::string_view pattern, bool words) {
       depth += c == '{' ? 1 : -1;
     }
   }
-  if (words && places.size() == 1) places.clear();  // Such names have nothing in common.
-  return places;
+  if (words && fields.size() == 1) fields.clear();  // Such names have nothing in common.
+  return fields;
 }
 
 // How many of the first numbers form a range, which a shell pads if either end is padded.
@@ -110,20 +110,20 @@ class PairFolder {
     rows_.reserve(pairs.size());
     for (NamePair& pair : pairs) {
       Row& row = rows_.emplace_back(Row{std::move(pair)});
-      row.left = places_of(row.pair.left, words);
-      row.right = places_of(row.pair.right, words);
+      row.left = fields_of(row.pair.left, words);
+      row.right = fields_of(row.pair.right, words);
     }
   }
 
   std::vector<NamePair> run() {
     // Inner numbers first: experts within a layer, then the layers.
-    for (size_t place = kMostPlaces; place-- > 0;) {
+    for (size_t field = kMaxFields; field-- > 0;) {
       Group all;
       for (Row& row : rows_) {
-        if (!row.folded_away && place < row.left.size()) all.push_back(&row);
+        if (!row.folded_away && field < row.left.size()) all.push_back(&row);
       }
-      for (const Group& group : alike(all, &NamePair::left, &Row::left, place)) {
-        fold_group(group, place);
+      for (const Group& group : groups_differing_at(all, &NamePair::left, &Row::left, field)) {
+        fold_group(group, field);
       }
     }
     std::vector<NamePair> pairs;
@@ -136,24 +136,25 @@ class PairFolder {
  private:
   struct Row {
     NamePair pair;
-    std::vector<Place> left{};
-    std::vector<Place> right{};
-    size_t folded_at = kMostPlaces;  // The last place on the left at which it folded.
+    std::vector<Field> left{};
+    std::vector<Field> right{};
+    size_t folded_at = kMaxFields;  // The last place on the left at which it folded.
     bool folded_away = false;
   };
   using Group = std::vector<Row*>;
   using Side = std::string NamePair::*;
-  using Places = std::vector<Place> Row::*;
+  using Fields = std::vector<Field> Row::*;
 
-  // The groups, of two or more, whose patterns on one side differ only at `place`.
-  std::vector<Group> alike(const Group& rows, Side side, Places places, size_t place) const {
+  // The groups, of two or more, whose patterns on one side differ only at `field`.
+  std::vector<Group> groups_differing_at(const Group& rows, Side side, Fields fields,
+                                         size_t field) const {
     std::vector<Group> groups;
     std::unordered_map<std::string, size_t> numbers;
     std::string key;
     for (Row* row : rows) {
-      if (place >= (row->*places).size()) continue;
+      if (field >= (row->*fields).size()) continue;
       const std::string_view pattern = row->pair.*side;
-      const auto [start, size] = (row->*places)[place];
+      const auto [start, size] = (row->*fields)[field];
       if (words_ && pattern.substr(start, size).find_first_of("{,\\") != std::string::npos)
         continue;
       key = std::to_string(row->pair.kind);
@@ -168,32 +169,34 @@ class PairFolder {
 
   void fold_group(Group group, size_t left) {
     if (group[0]->pair.right.empty()) return merge(group, left, std::nullopt);
-    for (size_t right = kMostPlaces; right-- > 0 && group.size() > 1;) {
-      for (const Group& twins : alike(group, &NamePair::right, &Row::right, right)) {
-        merge(twins, left, right);
+    for (size_t right = kMaxFields; right-- > 0 && group.size() > 1;) {
+      for (const Group& matching :
+           groups_differing_at(group, &NamePair::right, &Row::right, right)) {
+        merge(matching, left, right);
       }
       std::erase_if(group, [&](const Row* row) { return row->folded_at == left; });
     }
   }
 
   // Empty if it would be too long to read.
-  std::optional<std::string> braces(const Group& group, Side side, Places places,
-                                    size_t place) const {
+  std::optional<std::string> braces(const Group& group, Side side, Fields fields,
+                                    size_t field) const {
     Choices choices;
     for (const Row* row : group) {
-      const auto [start, size] = (row->*places)[place];
+      const auto [start, size] = (row->*fields)[field];
       choices.push_back(std::string_view(row->pair.*side).substr(start, size));
     }
     std::string text = words_ ? word_braces(choices) : number_braces(choices);
-    if (text.size() > (words_ ? kMostWordBytes : kMostNumberBytes)) return std::nullopt;
+    if (text.size() > (words_ ? kMaxWordBytes : kMaxNumberBytes)) return std::nullopt;
     return text;
   }
 
-  static void put(Row& row, Side side, Places places, size_t place, const std::string& text) {
-    std::vector<Place>& all = row.*places;
-    (row.pair.*side).replace(all[place].start, all[place].size, text);
-    for (size_t i = place + 1; i < all.size(); ++i) all[i].start += text.size() - all[place].size;
-    all.erase(all.begin() + static_cast<ptrdiff_t>(place));  // It cannot fold again.
+  static void replace_field(Row& row, Side side, Fields fields, size_t field,
+                            const std::string& text) {
+    std::vector<Field>& all = row.*fields;
+    (row.pair.*side).replace(all[field].start, all[field].size, text);
+    for (size_t i = field + 1; i < all.size(); ++i) all[i].start += text.size() - all[field].size;
+    all.erase(all.begin() + static_cast<ptrdiff_t>(field));  // It cannot fold again.
   }
 
   void merge(Group group, size_t left, std::optional<size_t> right) {
@@ -210,8 +213,8 @@ class PairFolder {
     const auto right_text = right ? braces(group, &NamePair::right, &Row::right, *right) : "";
     if (!left_text || !right_text) return;
 
-    put(first, &NamePair::left, &Row::left, left, *left_text);
-    if (right) put(first, &NamePair::right, &Row::right, *right, *right_text);
+    replace_field(first, &NamePair::left, &Row::left, left, *left_text);
+    if (right) replace_field(first, &NamePair::right, &Row::right, *right, *right_text);
     for (Row* row : group) {
       row->folded_at = left;
       if (row == &first) continue;
@@ -243,7 +246,8 @@ std::vector<NamePair> fold_pairs(std::vector<NamePair> pairs, Folding folding) {
   return PairFolder(std::move(pairs), true, true).run();
 }
 
-std::string folded_names(const std::vector<std::string>& names, size_t most, Folding folding) {
+std::string folded_names(const std::vector<std::string>& names, size_t max_patterns,
+                         Folding folding) {
   if (names.size() == 1) return name_pattern(names[0]);
   std::vector<NamePair> pairs;
   pairs.reserve(names.size());
@@ -252,7 +256,7 @@ std::string folded_names(const std::vector<std::string>& names, size_t most, Fol
   size_t shown = 0;
   int64_t rest = 0;
   for (const NamePair& pair : fold_pairs(std::move(pairs), folding)) {
-    if (shown++ < most) {
+    if (shown++ < max_patterns) {
       text += (text.empty() ? "" : ", ") + pair.left;
     } else {
       rest += pair.count;

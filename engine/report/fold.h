@@ -28,8 +28,8 @@ std::string name_pattern(std::string_view name);
 // the names given, and the nth choice of a brace goes with the nth of its twin. Order is kept.
 std::vector<NamePair> fold_pairs(std::vector<NamePair> pairs, Folding folding);
 
-// "blocks.{0..11}.{q,k,v}.weight, head.bias", or past `most` patterns, "... and 7 more".
-std::string folded_names(const std::vector<std::string>& names, size_t most,
+// "blocks.{0..11}.{q,k,v}.weight, head.bias", or past `max_patterns` patterns, "... and 7 more".
+std::string folded_names(const std::vector<std::string>& names, size_t max_patterns,
                          Folding folding = Folding::numbers_and_words);
 
 }  // namespace regraft

@@ -16,14 +16,14 @@ std::string text_or_null(std::string_view text) {
   return text.empty() ? "null" : json_string(text);
 }
 
-std::string place_json(const Span& span, std::string_view default_file = {}) {
+std::string location_json(const Span& span, std::string_view default_file = {}) {
   return fmt::format(R"("file": {}, "line": {})",
                      text_or_null(span.file ? std::string_view(span.file->path) : default_file),
                      span.line > 0 ? std::to_string(span.line) : "null");
 }
 
 template <class Row>
-std::string state_json(const Row& row) {
+std::string tensor_fields_json(const Row& row) {
   return fmt::format(R"("name": {}, "dtype": "{}", "shape": {})", json_string(row.name),
                      dtype_name(row.dtype), shape_text(row.shape));
 }
@@ -33,7 +33,8 @@ std::string steps_json(const TensorRow& tensor) {
   steps.reserve(tensor.steps.size());
   for (const StepRow& step : tensor.steps) {
     steps.push_back(fmt::format(R"({{"action": {}, {}, {}, "note": {}}})", json_string(step.action),
-                                place_json(step.span), state_json(step), text_or_null(step.note)));
+                                location_json(step.span), tensor_fields_json(step),
+                                text_or_null(step.note)));
   }
   return fmt::format(R"(, "steps": [{}])", fmt::join(steps, ", "));
 }
@@ -51,17 +52,17 @@ std::string tensor_json(const TensorRow& tensor, bool with_steps) {
     const int line = step.span.line;
     if (line > 0 && std::ranges::find(lines, line) == lines.end()) lines.push_back(line);
   }
-  std::string json = fmt::format(R"({{{}, "status": "{}", "from": [{}], "lines": [{}])",
-                                 state_json(tensor), kStatuses[static_cast<size_t>(tensor.status)],
-                                 fmt::join(from, ", "), fmt::join(lines, ", "));
+  std::string json = fmt::format(
+      R"({{{}, "status": "{}", "from": [{}], "lines": [{}])", tensor_fields_json(tensor),
+      kStatuses[static_cast<size_t>(tensor.status)], fmt::join(from, ", "), fmt::join(lines, ", "));
   if (!partial.empty()) json += fmt::format(R"(, "partial": [{}])", fmt::join(partial, ", "));
   if (tensor.tied_to) json += R"(, "tied": )" + json_string(*tensor.tied_to);
   return json + (with_steps ? steps_json(tensor) : "") + '}';
 }
 
 std::string dropped_json(const DroppedRow& row) {
-  return fmt::format(R"({{{}, {}, "action": {}, "note": {}}})", state_json(row.tensor),
-                     place_json(row.span), json_string(row.action), text_or_null(row.note));
+  return fmt::format(R"({{{}, {}, "action": {}, "note": {}}})", tensor_fields_json(row.tensor),
+                     location_json(row.span), json_string(row.action), text_or_null(row.note));
 }
 
 std::string entry_json(const EntryRow& row) {
@@ -85,14 +86,14 @@ std::string diagnostic_json(const Diagnostic& diagnostic, const std::string& rec
       R"("help": {}}})",
       diagnostic.severity == Severity::error ? "error" : "warning", code_name(diagnostic.code),
       json_string(diagnostic.message), diagnostic.tensor ? json_string(*diagnostic.tensor) : "null",
-      place_json(span, recipe), span.line > 0 ? std::to_string(span.column) : "null",
+      location_json(span, recipe), span.line > 0 ? std::to_string(span.column) : "null",
       text_or_null(diagnostic.help));
 }
 
-std::string reversibility_json(const std::optional<Reversibility>& back) {
-  if (!back) return "null";
-  return fmt::format(R"({{"reversible": {}, "reason": {}, {}}})", back->reversible,
-                     text_or_null(back->reason), place_json(back->span));
+std::string reversibility_json(const std::optional<Reversibility>& reversibility) {
+  if (!reversibility) return "null";
+  return fmt::format(R"({{"reversible": {}, "reason": {}, {}}})", reversibility->reversible,
+                     text_or_null(reversibility->reason), location_json(reversibility->span));
 }
 
 }  // namespace

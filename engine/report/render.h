@@ -12,8 +12,8 @@ namespace regraft {
 
 struct TextStyle {
   bool color = false;
-  bool verbose = false;    // Nothing is folded or left out.
-  size_t most_lines = 40;  // Of tensors, in a folded diff.
+  bool verbose = false;   // Nothing is folded or left out.
+  size_t max_lines = 40;  // Of tensors, in a folded diff.
 };
 
 struct Summary {
@@ -51,9 +51,9 @@ std::string annotation(std::string_view level, std::string_view title, std::stri
                        const Span& span, std::string_view message);
 
 // GitHub takes 65,536 characters. The rest is left for a marker that a workflow may add.
-inline constexpr size_t kMostCommentBytes = 65'000;
+inline constexpr size_t kMaxCommentBytes = 65'000;
 
 // A fenced block that no text can break out of. Lines that do not fit are left out of its middle.
-std::string markdown_block(std::string_view text, std::string_view language, size_t most_bytes);
+std::string markdown_block(std::string_view text, std::string_view language, size_t max_bytes);
 
 }  // namespace regraft

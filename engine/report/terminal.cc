@@ -10,7 +10,7 @@ namespace regraft {
 namespace {
 
 constexpr size_t kColumnGap = 2;
-constexpr size_t kMostPadding = 20;  // Past the median cell of a column.
+constexpr size_t kMaxPadding = 20;  // Past the median cell of a column.
 
 // Where each column starts. A row's last cell may run on, so it does not count.
 std::vector<size_t> column_starts(const std::vector<TableRow>& rows) {
@@ -18,7 +18,8 @@ std::vector<size_t> column_starts(const std::vector<TableRow>& rows) {
   for (const TableRow& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
     for (size_t i = 0; i + 1 < row.size(); ++i) {
-      if (!row[i].text.empty() && !row[i].runs_on) widths[i].push_back(text_width(row[i].text));
+      if (!row[i].text.empty() && !row[i].spans_columns)
+        widths[i].push_back(text_width(row[i].text));
     }
   }
   std::vector<size_t> starts = {0};
@@ -26,7 +27,7 @@ std::vector<size_t> column_starts(const std::vector<TableRow>& rows) {
     size_t width = 0;
     if (!column.empty()) {
       std::ranges::sort(column);
-      const size_t most = column[column.size() / 2] + kMostPadding;
+      const size_t most = column[column.size() / 2] + kMaxPadding;
       width = *(std::ranges::upper_bound(column, most) - 1) + kColumnGap;
     }
     starts.push_back(starts.back() + width);
@@ -36,9 +37,9 @@ std::vector<size_t> column_starts(const std::vector<TableRow>& rows) {
 
 }  // namespace
 
-std::string inked(std::string_view text, Ink ink, bool color) {
-  if (!color || ink == Ink::plain) return std::string(text);
-  return fmt::format("\x1b[{}m{}\x1b[0m", static_cast<int>(ink), text);
+std::string colorize(std::string_view text, Color text_color, bool color) {
+  if (!color || text_color == Color::plain) return std::string(text);
+  return fmt::format("\x1b[{}m{}\x1b[0m", static_cast<int>(text_color), text);
 }
 
 std::string render_table(const std::vector<TableRow>& rows, bool color) {
@@ -49,7 +50,7 @@ std::string render_table(const std::vector<TableRow>& rows, bool color) {
     for (size_t i = 0; i < row.size(); ++i) {
       if (row[i].text.empty()) continue;
       const size_t start = std::max(starts[i], column == 0 ? 0 : column + kColumnGap);
-      text.append(start - column, ' ').append(inked(row[i].text, row[i].ink, color));
+      text.append(start - column, ' ').append(colorize(row[i].text, row[i].text_color, color));
       column = start + text_width(row[i].text);
     }
     text += '\n';
@@ -57,10 +58,10 @@ std::string render_table(const std::vector<TableRow>& rows, bool color) {
   return text;
 }
 
-std::string clipped(std::string_view text, size_t most_bytes) {
-  if (text.size() <= most_bytes) return std::string(text);
-  while (most_bytes > 0 && (text[most_bytes] & 0xc0) == 0x80) --most_bytes;
-  return std::string(text.substr(0, most_bytes)) + "...";
+std::string truncated(std::string_view text, size_t max_bytes) {
+  if (text.size() <= max_bytes) return std::string(text);
+  while (max_bytes > 0 && (text[max_bytes] & 0xc0) == 0x80) --max_bytes;
+  return std::string(text.substr(0, max_bytes)) + "...";
 }
 
 }  // namespace regraft

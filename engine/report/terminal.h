@@ -8,7 +8,7 @@
 namespace regraft {
 
 // ANSI's numbers.
-enum class Ink : uint8_t {
+enum class Color : uint8_t {
   plain = 0,
   bold = 1,
   faint = 2,
@@ -19,19 +19,19 @@ enum class Ink : uint8_t {
   cyan = 36
 };
 
-std::string inked(std::string_view text, Ink ink, bool color);
+std::string colorize(std::string_view text, Color text_color, bool color);
 
 struct Cell {
   std::string text;  // Printable.
-  Ink ink = Ink::plain;
-  bool runs_on = false;  // Into the empty cells after it.
+  Color text_color = Color::plain;
+  bool spans_columns = false;  // Into the empty cells after it.
 };
 using TableRow = std::vector<Cell>;
 
 // Lines up the columns. A cell that is far wider than the rest pushes only its own row.
 std::string render_table(const std::vector<TableRow>& rows, bool color);
 
-// At most `most_bytes` and an ellipsis, cut between characters.
-std::string clipped(std::string_view text, size_t most_bytes);
+// At most `max_bytes` and an ellipsis, cut between characters.
+std::string truncated(std::string_view text, size_t max_bytes);
 
 }  // namespace regraft

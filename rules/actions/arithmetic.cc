@@ -8,8 +8,8 @@ namespace regraft {
 
 using Arithmetic = op::Elementwise::Kind;
 
-DType working_dtype(std::span<const Expr> operands, bool needs_real) {
-  DType working = needs_real ? DType::float32 : DType::int64;
+DType working_dtype(std::span<const Expr> operands, bool needs_float) {
+  DType working = needs_float ? DType::float32 : DType::int64;
   for (const Expr operand : operands) {
     const DTypeKind kind = kind_of(operand->dtype);
     if (kind == DTypeKind::complex || kind == DTypeKind::packed) {
@@ -23,11 +23,11 @@ DType working_dtype(std::span<const Expr> operands, bool needs_real) {
   return working;
 }
 
-Expr widened(Graph& graph, Expr input, bool needs_real) {
-  return graph.cast(input, working_dtype({&input, 1}, needs_real));
+Expr to_working_dtype(Graph& graph, Expr input, bool needs_float) {
+  return graph.cast(input, working_dtype({&input, 1}, needs_float));
 }
 
-Expr rounded(Graph& graph, Expr result, DType dtype) {
+Expr round_to_dtype(Graph& graph, Expr result, DType dtype) {
   if (is_floating(result->dtype) && is_integer(dtype)) {
     // A cast would cut the fraction off. Doubles near 1.5 * 2^52 are one apart, so adding that
     // rounds to a whole number.
@@ -35,10 +35,10 @@ Expr rounded(Graph& graph, Expr result, DType dtype) {
     result = graph.elementwise(Arithmetic::add, {graph.cast(result, DType::float64), shift});
     result = graph.elementwise(Arithmetic::subtract, {result, shift});
   }
-  return converted(graph, result, dtype);
+  return checked_cast(graph, result, dtype);
 }
 
-Expr converted(Graph& graph, Expr input, DType dtype, bool saturate) {
+Expr checked_cast(Graph& graph, Expr input, DType dtype, bool saturate) {
   const DTypeKind from = kind_of(input->dtype);
   const DTypeKind to = kind_of(dtype);
   if (input->dtype != dtype && (from == DTypeKind::packed || to == DTypeKind::packed ||
@@ -52,7 +52,7 @@ Expr mean_over(Graph& graph, Expr input, const std::vector<int>& axes) {
   int64_t count = 1;
   for (const int axis : axes) count *= input->shape[axis];
   if (count == 0) reject("an empty axis has no mean");
-  const Expr sum = graph.reduce(op::Reduce::Kind::sum, widened(graph, input, true), axes);
+  const Expr sum = graph.reduce(op::Reduce::Kind::sum, to_working_dtype(graph, input, true), axes);
   if (count == 1) return sum;
   return graph.elementwise(Arithmetic::divide,
                            {sum, graph.constant(count, sum->shape, sum->dtype)});
@@ -65,7 +65,7 @@ Expr average_of(Graph& graph, const std::vector<Expr>& members) {
   if (kind == DTypeKind::integer || kind == DTypeKind::boolean) return first;
   std::vector<Expr> terms;
   terms.reserve(members.size());
-  for (const Expr member : members) terms.push_back(widened(graph, member));
+  for (const Expr member : members) terms.push_back(to_working_dtype(graph, member));
   const Expr sum = graph.elementwise(Arithmetic::add, std::move(terms));
   const Expr share =
       graph.constant(1.0 / static_cast<double>(members.size()), sum->shape, sum->dtype);

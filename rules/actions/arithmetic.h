@@ -9,14 +9,14 @@ namespace regraft {
 
 // Arithmetic runs in float32 (float64 if an operand is, int64 among integers), and is rounded once.
 
-// Rejects complex and packed operands. With `needs_real`, integers are worked as float32.
-DType working_dtype(std::span<const Expr> operands, bool needs_real = false);
+// Rejects complex and packed operands. With `needs_float`, integers are worked as float32.
+DType working_dtype(std::span<const Expr> operands, bool needs_float = false);
 // The same values, in their working dtype.
-Expr widened(Graph& graph, Expr input, bool needs_real = false);
+Expr to_working_dtype(Graph& graph, Expr input, bool needs_float = false);
 // A result in the dtype to store, to nearest even.
-Expr rounded(Graph& graph, Expr result, DType dtype);
+Expr round_to_dtype(Graph& graph, Expr result, DType dtype);
 // A cast. Rejects dtypes that have none between them.
-Expr converted(Graph& graph, Expr input, DType dtype, bool saturate = false);
+Expr checked_cast(Graph& graph, Expr input, DType dtype, bool saturate = false);
 
 // In the working dtype, with the reduced axes kept.
 Expr mean_over(Graph& graph, Expr input, const std::vector<int>& axes);

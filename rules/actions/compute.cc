@@ -10,29 +10,29 @@ namespace regraft {
 namespace {
 
 // Defines the variables of `with`, and returns their tensors.
-std::vector<WorkingSet::Iterator> bind_operands(ActionContext& step, const Item& item) {
-  const Argument* with = step.arguments().find("with");
-  WorkingSet& tensors = step.workspace().tensors;
+std::vector<WorkingSet::Iterator> bind_operands(ActionContext& context, const Item& item) {
+  const Argument* with = context.arguments().find("with");
+  WorkingSet& tensors = context.workspace().tensors;
   std::vector<WorkingSet::Iterator> places;
   for (size_t i = 0; with && i < with->variables.size(); ++i) {
-    const std::string name = step.name(item, "with", i);
+    const std::string name = context.name(item, "with", i);
     const auto place = tensors.find(name);
     if (place == tensors.end() || !place->value) {
       reject(fmt::format("there is no tensor {} for {}", name, with->variables[i]),
-             step.workspace().nearest_help(name), with->span);
+             context.workspace().nearest_help(name), with->span);
     }
-    step.scope().define(with->variables[i], Operand::of_tensor(place->value));
+    context.scope().define(with->variables[i], Operand::of_tensor(place->value));
     places.push_back(place);
   }
   return places;
 }
 
-void lower_compute(ActionContext& step, const Item& item, const Args& args) {
-  step.scope().define("x", Operand::of_tensor(item.tensor.value));
+void lower_compute(ActionContext& context, const Item& item, const Args& args) {
+  context.scope().define("x", Operand::of_tensor(item.tensor.value));
   Item result = item;
   std::vector<const Lineage*> lineages = {&item.tensor.lineage};
-  const std::vector<WorkingSet::Iterator> operands = bind_operands(step, item);
-  if (step.arguments().has("into")) result.tensor.name = step.name(item, "into");
+  const std::vector<WorkingSet::Iterator> operands = bind_operands(context, item);
+  if (context.arguments().has("into")) result.tensor.name = context.name(item, "into");
   DType dtype = item.tensor.value->dtype;
   for (const WorkingSet::Iterator& operand : operands) {
     lineages.push_back(&operand->lineage);
@@ -45,7 +45,7 @@ void lower_compute(ActionContext& step, const Item& item, const Args& args) {
     result.replaces = true;
   }
   if (result.tensor.failed) {
-    step.pass(std::move(result));
+    context.pass(std::move(result));
     return;
   }
   if (args.has("dtype")) {
@@ -54,16 +54,16 @@ void lower_compute(ActionContext& step, const Item& item, const Args& args) {
     reject(fmt::format("the result would be rounded to {}", dtype_name(dtype)),
            "say which dtype you want, as in `dtype: bfloat16`");
   }
-  Graph& graph = step.graph();
-  const TensorAlgebra algebra(step.scope(), graph);
-  const Operand value = Args(step.arguments(), algebra).formula("value");
+  Graph& graph = context.graph();
+  const TensorAlgebra algebra(context.scope(), graph);
+  const Operand value = Args(context.arguments(), algebra).formula("value");
   if (!value.tensor()) {
     reject_recipe("this expression gives no tensor", "use x in it, or `initialize` for a constant",
                   args.span("value"));
   }
-  result.tensor.value = rounded(graph, value.tensor(), dtype);
+  result.tensor.value = round_to_dtype(graph, value.tensor(), dtype);
   result.tensor.lineage = join_lineages(lineages);
-  step.emit(std::move(result));
+  context.emit(std::move(result));
 }
 
 void check_compute(const Arguments& arguments) {

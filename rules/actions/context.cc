@@ -49,23 +49,23 @@ void ActionContext::run() {
 bool ActionContext::try_item(const Item& item, const std::function<void(const Args&)>& body) {
   TensorScope scope(rule_.scope, rule_.selection, item);
   scope_ = &scope;
-  Diagnostics mistakes;
-  attempt(mistakes, [&] { body(Args(call_.arguments, scope)); });
+  Diagnostics errors;
+  attempt(errors, [&] { body(Args(call_.arguments, scope)); });
   scope_ = nullptr;
-  for (Diagnostic& mistake : mistakes) {
-    if (mistake.code != Code::invalid_recipe) {
+  for (Diagnostic& error : errors) {
+    if (error.code != Code::invalid_recipe) {
       const Expr value = item.tensor.value;
       const std::string shape = value ? " " + shape_text(value->shape) : "";
       if (!item.tensor.name.empty()) {
-        mistake.message = fmt::format("{}{}: {}", item.tensor.name, shape, mistake.message);
+        error.message = fmt::format("{}{}: {}", item.tensor.name, shape, error.message);
       }
-      report(item, std::move(mistake));
-    } else if (recipe_mistakes_.insert(mistake.message).second) {
-      if (!mistake.span.file) mistake.span = span_;
-      workspace().diagnostics.push_back(std::move(mistake));
+      report(item, std::move(error));
+    } else if (recipe_errors_.insert(error.message).second) {
+      if (!error.span.file) error.span = span_;
+      workspace().diagnostics.push_back(std::move(error));
     }
   }
-  return mistakes.empty();
+  return errors.empty();
 }
 
 void ActionContext::with_item(const Item& item, const std::function<void(const Args&)>& body) {
@@ -162,7 +162,7 @@ Expr ActionContext::target_of(const Item& item) const {
   return wanted->value;
 }
 
-void ActionContext::check_room(int64_t count) const {
+void ActionContext::check_tensor_limit(int64_t count) const {
   if (std::ssize(rule_.items) + count > kMaxTensors) {
     reject_recipe(fmt::format("this would make more than {} tensors", kMaxTensors));
   }
@@ -182,7 +182,7 @@ void ActionContext::emit(Item result, std::string note) {
   if (result.tensor.value && result.tensor.value->depth > kMaxDepth) {
     reject_recipe(fmt::format("a tensor would go through more than {} operations", kMaxDepth));
   }
-  check_room(1);
+  check_tensor_limit(1);
   had_effect_ = true;
   workspace().record(result.tensor, span_, call_.action->name, std::move(note));
   pass(std::move(result));

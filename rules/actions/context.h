@@ -50,7 +50,7 @@ class ActionContext {
   Expr target_of(const Item& item) const;
 
   // Rejects the recipe if this many more results would pass the limit.
-  void check_room(int64_t count) const;
+  void check_tensor_limit(int64_t count) const;
   void emit(const Item& item, Expr value, std::string note = {});
   void emit(Item result, std::string note = {});
   void pass(Item item) { rule_.items.push_back(std::move(item)); }
@@ -70,7 +70,7 @@ class ActionContext {
   std::vector<Item> items_;
   TensorScope* scope_ = nullptr;
   const NameMatch* last_checked_ = nullptr;
-  std::unordered_set<std::string> recipe_mistakes_;
+  std::unordered_set<std::string> recipe_errors_;
   bool had_effect_ = false;
 };
 

@@ -15,7 +15,8 @@ Shape sizes_of(const EinopsPattern& pattern, const std::vector<std::string>& fac
   return checked_shape(shape);
 }
 
-Expr reduced(Graph& graph, Expr input, const std::vector<int>& axes, const std::string& operation) {
+Expr reduce_axes(Graph& graph, Expr input, const std::vector<int>& axes,
+                 const std::string& operation) {
   if (axes.empty()) return input;
   if (operation == "mean") return mean_over(graph, input, axes);
   const auto is_empty = [&](int axis) { return input->shape[axis] == 0; };
@@ -24,13 +25,14 @@ Expr reduced(Graph& graph, Expr input, const std::vector<int>& axes, const std::
   }
   using Reduction = op::Reduce::Kind;
   const Reduction extreme = operation == "min" ? Reduction::min : Reduction::max;
-  return graph.reduce(operation == "sum" ? Reduction::sum : extreme, widened(graph, input), axes);
+  return graph.reduce(operation == "sum" ? Reduction::sum : extreme, to_working_dtype(graph, input),
+                      axes);
 }
 
 // Splits the axes into factors, reduces those that go, orders the rest, repeats, and merges.
 template <Use use>
-void lower_einops(ActionContext& step, const Item& item, const Args& args) {
-  Graph& graph = step.graph();
+void lower_einops(ActionContext& context, const Item& item, const Args& args) {
+  Graph& graph = context.graph();
   const Expr input = item.tensor.value;
   const Json axes = args.value("axes");
   const EinopsPattern pattern = at(args.span("pattern"), [&] {
@@ -48,22 +50,23 @@ void lower_einops(ActionContext& step, const Item& item, const Args& args) {
     left.push_back(factor);
     split.push_back(1);
   }
-  std::vector<int> gone;
+  std::vector<int> reduced_axes;
   for (int axis = 0; axis < std::ssize(left); ++axis) {
-    if (std::ranges::count(order, axis) == 0) gone.push_back(axis);
+    if (std::ranges::count(order, axis) == 0) reduced_axes.push_back(axis);
   }
-  order.insert(order.end(), gone.begin(), gone.end());
+  order.insert(order.end(), reduced_axes.begin(), reduced_axes.end());
 
   Expr value = graph.reshape(input, checked_shape(split));
   if (use == Use::reduce) {
-    value = rounded(graph, reduced(graph, value, gone, args.text("op")), input->dtype);
+    value = round_to_dtype(graph, reduce_axes(graph, value, reduced_axes, args.text("op")),
+                           input->dtype);
   }
   Shape repeated = sizes_of(pattern, right);
   repeated.resize(order.size(), 1);
   Shape merged;
   for (const auto& axis : pattern.right) merged.push_back(element_count(sizes_of(pattern, axis)));
   value = graph.broadcast(graph.permute(value, order), repeated);
-  step.emit(item, graph.reshape(value, checked_shape(merged)));
+  context.emit(item, graph.reshape(value, checked_shape(merged)));
 }
 
 template <Use use>

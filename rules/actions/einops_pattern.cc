@@ -69,7 +69,7 @@ void require_within(const Side& part, const Side& whole, const char* where, cons
   }
 }
 
-Side spell_out(const Side& side, const std::vector<std::string>& names, bool is_grouped) {
+Side expand_ellipsis(const Side& side, const std::vector<std::string>& names, bool is_grouped) {
   Side result;
   for (std::vector<std::string> axis : side) {
     const auto ellipsis = std::ranges::find(axis, kEllipsis);
@@ -143,8 +143,8 @@ EinopsPattern fit_einops(EinopsPattern pattern, const Shape& shape,
   }
   std::vector<std::string> others;
   for (size_t i = named; i < shape.size(); ++i) others.push_back(fmt::format("...{}", i));
-  pattern.left = spell_out(pattern.left, others, false);
-  pattern.right = spell_out(pattern.right, others, pattern.ellipsis_is_grouped);
+  pattern.left = expand_ellipsis(pattern.left, others, false);
+  pattern.right = expand_ellipsis(pattern.right, others, pattern.ellipsis_is_grouped);
 
   const std::vector<std::string> right = factors_of(pattern.right);
   for (const auto& [name, size] : given) {

@@ -8,67 +8,70 @@
 namespace regraft {
 namespace {
 
-Diagnostic unmet(const Args& args, std::string_view key, const std::string& finding) {
+Diagnostic expectation_error(const Args& args, std::string_view key, const std::string& finding) {
   return {.code = Code::expectation,
           .message = args.has("message") ? args.text("message") + ": " + finding : finding,
           .span = args.span(key)};
 }
 
-void expect_of_tensor(ActionContext& step, const Item& item, const Args& args) {
+void expect_of_tensor(ActionContext& context, const Item& item, const Args& args) {
   const Expr value = item.tensor.value;
   const auto fits = [](int64_t wanted, int64_t size) { return wanted == -1 || wanted == size; };
   if (args.has("shape") && !std::ranges::equal(args.integers("shape"), value->shape, fits)) {
-    step.report(item,
-                unmet(args, "shape",
-                      fmt::format("{} is {}, not {}", item.tensor.name, shape_text(value->shape),
-                                  shape_text(args.integers("shape")))));
+    context.report(item, expectation_error(args, "shape",
+                                           fmt::format("{} is {}, not {}", item.tensor.name,
+                                                       shape_text(value->shape),
+                                                       shape_text(args.integers("shape")))));
   }
   if (args.has("dtype") && !dtypes_agree(args.dtype("dtype"), value->dtype)) {
-    step.report(item, unmet(args, "dtype",
-                            fmt::format("{} is {}, not {}", item.tensor.name,
-                                        dtype_name(value->dtype), args.text("dtype"))));
+    context.report(item,
+                   expectation_error(args, "dtype",
+                                     fmt::format("{} is {}, not {}", item.tensor.name,
+                                                 dtype_name(value->dtype), args.text("dtype"))));
   }
 }
 
 // Returns whether the answer depended on the tensor, and so must be asked of the next one too.
-bool expect_that(ActionContext& step, const Item& item, const Args& args) {
+bool expect_that(ActionContext& context, const Item& item, const Args& args) {
   const bool holds = args.holds("that");
-  const bool is_of_tensor = step.scope().saw_tensor();
-  if (!holds && is_of_tensor) {
-    step.report(item, unmet(args, "that", "this is false of " + item.tensor.name));
+  const bool is_per_tensor = context.scope().depends_on_tensor();
+  if (!holds && is_per_tensor) {
+    context.report(item, expectation_error(args, "that", "this is false of " + item.tensor.name));
   } else if (!holds) {
-    Diagnostic failure = unmet(args, "that", "this is false");
+    Diagnostic failure = expectation_error(args, "that", "this is false");
     if (args.has("message")) failure.message = args.text("message");
-    step.workspace().diagnostics.push_back(std::move(failure));
+    context.workspace().diagnostics.push_back(std::move(failure));
   }
-  return is_of_tensor;
+  return is_per_tensor;
 }
 
-void expect_count(ActionContext& step, const Args& args) {
-  if (!args.has("count") || args.integer("count") == std::ssize(step.items())) return;
-  Diagnostic failure =
-      unmet(args, "count",
-            fmt::format("the rule selects {}, not {}", counted(std::ssize(step.items()), "tensor"),
-                        args.integer("count")));
+void expect_count(ActionContext& context, const Args& args) {
+  if (!args.has("count") || args.integer("count") == std::ssize(context.items())) return;
+  Diagnostic failure = expectation_error(
+      args, "count",
+      fmt::format("the rule selects {}, not {}", counted(std::ssize(context.items()), "tensor"),
+                  args.integer("count")));
   std::vector<std::string> names;
-  for (const Item& item : step.items()) names.push_back(item.tensor.name);
+  for (const Item& item : context.items()) names.push_back(item.tensor.name);
   if (!names.empty()) failure.help = "it selects " + list_text(names, 4);
-  step.workspace().diagnostics.push_back(std::move(failure));
+  context.workspace().diagnostics.push_back(std::move(failure));
 }
 
-void lower_expect(ActionContext& step) {
-  if (!step.items().empty()) {
-    step.try_item(step.items().front(), [&](const Args& args) { expect_count(step, args); });
-  } else if (!step.is_optional()) {
-    expect_count(step, step.rule_args());
+void lower_expect(ActionContext& context) {
+  if (!context.items().empty()) {
+    context.try_item(context.items().front(),
+                     [&](const Args& args) { expect_count(context, args); });
+  } else if (!context.is_optional()) {
+    expect_count(context, context.rule_args());
   }
-  bool asks_each = true;
-  for (const Item& item : step.items()) {
-    step.pass(item);
+  bool check_each = true;
+  for (const Item& item : context.items()) {
+    context.pass(item);
     if (!item.tensor.value || item.tensor.failed) continue;
-    step.try_item(item, [&](const Args& args) { expect_of_tensor(step, item, args); });
-    if (!std::exchange(asks_each, false)) continue;
-    step.try_item(item, [&](const Args& args) { asks_each = expect_that(step, item, args); });
+    context.try_item(item, [&](const Args& args) { expect_of_tensor(context, item, args); });
+    if (!std::exchange(check_each, false)) continue;
+    context.try_item(item,
+                     [&](const Args& args) { check_each = expect_that(context, item, args); });
   }
 }
 

@@ -38,101 +38,101 @@ void check_initializer(const Arguments& arguments) {
   }
 }
 
-void emit_fresh(ActionContext& step, Item result, const Json& initializer, const Shape& shape,
-                DType dtype, const std::string& reason = {}) {
-  Workspace& workspace = step.workspace();
+void emit_initialized(ActionContext& context, Item result, const Json& initializer,
+                      const Shape& shape, DType dtype, const std::string& reason = {}) {
+  Workspace& workspace = context.workspace();
   Tensor& tensor = result.tensor;
   tensor.value =
       initial_value(workspace, initializer, tensor.name, shape, workspace.concrete(dtype));
   tensor.identity = workspace.arena.fresh_identity();
   tensor.failed = false;
   tensor.lineage.changes.clear();
-  step.emit(std::move(result), initializer_text(initializer) + reason);
+  context.emit(std::move(result), initializer_text(initializer) + reason);
 }
 
-void initialize_item(ActionContext& step, const Item& item, const Args& args) {
-  const bool has_target = step.workspace().target != nullptr;
+void initialize_item(ActionContext& context, const Item& item, const Args& args) {
+  const bool has_target = context.workspace().target != nullptr;
   const std::string existing =
       args.has("existing") || has_target ? text_of(args.value("existing")) : "replace";
-  const bool is_held = !item.tensor.is_vacant();
-  if (is_held && (existing == "keep" || !item.tensor.value)) {
-    step.pass(item);
+  const bool has_value = !item.tensor.is_vacant();
+  if (has_value && (existing == "keep" || !item.tensor.value)) {
+    context.pass(item);
     return;
   }
-  if (is_held && existing != "replace") {
+  if (has_value && existing != "replace") {
     reject("it has a value already",
            "add `existing: keep` or `existing: replace` to the initializer", {}, Code::already_set);
   }
-  const Expr like = has_target ? step.target_of(item) : item.tensor.value;
-  if (is_held) step.drop(item, "it is initialized afresh");
+  const Expr like = has_target ? context.target_of(item) : item.tensor.value;
+  if (has_value) context.drop(item, "it is initialized afresh");
   Item result = item;
   result.tensor.is_fallback = existing == "keep";
-  emit_fresh(step, std::move(result), initializer_of(args), like->shape, like->dtype);
+  emit_initialized(context, std::move(result), initializer_of(args), like->shape, like->dtype);
 }
 
-void lower_initialize(ActionContext& step) {
-  for (const Item& item : step.items()) {
-    step.with_item(item, [&](const Args& args) { initialize_item(step, item, args); });
+void lower_initialize(ActionContext& context) {
+  for (const Item& item : context.items()) {
+    context.with_item(item, [&](const Args& args) { initialize_item(context, item, args); });
   }
 }
 
-void copy_or_replace(ActionContext& step, const Item& item, const Args& args) {
+void copy_or_replace(ActionContext& context, const Item& item, const Args& args) {
   const Tensor& tensor = item.tensor;
-  const TargetTensor* wanted = step.workspace().target->find(tensor.name);
+  const TargetTensor* wanted = context.workspace().target->find(tensor.name);
   if (!wanted) {
-    step.drop(item, "the target lacks it");
+    context.drop(item, "the target lacks it");
     return;
   }
   if (tensor.failed || tensor.extra || !wanted->value) {
-    step.pass(item);
+    context.pass(item);
     return;
   }
   const Expr like = wanted->value;
   if (tensor.value && tensor.value->shape == like->shape) {
     const bool agrees = like->dtype == DType::any_float && is_floating(tensor.value->dtype);
-    const DType dtype = agrees ? tensor.value->dtype : step.workspace().concrete(like->dtype);
-    step.emit(item, converted(step.graph(), tensor.value, dtype));
+    const DType dtype = agrees ? tensor.value->dtype : context.workspace().concrete(like->dtype);
+    context.emit(item, checked_cast(context.graph(), tensor.value, dtype));
     return;
   }
-  if (tensor.value) step.drop(item, "the target has " + shape_text(like->shape));
+  if (tensor.value) context.drop(item, "the target has " + shape_text(like->shape));
   const Json otherwise = args.value("else");
   if (otherwise == "none") return;
   Item result = item;
   result.tensor.is_fallback = true;
-  emit_fresh(step, std::move(result), otherwise, like->shape, like->dtype,
-             tensor.value ? ", since the source has " + shape_text(tensor.value->shape)
-                          : ", since the source lacks it");
+  emit_initialized(context, std::move(result), otherwise, like->shape, like->dtype,
+                   tensor.value ? ", since the source has " + shape_text(tensor.value->shape)
+                                : ", since the source lacks it");
 }
 
-void lower_copy_if_shape_equal(ActionContext& step) {
-  if (!step.workspace().target) {
+void lower_copy_if_shape_equal(ActionContext& context) {
+  if (!context.workspace().target) {
     reject("copy-if-shape-equal needs a target", "name one in the recipe, or give --target");
   }
-  for (const Item& item : step.items()) {
-    step.with_item(item, [&](const Args& args) { copy_or_replace(step, item, args); });
+  for (const Item& item : context.items()) {
+    context.with_item(item, [&](const Args& args) { copy_or_replace(context, item, args); });
   }
 }
 
-void add_beside(ActionContext& step, const Item& item, const Args& args) {
+void add_beside(ActionContext& context, const Item& item, const Args& args) {
   const Expr beside = item.tensor.value;
   Item result{
-      .tensor = {.name = step.name(item, "name")}, .found = item.found, .place = item.place};
+      .tensor = {.name = context.name(item, "name")}, .found = item.found, .place = item.place};
   const Json shape = args.value("shape");
   if (shape.is_null() && !beside) reject_recipe("with no `match`, add needs a shape");
   DType dtype = beside ? beside->dtype : DType::any_float;
-  if (shape == "target") dtype = step.target_of(result)->dtype;
+  if (shape == "target") dtype = context.target_of(result)->dtype;
   if (args.has("dtype")) dtype = args.dtype("dtype");
   Shape sizes = shape.is_array() ? shape.get<Shape>() : Shape();
-  if (!shape.is_array()) sizes = (shape.is_null() ? beside : step.target_of(result))->shape;
-  emit_fresh(step, std::move(result), initializer_of(args), checked_shape(sizes), dtype);
+  if (!shape.is_array()) sizes = (shape.is_null() ? beside : context.target_of(result))->shape;
+  emit_initialized(context, std::move(result), initializer_of(args), checked_shape(sizes), dtype);
 }
 
-void lower_add(ActionContext& step) {
-  for (const Item& item : step.items()) {
+void lower_add(ActionContext& context) {
+  for (const Item& item : context.items()) {
     if (item.tensor.extra) {
-      step.pass(item);
+      context.pass(item);
     } else {
-      step.with_item(item, [&](const Args& args) { add_beside(step, item, args); });
+      context.with_item(item, [&](const Args& args) { add_beside(context, item, args); });
     }
   }
 }

@@ -19,16 +19,16 @@ std::string_view captured_text(const Item& item, size_t group) {
   return group < captures.size() ? captures[group] : captures[0];
 }
 
-std::vector<Group> group_by_name(ActionContext& step) {
+std::vector<Group> group_by_name(ActionContext& context) {
   std::vector<Group> groups;
   std::unordered_map<std::string, size_t> by_name;
-  for (const Item& item : step.items()) {
+  for (const Item& item : context.items()) {
     if (!item.tensor.value) {
-      step.pass(item);
+      context.pass(item);
       continue;
     }
-    step.with_item(item, [&](const Args&) {
-      std::string name = step.name(item, "into");
+    context.with_item(item, [&](const Args&) {
+      std::string name = context.name(item, "into");
       const auto [place, is_new] = by_name.try_emplace(name, groups.size());
       if (is_new) groups.push_back({.name = std::move(name), .first = &item});
       groups[place->second].members.push_back(&item);
@@ -50,18 +50,18 @@ size_t choose_key(const std::vector<Group>& groups, const KeyList& order, const 
   int best_score = -1;
   for (size_t index = 0; index < sample.matches().front().size(); ++index) {
     bool differs = false;
-    bool looks_right = true;
+    bool looks_like_key = true;
     for (const Group& group : groups) {
       for (const Item* member : group.members) {
         const std::string_view text = captured_text(*member, index);
         differs |= text != captured_text(*group.first, index);
-        looks_right &= order.empty() ? parse_digits(text).has_value()
-                                     : std::ranges::find(order, text) != order.end();
+        looks_like_key &= order.empty() ? parse_digits(text).has_value()
+                                        : std::ranges::find(order, text) != order.end();
       }
     }
     const bool is_free = !inserted.contains(static_cast<int>(index));
     const int score =
-        (differs ? 8 : 0) + (is_free ? 4 : 0) + (looks_right ? 2 : 0) + (index > 0 ? 1 : 0);
+        (differs ? 8 : 0) + (is_free ? 4 : 0) + (looks_like_key ? 2 : 0) + (index > 0 ? 1 : 0);
     if (score > best_score) std::tie(best, best_score) = std::pair(index, score);
   }
   return best;
@@ -127,20 +127,21 @@ void put_in_order(Group& group, size_t key, const KeyList& expected) {
 
 }  // namespace
 
-std::vector<Group> form_groups(ActionContext& step, bool order_matters) {
-  std::vector<Group> groups = group_by_name(step);
+std::vector<Group> form_groups(ActionContext& context, bool order_matters) {
+  std::vector<Group> groups = group_by_name(context);
   if (groups.empty()) return groups;
   size_t key = 0;
   KeyList expected;
-  const bool has_keys = step.try_item(*groups.front().first, [&](const Args& args) {
+  const bool has_keys = context.try_item(*groups.front().first, [&](const Args& args) {
     expected = args.texts("order");
-    key = choose_key(groups, expected, *step.arguments().find("into"));
+    key = choose_key(groups, expected, *context.arguments().find("into"));
     if (expected.empty()) expected = expected_keys(groups, key, order_matters);
   });
   for (Group& group : groups) {
-    group.failed = group.failed || !has_keys || !step.try_item(*group.first, [&](const Args& args) {
-      put_in_order(group, key, args.has("order") ? args.texts("order") : expected);
-    });
+    group.failed =
+        group.failed || !has_keys || !context.try_item(*group.first, [&](const Args& args) {
+          put_in_order(group, key, args.has("order") ? args.texts("order") : expected);
+        });
   }
   return groups;
 }

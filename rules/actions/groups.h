@@ -17,6 +17,6 @@ struct Group {
 
 // With `order_matters`, keys that are not numbers must be listed in `order`.
 // Items that are no tensors are passed on.
-std::vector<Group> form_groups(ActionContext& step, bool order_matters);
+std::vector<Group> form_groups(ActionContext& context, bool order_matters);
 
 }  // namespace regraft

@@ -74,11 +74,12 @@ op::Fill uniform_fill(uint64_t key, double low, double high, DType dtype) {
 
 op::Fill normal_fill(op::Fill::Normal normal, DType dtype) {
   // Further out than this, less than one value in 10^15 falls.
-  constexpr double kReach = 8;
+  constexpr double kMaxDeviations = 8;
   if (!(normal.std >= 0 && normal.low < normal.high))
     reject("std must not be negative, nor a above b");
-  if (!(std::max(normal.low, normal.mean - (kReach * normal.std)) >= lowest_value(dtype) &&
-        std::min(normal.high, normal.mean + (kReach * normal.std)) <= highest_value(dtype))) {
+  if (!(std::max(normal.low, normal.mean - (kMaxDeviations * normal.std)) >= lowest_value(dtype) &&
+        std::min(normal.high, normal.mean + (kMaxDeviations * normal.std)) <=
+            highest_value(dtype))) {
     reject(fmt::format("{} cannot hold values with mean {} and std {}", dtype_name(dtype),
                        normal.mean, normal.std));
   }
@@ -123,7 +124,7 @@ Expr initial_value(Workspace& workspace, const Json& initializer, const std::str
     const Expr own = wanted->value;
     return own->dtype == DType::any_float
                ? graph.read(target->source, std::get<op::Read>(own->op).tensor, shape, dtype)
-               : converted(graph, own, dtype);
+               : checked_cast(graph, own, dtype);
   }
   const auto filled = [&](op::Fill fill) { return graph.fill(fill, shape, dtype); };
   if (method == "zeros") return filled(constant_fill(0, dtype));
@@ -134,8 +135,8 @@ Expr initial_value(Workspace& workspace, const Json& initializer, const std::str
     return filled(identity_fill(initializer.value("groups", int64_t{1}), shape));
   }
   // Names that the target ties must draw the same values.
-  const std::string& drawn_as = wanted ? target->tensors[wanted->first_twin].name : name;
-  const uint64_t key = hash_number(drawn_as, workspace.seed);
+  const std::string& seed_name = wanted ? target->tensors[wanted->first_twin].name : name;
+  const uint64_t key = hash_number(seed_name, workspace.seed);
   return filled(random_fill(method, initializer, key, shape, dtype));
 }
 

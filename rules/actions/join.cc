@@ -34,7 +34,7 @@ std::vector<Expr> member_values(const Group& group, std::optional<int> free_axis
   return values;
 }
 
-Expr concatenated(Graph& graph, const std::vector<Expr>& values, int axis) {
+Expr checked_concat(Graph& graph, const std::vector<Expr>& values, int axis) {
   Shape shape = values.front()->shape;
   shape[axis] = 0;
   for (const Expr value : values)
@@ -45,7 +45,7 @@ Expr concatenated(Graph& graph, const std::vector<Expr>& values, int axis) {
 
 Expr join_concat(Graph& graph, const Group& group, const Args& args) {
   const int axis = axis_of(args, "dim", group.first->tensor.value->shape.size());
-  return concatenated(graph, member_values(group, axis), axis);
+  return checked_concat(graph, member_values(group, axis), axis);
 }
 
 Expr join_stack(Graph& graph, const Group& group, const Args& args) {
@@ -54,7 +54,7 @@ Expr join_stack(Graph& graph, const Group& group, const Args& args) {
   shape.insert(shape.begin() + axis, 1);
   std::vector<Expr> values = member_values(group);
   for (Expr& value : values) value = graph.reshape(value, shape);
-  return concatenated(graph, values, axis);
+  return checked_concat(graph, values, axis);
 }
 
 Expr join_dedupe(Graph& graph, const Group& group, const Args& /*args*/) {
@@ -66,8 +66,8 @@ Expr join_average(Graph& graph, const Group& group, const Args& /*args*/) {
 }
 
 template <Join join, bool order_matters>
-void lower_join(ActionContext& step) {
-  for (const Group& group : form_groups(step, order_matters)) {
+void lower_join(ActionContext& context) {
+  for (const Group& group : form_groups(context, order_matters)) {
     Item result = *group.first;
     result.tensor.name = group.name;
     std::vector<const Lineage*> lineages;
@@ -78,13 +78,13 @@ void lower_join(ActionContext& step) {
     }
     result.tensor.lineage = join_lineages(lineages);
     result.tensor.identity = identity;
-    const bool is_joined = !group.failed && step.try_item(*group.first, [&](const Args& args) {
-      result.tensor.value = join(step.graph(), group, args);
-      step.emit(result);
+    const bool is_joined = !group.failed && context.try_item(*group.first, [&](const Args& args) {
+      result.tensor.value = join(context.graph(), group, args);
+      context.emit(result);
     });
     if (is_joined) continue;
     result.tensor.failed = true;
-    step.pass(std::move(result));
+    context.pass(std::move(result));
   }
 }
 

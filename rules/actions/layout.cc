@@ -44,7 +44,7 @@ void check_transpose(const Arguments& arguments) {
   if (axes && axes->is_array()) check_order(*axes);
 }
 
-void lower_transpose(ActionContext& step, const Item& item, const Args& args) {
+void lower_transpose(ActionContext& context, const Item& item, const Args& args) {
   const size_t rank = item.tensor.value->shape.size();
   const Json axes = args.value("transpose");
   if (axes == true && rank != 2) {
@@ -52,24 +52,25 @@ void lower_transpose(ActionContext& step, const Item& item, const Args& args) {
            "add `where: ndim == 2`, or list the axes in their new order");
   }
   const std::vector<int> order = axes == true ? std::vector{1, 0} : resolve_order(axes, rank);
-  step.emit(item, step.graph().permute(item.tensor.value, order));
+  context.emit(item, context.graph().permute(item.tensor.value, order));
 }
 
-void lower_reshape(ActionContext& step, const Item& item, const Args& args) {
+void lower_reshape(ActionContext& context, const Item& item, const Args& args) {
   const Json shape = args.value("reshape");
-  step.emit(item, reshaped(step.graph(), item.tensor.value,
-                           shape == "target" ? step.target_of(item)->shape : shape.get<Shape>()));
+  context.emit(item, checked_reshape(
+                         context.graph(), item.tensor.value,
+                         shape == "target" ? context.target_of(item)->shape : shape.get<Shape>()));
 }
 
-void lower_flip(ActionContext& step, const Item& item, const Args& args) {
+void lower_flip(ActionContext& context, const Item& item, const Args& args) {
   Expr value = item.tensor.value;
   for (const int axis : distinct_axes(args.integers("flip"), value->shape.size())) {
-    value = step.graph().slice(value, axis, value->shape[axis] - 1, value->shape[axis], -1);
+    value = context.graph().slice(value, axis, value->shape[axis] - 1, value->shape[axis], -1);
   }
-  step.emit(item, value);
+  context.emit(item, value);
 }
 
-void lower_slice(ActionContext& step, const Item& item, const Args& args) {
+void lower_slice(ActionContext& context, const Item& item, const Args& args) {
   const Expr value = item.tensor.value;
   const int axis = axis_of(args, "dim", value->shape.size());
   const int64_t length = value->shape[axis];
@@ -79,12 +80,12 @@ void lower_slice(ActionContext& step, const Item& item, const Args& args) {
              "`resize` pads an axis", args.span(key));
     }
   }
-  const Stride stride = resolve_slice(
+  const SliceRange range = resolve_slice(
       Json::array({args.value("start"), args.value("stop"), args.value("step")}), length);
-  step.emit(item, step.graph().slice(value, axis, stride.start, stride.count, stride.step));
+  context.emit(item, context.graph().slice(value, axis, range.start, range.count, range.step));
 }
 
-void lower_take(ActionContext& step, const Item& item, const Args& args) {
+void lower_take(ActionContext& context, const Item& item, const Args& args) {
   const Expr value = item.tensor.value;
   const int axis = axis_of(args, "dim", value->shape.size());
   std::vector<int64_t> indices = args.integers("indices");
@@ -96,7 +97,7 @@ void lower_take(ActionContext& step, const Item& item, const Args& args) {
   Shape shape = value->shape;
   shape[axis] = std::ssize(indices);
   checked_shape(shape);
-  step.emit(item, step.graph().gather(value, axis, std::move(indices)));
+  context.emit(item, context.graph().gather(value, axis, std::move(indices)));
 }
 
 }  // namespace

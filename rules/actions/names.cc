@@ -3,37 +3,37 @@
 namespace regraft {
 namespace {
 
-void lower_rename(ActionContext& step, const Item& item, const Args& /*args*/) {
+void lower_rename(ActionContext& context, const Item& item, const Args& /*args*/) {
   Item result = item;
-  result.tensor.name = step.name(item, "rename");
+  result.tensor.name = context.name(item, "rename");
   if (result.tensor.name == item.tensor.name) {
-    step.pass(std::move(result));
+    context.pass(std::move(result));
   } else {
-    step.emit(std::move(result));
+    context.emit(std::move(result));
   }
 }
 
-void lower_drop(ActionContext& step) {
-  for (const Item& item : step.items()) step.drop(item);
+void lower_drop(ActionContext& context) {
+  for (const Item& item : context.items()) context.drop(item);
 }
 
-void lower_only(ActionContext& step) {
+void lower_only(ActionContext& context) {
   // A dead rule is error enough, without every tensor going missing too.
-  if (!step.items().empty() || step.is_optional()) step.drop_unselected();
-  for (const Item& item : step.items()) step.pass(item);
+  if (!context.items().empty() || context.is_optional()) context.drop_unselected();
+  for (const Item& item : context.items()) context.pass(item);
 }
 
-void lower_copy(ActionContext& step, const Item& item, const Args& /*args*/) {
+void lower_copy(ActionContext& context, const Item& item, const Args& /*args*/) {
   Item result = item;
-  result.tensor.name = step.name(item, "copy");
-  result.tensor.identity = step.workspace().arena.fresh_identity();
-  step.emit(std::move(result));
+  result.tensor.name = context.name(item, "copy");
+  result.tensor.identity = context.workspace().arena.fresh_identity();
+  context.emit(std::move(result));
 }
 
-void lower_tie(ActionContext& step, const Item& item, const Args& /*args*/) {
+void lower_tie(ActionContext& context, const Item& item, const Args& /*args*/) {
   Item result = item;
-  result.tensor.name = step.name(item, "tie");
-  step.emit(std::move(result));
+  result.tensor.name = context.name(item, "tie");
+  context.emit(std::move(result));
 }
 
 }  // namespace

@@ -10,10 +10,10 @@
 namespace regraft {
 namespace {
 
-Shape wanted_shape(ActionContext& step, const Item& item, const Args& args) {
+Shape wanted_shape(ActionContext& context, const Item& item, const Args& args) {
   const Shape& old = item.tensor.value->shape;
   const Json given = args.value("shape");
-  Shape shape = given == "target" ? step.target_of(item)->shape : given.get<Shape>();
+  Shape shape = given == "target" ? context.target_of(item)->shape : given.get<Shape>();
   if (shape.size() != old.size()) {
     reject(fmt::format("{} has another number of axes", shape_text(shape)),
            "`reshape` changes the rank", args.span("shape"));
@@ -25,25 +25,26 @@ Shape wanted_shape(ActionContext& step, const Item& item, const Args& args) {
 }
 
 // A tensor of the whole new shape, of which the padding is a part.
-Expr filling(ActionContext& step, const Item& item, const Json& fill, Expr cropped,
-             const Shape& shape) {
+Expr padding_source(ActionContext& context, const Item& item, const Json& fill, Expr cropped,
+                    const Shape& shape) {
   if (fill != "mean") {
-    return initial_value(step.workspace(), fill, item.tensor.name, shape, cropped->dtype);
+    return initial_value(context.workspace(), fill, item.tensor.name, shape, cropped->dtype);
   }
   std::vector<int> growing;
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
     if (shape[axis] > cropped->shape[axis]) growing.push_back(axis);
   }
   if (growing.size() > 1) reject("`fill: mean` needs just one axis to grow", "resize twice");
-  Graph& graph = step.graph();
-  return graph.broadcast(rounded(graph, mean_over(graph, cropped, growing), cropped->dtype), shape);
+  Graph& graph = context.graph();
+  return graph.broadcast(round_to_dtype(graph, mean_over(graph, cropped, growing), cropped->dtype),
+                         shape);
 }
 
-void lower_resize(ActionContext& step, const Item& item, const Args& args) {
-  Graph& graph = step.graph();
-  const Shape shape = wanted_shape(step, item, args);
+void lower_resize(ActionContext& context, const Item& item, const Args& args) {
+  Graph& graph = context.graph();
+  const Shape shape = wanted_shape(context, item, args);
   const std::string side = args.text("at");
-  const auto share_before = [&](int64_t difference) -> int64_t {
+  const auto leading_part = [&](int64_t difference) -> int64_t {
     if (side == "end" || difference < 0) return 0;
     return side == "start" ? difference : difference / 2;
   };
@@ -52,28 +53,29 @@ void lower_resize(ActionContext& step, const Item& item, const Args& args) {
   Expr value = item.tensor.value;
   for (int axis = 0; axis < rank; ++axis) {
     const int64_t old = value->shape[axis];
-    value = graph.slice(value, axis, share_before(old - shape[axis]), std::min(old, shape[axis]));
+    value = graph.slice(value, axis, leading_part(old - shape[axis]), std::min(old, shape[axis]));
   }
   if (value->shape == shape) {
-    step.emit(item, value);
+    context.emit(item, value);
     return;
   }
   const Json fill = args.value("fill");
-  const Expr whole = filling(step, item, fill, value, shape);
+  const Expr whole = padding_source(context, item, fill, value, shape);
   for (int axis = 0; axis < rank; ++axis) {
     // Axes before this one have grown already, and those after it have not.
     Expr band = whole;
     for (int later = axis + 1; later < rank; ++later) {
       const int64_t kept = value->shape[later];
-      band = graph.slice(band, later, share_before(shape[later] - kept), kept);
+      band = graph.slice(band, later, leading_part(shape[later] - kept), kept);
     }
-    const int64_t start = share_before(shape[axis] - value->shape[axis]);
+    const int64_t start = leading_part(shape[axis] - value->shape[axis]);
     const int64_t end = start + value->shape[axis];
     value = graph.concat(
         {graph.slice(band, axis, 0, start), value, graph.slice(band, axis, end, shape[axis] - end)},
         axis);
   }
-  step.emit(item, value, "padded with " + (fill == "mean" ? "the mean" : initializer_text(fill)));
+  context.emit(item, value,
+               "padded with " + (fill == "mean" ? "the mean" : initializer_text(fill)));
 }
 
 }  // namespace

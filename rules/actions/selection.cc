@@ -31,7 +31,7 @@ void Selection::narrow_to(const std::vector<Item>& items) {
   for (const Item& item : items) counted_.push_back(item.found);
 }
 
-const std::vector<std::string_view>& Selection::texts_of(const std::string& group) const {
+const std::vector<std::string_view>& Selection::distinct_captures(const std::string& group) const {
   const auto [place, is_new] = texts_.try_emplace(group);
   std::vector<std::string_view>& texts = place->second;
   if (!is_new) return texts;
@@ -81,7 +81,7 @@ std::optional<Operand> TensorScope::tensor_value(const std::string& name) const 
 
 Operand TensorScope::value_of(const std::string& name) const {
   const std::optional<Operand> value = tensor_value(name);
-  saw_tensor_ = saw_tensor_ || value.has_value();
+  depends_on_tensor_ = depends_on_tensor_ || value.has_value();
   return value ? *value : Scope::value_of(name);
 }
 
@@ -89,9 +89,9 @@ Operand TensorScope::ask(const std::string& function, const std::string& argumen
   if (asks_about_name(function)) return Scope::ask(function, argument);
   const std::optional<int> index = item_.found->group_index(argument);
   if (!index) reject_recipe(fmt::format("{} is not a group of the pattern", argument));
-  const std::vector<std::string_view>& texts = selection_.texts_of(argument);
+  const std::vector<std::string_view>& texts = selection_.distinct_captures(argument);
   if (function == "count") return Operand(std::ssize(texts));
-  saw_tensor_ = true;
+  depends_on_tensor_ = true;
   const std::string_view text = item_.found->matches()[match_][*index];
   const auto first = std::ranges::lower_bound(texts, text, natural_less);
   return Operand(std::find(first, texts.end(), text) - texts.begin());

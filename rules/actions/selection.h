@@ -47,7 +47,7 @@ class Selection {
   // From now on, ordinal() and count() see these alone.
   void narrow_to(const std::vector<Item>& items);
   // The distinct texts of a group, in natural order.
-  const std::vector<std::string_view>& texts_of(const std::string& group) const;
+  const std::vector<std::string_view>& distinct_captures(const std::string& group) const;
 
  private:
   Workspace& workspace_;
@@ -69,7 +69,7 @@ class TensorScope : public Scope {
   void choose_match(size_t match) { match_ = match; }
   void define(const std::string& name, Operand value);
   // Whether any answer so far depended on the tensor.
-  bool saw_tensor() const { return saw_tensor_; }
+  bool depends_on_tensor() const { return depends_on_tensor_; }
 
  private:
   std::optional<Operand> tensor_value(const std::string& name) const;
@@ -78,7 +78,7 @@ class TensorScope : public Scope {
   const Item& item_;
   size_t match_ = 0;
   std::vector<std::pair<std::string, Operand>> variables_;
-  mutable bool saw_tensor_ = false;
+  mutable bool depends_on_tensor_ = false;
 };
 
 }  // namespace regraft

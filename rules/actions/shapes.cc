@@ -8,7 +8,7 @@
 
 namespace regraft {
 
-Expr reshaped(Graph& graph, Expr input, Shape shape) {
+Expr checked_reshape(Graph& graph, Expr input, Shape shape) {
   const std::string asked = shape_text(shape);
   const int64_t count = element_count(input->shape);
   const auto free = std::ranges::find(shape, -1);

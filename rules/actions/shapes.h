@@ -11,7 +11,7 @@ namespace regraft {
 // Checked operations that several actions share. Each rejects what does not fit.
 
 // One size may be -1.
-Expr reshaped(Graph& graph, Expr input, Shape shape);
+Expr checked_reshape(Graph& graph, Expr input, Shape shape);
 // Ascending. None may come twice.
 std::vector<int> distinct_axes(const std::vector<int64_t>& axes, size_t rank);
 Shape broadcast_shape(const Shape& a, const Shape& b);

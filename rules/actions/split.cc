@@ -9,12 +9,13 @@
 namespace regraft {
 namespace {
 
-void emit_part(ActionContext& step, const Item& item, int64_t index, std::string name, Expr value) {
+void emit_part(ActionContext& context, const Item& item, int64_t index, std::string name,
+               Expr value) {
   Item part = item;
   part.tensor.name = std::move(name);
   part.tensor.value = value;
   part.tensor.identity = derive_identity(item.tensor.identity, index);
-  step.emit(std::move(part));
+  context.emit(std::move(part));
 }
 
 std::vector<int64_t> part_sizes(const Args& args, int64_t parts, int64_t length) {
@@ -44,30 +45,30 @@ std::vector<int64_t> part_sizes(const Args& args, int64_t parts, int64_t length)
   return sizes;
 }
 
-void lower_split(ActionContext& step, const Item& item, const Args& args) {
+void lower_split(ActionContext& context, const Item& item, const Args& args) {
   const Expr value = item.tensor.value;
   const int axis = axis_of(args, "dim", value->shape.size());
-  const int64_t parts = std::ssize(step.arguments().find("into")->templates);
+  const int64_t parts = std::ssize(context.arguments().find("into")->templates);
   int64_t start = 0;
   int64_t index = 0;
   for (const int64_t size : part_sizes(args, parts, value->shape[axis])) {
-    emit_part(step, item, index, step.name(item, "into", index),
-              step.graph().slice(value, axis, start, size));
+    emit_part(context, item, index, context.name(item, "into", index),
+              context.graph().slice(value, axis, start, size));
     start += size;
     ++index;
   }
 }
 
-void lower_unstack(ActionContext& step, const Item& item, const Args& args) {
+void lower_unstack(ActionContext& context, const Item& item, const Args& args) {
   const Expr value = item.tensor.value;
   const int axis = axis_of(args, "dim", value->shape.size());
-  step.check_room(value->shape[axis]);
-  if (value->shape[axis] == 0) step.drop(item, "it has no parts");
+  context.check_tensor_limit(value->shape[axis]);
+  if (value->shape[axis] == 0) context.drop(item, "it has no parts");
   for (int64_t index = 0; index < value->shape[axis]; ++index) {
-    step.scope().define("index", Operand(index));
-    const Expr part = step.graph().slice(value, axis, index, 1);
-    emit_part(step, item, index, step.name(item, "into"),
-              step.graph().reshape(part, without_axis(value->shape, axis)));
+    context.scope().define("index", Operand(index));
+    const Expr part = context.graph().slice(value, axis, index, 1);
+    emit_part(context, item, index, context.name(item, "into"),
+              context.graph().reshape(part, without_axis(value->shape, axis)));
   }
 }
 

@@ -20,7 +20,7 @@ struct PointwiseRow {
   std::string_view name;
   size_t operands;
   Pointwise kind;
-  bool needs_real;
+  bool needs_float;
 };
 
 constexpr std::array kPointwise = {
@@ -76,7 +76,7 @@ Operand TensorAlgebra::apply_to_tensors(std::string_view operation, Operands ope
 Expr TensorAlgebra::apply(std::string_view operation, Operands operands) const {
   for (const PointwiseRow& row : kPointwise) {
     if (row.name == operation && row.operands == operands.size()) {
-      return elementwise(row.kind, operands, row.needs_real);
+      return elementwise(row.kind, operands, row.needs_float);
     }
   }
   if (operation == "**") return power(operands);
@@ -86,7 +86,7 @@ Expr TensorAlgebra::apply(std::string_view operation, Operands operands) const {
   if (operation == "+") return first;
   if (operation == "clamp") return clamp(operands);
   if (operation == "[]") return subscript(first, operands[1].data());
-  if (operation == "reshape") return reshaped(graph_, first, integers_of(operands[1]));
+  if (operation == "reshape") return checked_reshape(graph_, first, integers_of(operands[1]));
   if (operation == "sum" || operation == "mean" || operation == "norm")
     return reduce(operation, operands);
   if (operation != "transpose") {
@@ -100,7 +100,7 @@ Expr TensorAlgebra::apply(std::string_view operation, Operands operands) const {
   return graph_.permute(first, order);
 }
 
-Expr TensorAlgebra::elementwise(Pointwise kind, Operands operands, bool needs_real) const {
+Expr TensorAlgebra::elementwise(Pointwise kind, Operands operands, bool needs_float) const {
   std::vector<Expr> tensors;
   Shape shape;
   for (const Operand& operand : operands) {
@@ -108,10 +108,10 @@ Expr TensorAlgebra::elementwise(Pointwise kind, Operands operands, bool needs_re
       tensors.push_back(operand.tensor());
       shape = broadcast_shape(shape, operand.tensor()->shape);
     } else if (operand.number().is_number_float()) {
-      needs_real = true;
+      needs_float = true;
     }
   }
-  const DType dtype = working_dtype(tensors, needs_real);
+  const DType dtype = working_dtype(tensors, needs_float);
   std::vector<Expr> inputs;
   for (const Operand& operand : operands) {
     if (operand.tensor()) {
@@ -133,17 +133,17 @@ Expr TensorAlgebra::elementwise(Pointwise kind, Operands operands, bool needs_re
 Expr TensorAlgebra::power(Operands operands) const {
   const Operand& base = operands[0];
   const Json exponent = operands[1].tensor() ? Json() : operands[1].number();
-  const bool needs_real = exponent.is_number_float() || (exponent.is_number() && exponent < 0);
-  if (exponent == 2) return elementwise(Pointwise::multiply, std::array{base, base}, needs_real);
+  const bool needs_float = exponent.is_number_float() || (exponent.is_number() && exponent < 0);
+  if (exponent == 2) return elementwise(Pointwise::multiply, std::array{base, base}, needs_float);
   if (exponent == 0.5) return elementwise(Pointwise::sqrt, operands.first(1), true);
   if (exponent == -0.5) return elementwise(Pointwise::rsqrt, operands.first(1), true);
   if (exponent == -1) return elementwise(Pointwise::divide, std::array{Operand(1), base}, true);
   if (exponent == 3) {
-    const Expr square = elementwise(Pointwise::multiply, std::array{base, base}, needs_real);
+    const Expr square = elementwise(Pointwise::multiply, std::array{base, base}, needs_float);
     return elementwise(Pointwise::multiply, std::array{Operand::of_tensor(square), base},
-                       needs_real);
+                       needs_float);
   }
-  return elementwise(Pointwise::power, operands, needs_real);
+  return elementwise(Pointwise::power, operands, needs_float);
 }
 
 Expr TensorAlgebra::clamp(Operands operands) const {
@@ -187,7 +187,8 @@ Expr TensorAlgebra::reduce(std::string_view operation, Operands operands) const 
   const Expr value = operands[0].tensor();
   const std::vector<int> axes = axes_to_reduce(value->shape, operands.subspan(1));
   if (operation == "mean") return mean_over(graph_, value, axes);
-  if (operation == "sum") return graph_.reduce(op::Reduce::Kind::sum, widened(graph_, value), axes);
+  if (operation == "sum")
+    return graph_.reduce(op::Reduce::Kind::sum, to_working_dtype(graph_, value), axes);
   const Expr squares = elementwise(Pointwise::multiply, std::array{operands[0], operands[0]}, true);
   return graph_.elementwise(Pointwise::sqrt, {graph_.reduce(op::Reduce::Kind::sum, squares, axes)});
 }
@@ -207,9 +208,9 @@ Expr TensorAlgebra::subscript(Expr value, const Json& indices) const {
     } else if (index.is_string()) {
       for (; unnamed > 0; --unnamed) shape.push_back(value->shape[axis++]);
     } else if (index.is_array()) {
-      const Stride stride = resolve_slice(index, value->shape[axis]);
-      value = graph_.slice(value, axis++, stride.start, stride.count, stride.step);
-      shape.push_back(stride.count);
+      const SliceRange range = resolve_slice(index, value->shape[axis]);
+      value = graph_.slice(value, axis++, range.start, range.count, range.step);
+      shape.push_back(range.count);
     } else {
       const auto at = index.get<int64_t>();
       const int64_t length = value->shape[axis];

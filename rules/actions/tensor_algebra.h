@@ -17,7 +17,7 @@ class TensorAlgebra : public Scope {
   using Operands = std::span<const Operand>;
 
   Expr apply(std::string_view operation, Operands operands) const;
-  Expr elementwise(op::Elementwise::Kind kind, Operands operands, bool needs_real) const;
+  Expr elementwise(op::Elementwise::Kind kind, Operands operands, bool needs_float) const;
   Expr power(Operands operands) const;
   Expr clamp(Operands operands) const;
   Expr matmul(Operands operands) const;

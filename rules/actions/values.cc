@@ -9,17 +9,17 @@
 namespace regraft {
 namespace {
 
-void lower_cast(ActionContext& step, const Item& item, const Args& args) {
+void lower_cast(ActionContext& context, const Item& item, const Args& args) {
   const Expr value = item.tensor.value;
   DType dtype = value->dtype;
   if (args.value("to") != "target") {
     if (kind_of(args.dtype("to")) == kind_of(dtype)) dtype = args.dtype("to");
-  } else if (!step.workspace().target || step.workspace().target->find(item.tensor.name)) {
-    const DType wanted = step.target_of(item)->dtype;
+  } else if (!context.workspace().target || context.workspace().target->find(item.tensor.name)) {
+    const DType wanted = context.target_of(item)->dtype;
     if (wanted != DType::any_float || !is_floating(dtype))
-      dtype = step.workspace().concrete(wanted);
+      dtype = context.workspace().concrete(wanted);
   }
-  step.emit(item, converted(step.graph(), value, dtype, args.boolean("saturate")));
+  context.emit(item, checked_cast(context.graph(), value, dtype, args.boolean("saturate")));
 }
 
 void check_cast(const Arguments& arguments) {
@@ -47,7 +47,7 @@ constexpr std::array kInterpolationModes = {
     InterpolationMode{"bicubic", op::Interpolate::Mode::cubic, 2},
 };
 
-void lower_interpolate(ActionContext& step, const Item& item, const Args& args) {
+void lower_interpolate(ActionContext& context, const Item& item, const Args& args) {
   const Expr value = item.tensor.value;
   const Shape size = args.integers("size");
   const InterpolationMode& mode =
@@ -71,12 +71,12 @@ void lower_interpolate(ActionContext& step, const Item& item, const Args& args) 
     reject(fmt::format("{} cannot be interpolated", dtype_name(value->dtype)));
   Shape shape = value->shape;
   std::ranges::copy_backward(size, shape.end());
-  Graph& graph = step.graph();
+  Graph& graph = context.graph();
   const Expr result =
-      graph.interpolate({widened(graph, value), static_cast<int>(size.size()), mode.mode,
+      graph.interpolate({to_working_dtype(graph, value), static_cast<int>(size.size()), mode.mode,
                          args.boolean("align-corners"), args.boolean("antialias")},
                         checked_shape(shape));
-  step.emit(item, graph.cast(result, value->dtype), std::string(mode.name));
+  context.emit(item, graph.cast(result, value->dtype), std::string(mode.name));
 }
 
 }  // namespace

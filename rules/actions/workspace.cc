@@ -5,7 +5,7 @@
 namespace regraft {
 namespace {
 
-constexpr int64_t kMostNamesSearched = 1'000'000;
+constexpr int64_t kMaxNamesSearched = 1'000'000;
 
 }  // namespace
 
@@ -43,13 +43,13 @@ std::vector<std::string> Target::names() const {
 
 std::optional<std::string> Workspace::nearest_among(std::string_view name,
                                                     const std::vector<std::string>& names) {
-  if (names_searched > kMostNamesSearched) return std::nullopt;
+  if (names_searched > kMaxNamesSearched) return std::nullopt;
   names_searched += std::ssize(names);
   return nearest(name, names);
 }
 
 std::string Workspace::nearest_help(std::string_view name) {
-  if (names_searched > kMostNamesSearched) return "";
+  if (names_searched > kMaxNamesSearched) return "";
   const std::optional<std::string> found = nearest_among(name, tensors.names());
   return found ? "the nearest name at this point is " + *found : "";
 }

@@ -12,13 +12,13 @@
 namespace regraft {
 namespace {
 
-struct WrittenAction {
+struct ActionNode {
   const Action* action;
   const Yaml* key;
   const Yaml* value;
 };
 
-std::string stray_key_help(const std::string& key, const Yaml& rule) {
+std::string unknown_key_help(const std::string& key, const Yaml& rule) {
   for (const Yaml& sibling : rule.keys) {
     const Action* action = find_action(with_dashes(sibling.text));
     if (action && find_key(action->keys, with_dashes(key))) {
@@ -47,16 +47,16 @@ class RuleParser {
       : known_(known), load_(load), diagnostics_(diagnostics) {}
 
   Rule parse(const Yaml& node) {
-    const size_t known_mistakes = diagnostics_.size();
+    const size_t errors_before = diagnostics_.size();
     Rule rule{.span = node.span};
-    std::vector<WrittenAction> written;
+    std::vector<ActionNode> written;
     attempt_parse(diagnostics_, node.span, [&] {
       if (node.kind != Yaml::Kind::map) {
         reject("a rule is a table of keys", "write it as `- {match: ..., rename: ...}`");
       }
       rule.keys =
-          Arguments(set_actions_aside(node, written), "a rule", rule_keys(), "", diagnostics_);
-      if (diagnostics_.size() != known_mistakes) return;
+          Arguments(extract_actions(node, written), "a rule", rule_keys(), "", diagnostics_);
+      if (diagnostics_.size() != errors_before) return;
       const Argument* match = rule.keys.find("match");
       check_groups(match, diagnostics_);
       for (const Argument& argument : rule.keys.all()) {
@@ -70,7 +70,7 @@ class RuleParser {
 
  private:
   // Returns the rest of the table.
-  Yaml set_actions_aside(const Yaml& node, std::vector<WrittenAction>& written) {
+  Yaml extract_actions(const Yaml& node, std::vector<ActionNode>& written) {
     Yaml rest{.kind = Yaml::Kind::map, .span = node.span};
     for (size_t i = 0; i < node.keys.size(); ++i) {
       const Yaml& key = node.keys[i];
@@ -83,13 +83,13 @@ class RuleParser {
         diagnostics_.push_back({.code = Code::invalid_recipe,
                                 .message = fmt::format("unknown key {} in a rule", key.text),
                                 .span = key.span,
-                                .help = stray_key_help(key.text, node)});
+                                .help = unknown_key_help(key.text, node)});
       }
     }
     return rest;
   }
 
-  void parse_body(Rule& rule, std::vector<WrittenAction> written) {
+  void parse_body(Rule& rule, std::vector<ActionNode> written) {
     const Yaml* steps = rule.keys.structure("do");
     const Yaml* use = rule.keys.structure("use");
     const int bodies = (steps ? 1 : 0) + (use ? 1 : 0) + (written.empty() ? 0 : 1);
@@ -103,7 +103,7 @@ class RuleParser {
       parse_use(rule, *use);
       return;
     }
-    const auto is_rename = [](const WrittenAction& each) { return each.action->name == "rename"; };
+    const auto is_rename = [](const ActionNode& each) { return each.action->name == "rename"; };
     std::ranges::stable_partition(written, is_rename);
     if (written.size() > (!written.empty() && is_rename(written[0]) ? 2U : 1U)) {
       reject("a rule has one action, with or without a rename beside it",
@@ -113,14 +113,14 @@ class RuleParser {
       parse_rename_table(rule, *written[0].value);
       return;
     }
-    for (const WrittenAction& each : steps ? actions_of(*steps) : written) add_action(rule, each);
+    for (const ActionNode& each : steps ? actions_of(*steps) : written) add_action(rule, each);
   }
 
-  static std::vector<WrittenAction> actions_of(const Yaml& steps) {
+  static std::vector<ActionNode> actions_of(const Yaml& steps) {
     if (steps.kind != Yaml::Kind::list || steps.items.empty()) {
       reject("`do` is a list of actions", "write do: [{rename: x}, {transpose: true}]", steps.span);
     }
-    std::vector<WrittenAction> written;
+    std::vector<ActionNode> written;
     for (const Yaml& step : steps.items) {
       if (step.keys.size() != 1) {
         reject("each item of `do` is one action", "give each its own `-`", step.span);
@@ -136,17 +136,17 @@ class RuleParser {
     return written;
   }
 
-  void add_action(Rule& rule, const WrittenAction& written) {
+  void add_action(Rule& rule, const ActionNode& written) {
     const Action& action = *written.action;
     if (action.name == "rename" && written.value->kind == Yaml::Kind::map) {
       reject("a rename table must be the rule's only action", "make it a rule of its own",
              written.key->span);
     }
-    const size_t known_mistakes = diagnostics_.size();
+    const size_t errors_before = diagnostics_.size();
     ActionCall call{
         &action, written.key->span,
         Arguments(*written.value, action.name, action.keys, action.shorthand, diagnostics_)};
-    if (diagnostics_.size() != known_mistakes) return;
+    if (diagnostics_.size() != errors_before) return;
     if (makes_names(call) && std::ranges::any_of(rule.actions, makes_names)) {
       reject("a rule has at most one action that gives new names", "make this a rule of its own",
              call.span);

@@ -12,41 +12,45 @@ using Axes = std::vector<int>;
 using TensorKind = std::tuple<size_t, std::string, bool>;
 
 TensorKind kind_of_source(const Pairing& pairing) {
-  const Item& source = *pairing.sources[0];
+  const TensorRecord& source = *pairing.sources[0];
   return {source.shape.size(), source.name.back().skeleton, !numbers_of(source.name).empty()};
 }
 
-bool is_kernel(const Item& item) {
-  return item.name.back().skeleton.find("kernel") != std::string::npos;
+bool is_kernel(const TensorRecord& tensor) {
+  return tensor.name.back().skeleton.find("kernel") != std::string::npos;
 }
 
 }  // namespace
 
-void choose_arrangements(std::vector<Pairing>& pairings) {
+void choose_transforms(std::vector<Pairing>& pairings) {
   // Each pairing votes for the orders of axes that it allows.
   std::map<TensorKind, std::map<Axes, int64_t>> votes;
-  std::set<size_t> turned_ranks;
+  std::set<size_t> transposed_ranks;
   for (const Pairing& pairing : pairings) {
-    for (const Arrangement& one : pairing.arrangements) ++votes[kind_of_source(pairing)][one.axes];
-    if (!pairing.arrangements[0].axes.empty())
-      turned_ranks.insert(pairing.sources[0]->shape.size());
+    for (const LayoutTransform& one : pairing.transforms)
+      ++votes[kind_of_source(pairing)][one.axes];
+    if (!pairing.transforms[0].axes.empty())
+      transposed_ranks.insert(pairing.sources[0]->shape.size());
   }
 
   for (Pairing& pairing : pairings) {
-    const Item& source = *pairing.sources[0];
-    const Item& target = *pairing.targets[0];
+    const TensorRecord& source = *pairing.sources[0];
+    const TensorRecord& target = *pairing.targets[0];
     std::map<Axes, int64_t>& tally = votes[kind_of_source(pairing)];
     const bool changes_framework = is_kernel(source) != is_kernel(target);
-    const Arrangement best =
-        *std::ranges::max_element(pairing.arrangements, {}, [&](const Arrangement& one) {
+    const LayoutTransform best =
+        *std::ranges::max_element(pairing.transforms, {}, [&](const LayoutTransform& one) {
           return std::tuple(tally[one.axes], changes_framework != one.axes.empty());
         });
 
-    const bool could_be_turned = turned_ranks.contains(source.shape.size()) || changes_framework ||
-                                 (source.shape.size() == 2 && source.name != target.name);
-    if (pairing.arrangements.size() > 1 && could_be_turned) pairing.doubts.insert(Doubt::axes);
-    if (regroups(pairing, best) && !pairing.is_confirmed) pairing.doubts.insert(Doubt::reshape);
-    pairing.arrangements = {best};
+    const bool may_be_transposed = transposed_ranks.contains(source.shape.size()) ||
+                                   changes_framework ||
+                                   (source.shape.size() == 2 && source.name != target.name);
+    if (pairing.transforms.size() > 1 && may_be_transposed)
+      pairing.uncertainties.insert(Uncertainty::axes);
+    if (merges_or_splits_axes(pairing, best) && !pairing.is_confirmed)
+      pairing.uncertainties.insert(Uncertainty::reshape);
+    pairing.transforms = {best};
   }
 }
 

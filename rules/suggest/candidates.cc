@@ -11,7 +11,7 @@ namespace {
 
 // Of thousands of families of one size, only those at a like place in the model are tried.
 constexpr size_t kNeighbours = 48;
-constexpr size_t kMostSearchedLayers = 256;
+constexpr size_t kMaxSearchedLayers = 256;
 
 using FamilyList = std::vector<Family*>;
 
@@ -32,29 +32,29 @@ bool modules_fit(const Candidate& candidate) {
 }
 
 // Keeps the arrangements that the first layer's values allow, if there are any.
-void weigh_arrangements(const ModelPair& models, Candidate& candidate) {
+void filter_by_values(const ModelPair& models, Candidate& candidate) {
   const Pairing first = candidate.pairing(0, 0);
-  std::vector<Arrangement> allowed;
+  std::vector<LayoutTransform> allowed;
   candidate.evidence = Evidence::differ;
-  for (const Arrangement& arrangement : candidate.arrangements) {
-    const Evidence evidence = models.probe(first, arrangement);
-    if (evidence != Evidence::differ) allowed.push_back(arrangement);
+  for (const LayoutTransform& transform : candidate.transforms) {
+    const Evidence evidence = models.probe(first, transform);
+    if (evidence != Evidence::differ) allowed.push_back(transform);
     candidate.evidence = std::max(candidate.evidence, evidence);
   }
-  if (!allowed.empty()) candidate.arrangements = std::move(allowed);
+  if (!allowed.empty()) candidate.transforms = std::move(allowed);
 }
 
 // Tries the parts of a fusion in each order, and the source's other layers.
-void weigh_values(const ModelPair& models, Candidate& candidate) {
-  const Candidate customary = candidate;
-  weigh_arrangements(models, candidate);
+void check_values(const ModelPair& models, Candidate& candidate) {
+  const Candidate original = candidate;
+  filter_by_values(models, candidate);
   const auto side = candidate.sources.size() > 1 ? &Candidate::sources : &Candidate::targets;
   std::vector<size_t> order((candidate.*side).size());
   std::iota(order.begin(), order.end(), size_t{0});
   while (candidate.evidence == Evidence::differ && std::ranges::next_permutation(order).found) {
-    Candidate other = customary;
-    for (size_t i = 0; i < order.size(); ++i) (other.*side)[i] = (customary.*side)[order[i]];
-    weigh_arrangements(models, other);
+    Candidate other = original;
+    for (size_t i = 0; i < order.size(); ++i) (other.*side)[i] = (original.*side)[order[i]];
+    filter_by_values(models, other);
     if (other.evidence == Evidence::agree) candidate = std::move(other);
   }
   if (candidate.evidence == Evidence::differ && models.find_by_values(candidate, 0)) {
@@ -67,39 +67,40 @@ std::optional<double> score_of(const Candidate& candidate) {
   const Family& source = *candidate.sources[0];
   const Family& target = *candidate.targets[0];
   const double names = candidate.name_similarity;
-  double score = names - 0.3 * std::abs(source.place - target.place);
+  double score = names - 0.3 * std::abs(source.position - target.position);
   if (candidate.has_same_name()) score += 1;
   if (candidate.evidence == Evidence::agree) return score + 4;
-  if (candidate.arrangements.empty()) return score;
+  if (candidate.transforms.empty()) return score;
 
-  const Arrangement& plainest = candidate.arrangements[0];
+  const LayoutTransform& simplest = candidate.transforms[0];
   const bool modules = modules_fit(candidate);
-  const bool is_odd = candidate.is_fusion() || regroups(candidate.pairing(0, 0), plainest) ||
-                      !modules || candidate.evidence == Evidence::differ;
+  const bool is_unusual = candidate.is_fusion() ||
+                          merges_or_splits_axes(candidate.pairing(0, 0), simplest) || !modules ||
+                          candidate.evidence == Evidence::differ;
   const bool roles_known = !source.role.empty() && !target.role.empty();
-  if ((is_odd && names < kRelatedNames) || (roles_known && source.role != target.role)) {
+  if ((is_unusual && names < kRelatedNames) || (roles_known && source.role != target.role)) {
     return std::nullopt;
   }
   if (source.role != target.role) score -= 0.2;
   if (!modules) score -= 0.4;
-  if (!plainest.axes.empty() || plainest.reshape) score -= 0.03;
+  if (!simplest.axes.empty() || simplest.reshape) score -= 0.03;
   if (!candidate.has_same_depth()) score -= 1.5;
   return score;
 }
 
 // Empty if it does not belong to this round, or is not plausible.
-std::optional<Candidate> scored(const ModelPair& models, Candidate candidate, size_t open_numbers) {
-  const size_t in_source = candidate.sources[0]->open_numbers();
-  const size_t in_target = candidate.targets[0]->open_numbers();
-  if (std::max(in_source, in_target) != open_numbers ||
-      std::min(in_source, in_target) < std::min<size_t>(open_numbers, 1)) {
+std::optional<Candidate> scored(const ModelPair& models, Candidate candidate, size_t wildcards) {
+  const size_t in_source = candidate.sources[0]->wildcards();
+  const size_t in_target = candidate.targets[0]->wildcards();
+  if (std::max(in_source, in_target) != wildcards ||
+      std::min(in_source, in_target) < std::min<size_t>(wildcards, 1)) {
     return std::nullopt;
   }
   if (!candidate.has_same_depth() && in_source != in_target) return std::nullopt;
-  candidate.arrangements = possible_arrangements(candidate.pairing(0, 0));
-  if (!candidate.arrangements.empty()) {
-    weigh_values(models, candidate);
-  } else if (open_numbers > 0 || !candidate.has_same_name()) {
+  candidate.transforms = possible_transforms(candidate.pairing(0, 0));
+  if (!candidate.transforms.empty()) {
+    check_values(models, candidate);
+  } else if (wildcards > 0 || !candidate.has_same_name()) {
     return std::nullopt;
   }
   candidate.name_similarity =
@@ -122,7 +123,7 @@ class SizeIndex {
     for (const Family* part : parts) elements += part->elements();
     const std::span<Family* const> all = by_size_[elements];
     if (all.size() <= 2 * kNeighbours) return all;
-    const auto middle = static_cast<size_t>(parts[0]->place * static_cast<double>(all.size()));
+    const auto middle = static_cast<size_t>(parts[0]->position * static_cast<double>(all.size()));
     const size_t start = std::clamp(middle, kNeighbours, all.size() - kNeighbours) - kNeighbours;
     return all.subspan(start, 2 * kNeighbours);
   }
@@ -134,23 +135,23 @@ class SizeIndex {
 }  // namespace
 
 Pairing Candidate::pairing(size_t source_member, size_t target_member) const {
-  Pairing made;
-  for (const Family* family : sources) made.sources.push_back(family->members[source_member]);
-  for (const Family* family : targets) made.targets.push_back(family->members[target_member]);
-  return made;
+  Pairing result;
+  for (const Family* family : sources) result.sources.push_back(family->members[source_member]);
+  for (const Family* family : targets) result.targets.push_back(family->members[target_member]);
+  return result;
 }
 
-Evidence ModelPair::probe(const Pairing& pairing, const Arrangement& arrangement) const {
-  if (!fits(pairing, arrangement)) return Evidence::differ;
-  return use_values ? probe_values(source, target, pairing, arrangement) : Evidence::none;
+Evidence ModelPair::probe(const Pairing& pairing, const LayoutTransform& transform) const {
+  if (!fits(pairing, transform)) return Evidence::differ;
+  return use_values ? probe_values(source, target, pairing, transform) : Evidence::inconclusive;
 }
 
 std::optional<size_t> ModelPair::find_by_values(const Candidate& candidate,
                                                 size_t target_member) const {
   const size_t layers = candidate.sources[0]->members.size();
-  for (size_t member = 0; use_values && member < std::min(layers, kMostSearchedLayers); ++member) {
-    for (const Arrangement& arrangement : candidate.arrangements) {
-      if (probe(candidate.pairing(member, target_member), arrangement) == Evidence::agree)
+  for (size_t member = 0; use_values && member < std::min(layers, kMaxSearchedLayers); ++member) {
+    for (const LayoutTransform& transform : candidate.transforms) {
+      if (probe(candidate.pairing(member, target_member), transform) == Evidence::agree)
         return member;
     }
   }
@@ -158,10 +159,10 @@ std::optional<size_t> ModelPair::find_by_values(const Candidate& candidate,
 }
 
 std::vector<Candidate> find_candidates(const ModelPair& models, std::vector<Family>& sources,
-                                       std::vector<Family>& targets, size_t open_numbers) {
+                                       std::vector<Family>& targets, size_t wildcards) {
   std::vector<Candidate> found;
   const auto consider = [&](FamilyList from, FamilyList to) {
-    auto candidate = scored(models, {std::move(from), std::move(to)}, open_numbers);
+    auto candidate = scored(models, {std::move(from), std::move(to)}, wildcards);
     if (candidate) found.push_back(std::move(*candidate));
   };
   SizeIndex source_sizes(sources);
@@ -170,10 +171,10 @@ std::vector<Candidate> find_candidates(const ModelPair& models, std::vector<Fami
   for (Family& target : targets) target_names[segments_regex(target.pattern)] = &target;
 
   for (Family& source : sources) {
-    Family* namesake = target_names[segments_regex(source.pattern)];
-    if (namesake != nullptr) consider({&source}, {namesake});
+    Family* same_name = target_names[segments_regex(source.pattern)];
+    if (same_name != nullptr) consider({&source}, {same_name});
     for (Family* target : target_sizes.as_large_as({&source})) {
-      if (target != namesake) consider({&source}, {target});
+      if (target != same_name) consider({&source}, {target});
     }
   }
   for (const FamilyList& parts : sibling_sets(sources)) {

@@ -14,8 +14,8 @@ inline constexpr double kRelatedNames = 0.3;
 struct Candidate {
   std::vector<Family*> sources;
   std::vector<Family*> targets;
-  std::vector<Arrangement> arrangements{};  // Empty for one name with two shapes that do not fit.
-  Evidence evidence = Evidence::none;       // Of the first layer's values.
+  std::vector<LayoutTransform> transforms{};  // Empty for one name with two shapes that do not fit.
+  Evidence evidence = Evidence::inconclusive;  // Of the first layer's values.
   double name_similarity = 0;
   double score = 0;
 
@@ -32,13 +32,13 @@ struct ModelPair {
   bool use_values = false;
   bool values_may_differ = true;
 
-  Evidence probe(const Pairing& pairing, const Arrangement& arrangement) const;
+  Evidence probe(const Pairing& pairing, const LayoutTransform& transform) const;
   // The member of the candidate's sources whose values a member of its targets has.
   std::optional<size_t> find_by_values(const Candidate& candidate, size_t target_member) const;
 };
 
-// Those in which a family has `open_numbers` open numbers.
+// Those in which a family has `wildcards` open numbers.
 std::vector<Candidate> find_candidates(const ModelPair& models, std::vector<Family>& sources,
-                                       std::vector<Family>& targets, size_t open_numbers);
+                                       std::vector<Family>& targets, size_t wildcards);
 
 }  // namespace regraft::suggest

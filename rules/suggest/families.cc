@@ -7,30 +7,32 @@
 namespace regraft::suggest {
 namespace {
 
-constexpr size_t kMostSiblings = 8;
+constexpr size_t kMaxSiblings = 8;
 constexpr size_t kSiblingDepth = 3;  // Parts differ in one of their last segments.
 
 // Returns the numbers that it opened.
-std::vector<int64_t> open_numbers(Name& name, std::span<const size_t> which) {
-  std::vector<int64_t> opened;
+std::vector<int64_t> insert_wildcards(Name& name, std::span<const size_t> which) {
+  std::vector<int64_t> replaced;
   size_t index = 0;
   for (Segment& segment : name) {
     for (int64_t& number : segment.numbers) {
       if (std::ranges::count(which, index++) == 0) continue;
-      opened.push_back(number);
+      replaced.push_back(number);
       number = kAnyNumber;
     }
   }
-  return opened;
+  return replaced;
 }
 
-bool is_open(const Segment& segment) { return std::ranges::count(segment.numbers, kAnyNumber) > 0; }
+bool has_wildcard(const Segment& segment) {
+  return std::ranges::count(segment.numbers, kAnyNumber) > 0;
+}
 
 Words pattern_words(std::span<const Segment> segments) {
   std::string text;
   for (const Segment& segment : segments) {
     Segment shown = segment;
-    if (is_open(segment)) {
+    if (has_wildcard(segment)) {
       std::erase(shown.skeleton, '.');
       shown.numbers.clear();
     }
@@ -39,21 +41,21 @@ Words pattern_words(std::span<const Segment> segments) {
   return words_of(text);
 }
 
-void study_family(Family& family) {
+void analyze_pattern(Family& family) {
   std::span<const Segment> name = family.pattern;
   family.module = segments_regex(name.first(name.size() - 1));
-  family.stem = segments_regex({name.begin(), std::ranges::find_if(name, is_open)});
+  family.prefix = segments_regex({name.begin(), std::ranges::find_if(name, has_wildcard)});
   family.role = leaf_role(name.back().skeleton);
   if (!family.role.empty()) name = name.first(name.size() - 1);
   family.words = pattern_words(name);
-  family.own_words =
-      pattern_words({std::find_if(name.rbegin(), name.rend(), is_open).base(), name.end()});
+  family.suffix_words =
+      pattern_words({std::find_if(name.rbegin(), name.rend(), has_wildcard).base(), name.end()});
 }
 
 void add_subsets(std::vector<Family*> siblings, std::vector<std::vector<Family*>>& sets) {
-  if (siblings.size() > kMostSiblings) return;
+  if (siblings.size() > kMaxSiblings) return;
   std::ranges::stable_sort(siblings, {},
-                           [](const Family* one) { return customary_place(one->words); });
+                           [](const Family* one) { return fusion_order(one->words); });
   for (size_t a = 0; a < siblings.size(); ++a) {
     for (size_t b = a + 1; b < siblings.size(); ++b) {
       if (siblings[a]->indices != siblings[b]->indices) continue;
@@ -68,36 +70,37 @@ void add_subsets(std::vector<Family*> siblings, std::vector<std::vector<Family*>
 
 }  // namespace
 
-std::vector<Family> families_of(Model& model, size_t most_open) {
+std::vector<Family> families_of(Model& model, size_t max_wildcards) {
   std::vector<Family> families;
-  std::vector<std::map<std::vector<int64_t>, Item*>> members;
+  std::vector<std::map<std::vector<int64_t>, TensorRecord*>> members;
   std::unordered_map<std::string, size_t> numbers;
-  for (Item& item : model.items) {
-    if (!item.is_free) continue;
-    Name pattern = item.name;
-    const auto which = std::span(item.varying).first(std::min(item.varying.size(), most_open));
-    std::vector<int64_t> indices = open_numbers(pattern, which);
+  for (TensorRecord& tensor : model.tensors) {
+    if (!tensor.is_available) continue;
+    Name pattern = tensor.name;
+    const auto which =
+        std::span(tensor.varying).first(std::min(tensor.varying.size(), max_wildcards));
+    std::vector<int64_t> indices = insert_wildcards(pattern, which);
     const auto [entry, is_new] = numbers.try_emplace(segments_regex(pattern), families.size());
     if (is_new) {
       families.push_back({std::move(pattern)});
       members.emplace_back();
     }
-    members[entry->second].emplace(std::move(indices), &item);
+    members[entry->second].emplace(std::move(indices), &tensor);
   }
 
   std::map<std::pair<int64_t, std::string_view>, std::vector<Family*>> alike;
   for (size_t i = 0; i < families.size(); ++i) {
     Family& family = families[i];
-    for (const auto& [indices, item] : members[i]) {
+    for (const auto& [indices, tensor] : members[i]) {
       family.indices.push_back(indices);
-      family.members.push_back(item);
+      family.members.push_back(tensor);
     }
-    study_family(family);
+    analyze_pattern(family);
     alike[{family.elements(), family.role}].push_back(&family);
   }
   for (const auto& [key, group] : alike) {
     for (size_t i = 0; i < group.size(); ++i) {
-      group[i]->place = (static_cast<double>(i) + 0.5) / static_cast<double>(group.size());
+      group[i]->position = (static_cast<double>(i) + 0.5) / static_cast<double>(group.size());
     }
   }
   return families;
@@ -109,7 +112,7 @@ std::vector<std::vector<Family*>> sibling_sets(std::vector<Family>& families) {
     const std::span<const Segment> name = family.pattern;
     for (size_t i = name.size() - std::min(name.size(), kSiblingDepth); i < name.size(); ++i) {
       // A weight is not fused with its bias.
-      if (is_open(name[i]) || (i + 1 == name.size() && !family.role.empty())) continue;
+      if (has_wildcard(name[i]) || (i + 1 == name.size() && !family.role.empty())) continue;
       siblings[segments_regex(name.first(i)) + "()" + segments_regex(name.subspan(i + 1))]
           .push_back(&family);
     }

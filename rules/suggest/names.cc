@@ -7,7 +7,7 @@
 namespace regraft::suggest {
 namespace {
 
-constexpr size_t kMostDigits = 9;
+constexpr size_t kMaxDigits = 9;
 
 Segment parse_segment(std::string_view text) {
   Segment segment;
@@ -15,7 +15,7 @@ Segment parse_segment(std::string_view text) {
     const size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
     const std::string_view part = text.substr(0, std::max<size_t>(digits, 1));
     // Arithmetic would lose the padding of "007", so that stays text.
-    if (digits == 1 || (digits > 1 && digits <= kMostDigits && text[0] != '0')) {
+    if (digits == 1 || (digits > 1 && digits <= kMaxDigits && text[0] != '0')) {
       segment.skeleton += '.';
       segment.numbers.push_back(std::stoll(std::string(part)));
     } else {
@@ -64,13 +64,13 @@ std::optional<Name> with_text_digits_as_numbers(const Name& name) {
   if (std::ranges::none_of(name, has_digits)) return std::nullopt;
   Name result;
   for (const Segment& segment : name) {
-    Segment& made = result.emplace_back();
+    Segment& converted = result.emplace_back();
     auto number = segment.numbers.begin();
     char previous = 0;
     for (const char c : segment.skeleton) {
       if (!is_digit(c) || !is_digit(previous)) {
-        made.skeleton += is_digit(c) ? '.' : c;
-        if (c == '.' || is_digit(c)) made.numbers.push_back(c == '.' ? *number++ : INT64_MAX);
+        converted.skeleton += is_digit(c) ? '.' : c;
+        if (c == '.' || is_digit(c)) converted.numbers.push_back(c == '.' ? *number++ : INT64_MAX);
       }
       previous = c;
     }
@@ -131,19 +131,19 @@ std::string segments_regex(std::span<const Segment> segments) {
   return fill_numbers(segments, numbers, regex_literal);
 }
 
-Window Window::of(const Name& name, size_t begin, size_t end) {
+NameMatcher NameMatcher::of(const Name& name, size_t begin, size_t end) {
   const auto run = std::span(name).subspan(begin, end - begin);
   return {{run.begin(), run.end()}, begin == 0, end == name.size()};
 }
 
-bool Window::matches_at(const Name& name, size_t position) const {
+bool NameMatcher::matches_at(const Name& name, size_t position) const {
   const size_t end = position + segments.size();
   return end <= name.size() && at_start == (position == 0) && at_end == (end == name.size()) &&
          std::ranges::equal(segments, std::span(name).subspan(position, segments.size()),
                             segment_matches);
 }
 
-std::vector<size_t> Window::find(const Name& name) const {
+std::vector<size_t> NameMatcher::find(const Name& name) const {
   std::vector<size_t> places;
   for (size_t position = 0; position + segments.size() <= name.size(); ++position) {
     if (matches_at(name, position)) places.push_back(position);
@@ -152,12 +152,12 @@ std::vector<size_t> Window::find(const Name& name) const {
   return places;
 }
 
-std::string Window::regex_around(std::string_view inner) const {
+std::string NameMatcher::regex_around(std::string_view inner) const {
   if (segments.empty()) return at_start ? "^" : "$";
   return (at_start ? "^" : R"(\.)") + std::string(inner) + (at_end ? "$" : R"(\.)");
 }
 
-std::string Window::template_around(std::string_view inner) const {
+std::string NameMatcher::template_around(std::string_view inner) const {
   if (inner.empty()) return at_start || at_end ? "" : ".";
   return (at_start ? "" : ".") + std::string(inner) + (at_end ? "" : ".");
 }

@@ -36,12 +36,12 @@ std::string template_literal(std::string_view text);
 inline constexpr int64_t kAnyNumber = -1;
 
 // A run of whole segments to look for. One that is not at an end needs a neighbour on that side.
-struct Window {
+struct NameMatcher {
   Name segments;  // Numbers may be kAnyNumber.
   bool at_start = false;
   bool at_end = false;
 
-  static Window of(const Name& name, size_t begin, size_t end);
+  static NameMatcher of(const Name& name, size_t begin, size_t end);
   bool matches_at(const Name& name, size_t position) const;
   // The places at which it matches.
   std::vector<size_t> find(const Name& name) const;

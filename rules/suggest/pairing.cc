@@ -10,8 +10,8 @@
 namespace regraft::suggest {
 namespace {
 
-constexpr size_t kMostPermutedRank = 5;
-constexpr int kProbesOfAPart = 16;
+constexpr size_t kMaxPermutedRank = 5;
+constexpr int kProbesPerPart = 16;
 
 Shape permuted(const Shape& shape, const std::vector<int>& axes) {
   if (axes.empty()) return shape;
@@ -20,10 +20,10 @@ Shape permuted(const Shape& shape, const std::vector<int>& axes) {
   return result;
 }
 
-std::optional<Shape> joined_shape(const std::vector<Item*>& parts, const std::vector<int>& axes,
-                                  int dim) {
+std::optional<Shape> joined_shape(const std::vector<TensorRecord*>& parts,
+                                  const std::vector<int>& axes, int dim) {
   Shape joined = permuted(parts[0]->shape, axes);
-  for (const Item* part : std::span(parts).subspan(1)) {
+  for (const TensorRecord* part : std::span(parts).subspan(1)) {
     if (part->shape.size() != joined.size() || part->dtype != parts[0]->dtype) return std::nullopt;
     Shape shape = permuted(part->shape, axes);
     shape[dim] = joined[dim] += shape[dim];
@@ -35,7 +35,7 @@ std::optional<Shape> joined_shape(const std::vector<Item*>& parts, const std::ve
 // None; TensorFlow's kernel to PyTorch's, and back; then the rest.
 std::vector<std::vector<int>> permutations(size_t rank) {
   std::vector<std::vector<int>> all = {{}};
-  if (rank < 2 || rank > kMostPermutedRank) return all;
+  if (rank < 2 || rank > kMaxPermutedRank) return all;
   std::vector<int> axes(rank);
   std::iota(axes.begin(), axes.end(), 0);
   std::vector<int> to_torch = axes;
@@ -52,7 +52,7 @@ std::vector<std::vector<int>> permutations(size_t rank) {
 }
 
 // The value at an index of the parts, once permuted and joined.
-std::optional<double> joined_value(const Model& model, const std::vector<Item*>& parts,
+std::optional<double> joined_value(const Model& model, const std::vector<TensorRecord*>& parts,
                                    const std::vector<int>& axes, int dim, Shape index) {
   auto part = parts.begin();
   for (; part + 1 != parts.end(); ++part) {
@@ -65,7 +65,7 @@ std::optional<double> joined_value(const Model& model, const std::vector<Item*>&
   return model.value_at(**part, std::move(original));
 }
 
-bool equal_but_for_a_cast(double a, double b, DType first, DType second) {
+bool equal_up_to_cast(double a, double b, DType first, DType second) {
   if (a == b || (std::isnan(a) && std::isnan(b))) return true;
   if (first == second || !is_floating(first) || !is_floating(second)) return false;
   const bool is_coarse = is_float8(first) || is_float8(second);
@@ -75,10 +75,10 @@ bool equal_but_for_a_cast(double a, double b, DType first, DType second) {
 
 }  // namespace
 
-bool fits(const Pairing& pairing, const Arrangement& arrangement) {
-  const auto& [axes, dim, reshape] = arrangement;
-  const Item& source = *pairing.sources[0];
-  const Item& target = *pairing.targets[0];
+bool fits(const Pairing& pairing, const LayoutTransform& transform) {
+  const auto& [axes, dim, reshape] = transform;
+  const TensorRecord& source = *pairing.sources[0];
+  const TensorRecord& target = *pairing.targets[0];
   if (kind_of(source.dtype) != kind_of(target.dtype)) return false;
   if (reshape) return element_count(source.shape) == element_count(target.shape);
   const size_t rank = source.shape.size();
@@ -90,18 +90,18 @@ bool fits(const Pairing& pairing, const Arrangement& arrangement) {
   return joined && joined == joined_shape(pairing.targets, {}, dim);
 }
 
-bool regroups(const Pairing& pairing, const Arrangement& arrangement) {
+bool merges_or_splits_axes(const Pairing& pairing, const LayoutTransform& transform) {
   const auto without_ones = [](Shape shape) {
     std::erase(shape, 1);
     return shape;
   };
-  return arrangement.reshape &&
+  return transform.reshape &&
          without_ones(pairing.sources[0]->shape) != without_ones(pairing.targets[0]->shape);
 }
 
-std::vector<Arrangement> possible_arrangements(const Pairing& pairing) {
+std::vector<LayoutTransform> possible_transforms(const Pairing& pairing) {
   const size_t rank = pairing.sources[0]->shape.size();
-  std::vector<Arrangement> possible;
+  std::vector<LayoutTransform> possible;
   for (const std::vector<int>& axes : permutations(rank)) {
     for (int dim = 0; dim < (pairing.is_fusion() ? static_cast<int>(rank) : 1); ++dim) {
       if (fits(pairing, {axes, dim})) possible.push_back({axes, dim});
@@ -114,14 +114,14 @@ std::vector<Arrangement> possible_arrangements(const Pairing& pairing) {
 }
 
 Evidence probe_values(const Model& source, const Model& target, const Pairing& pairing,
-                      const Arrangement& arrangement) {
-  const auto& [axes, dim, reshape] = arrangement;
+                      const LayoutTransform& transform) {
+  const auto& [axes, dim, reshape] = transform;
   const Shape shape = *joined_shape(pairing.targets, {}, dim);
-  if (element_count(shape) == 0) return Evidence::none;
+  if (element_count(shape) == 0) return Evidence::inconclusive;
   const auto parts = std::ssize(pairing.sources) * std::ssize(pairing.targets);
   std::minstd_rand random;
   std::set<double> seen;
-  for (int64_t probe = 0; probe < kProbesOfAPart * parts; ++probe) {
+  for (int64_t probe = 0; probe < kProbesPerPart * parts; ++probe) {
     Shape index;
     for (const int64_t size : shape) index.push_back(static_cast<int64_t>(random() % size));
     const std::optional<double> wanted = joined_value(target, pairing.targets, {}, dim, index);
@@ -130,14 +130,13 @@ Evidence probe_values(const Model& source, const Model& target, const Pairing& p
       index = boxes_of_run(pairing.sources[0]->shape, offset, 1)[0].start;
     }
     const std::optional<double> found = joined_value(source, pairing.sources, axes, dim, index);
-    if (!wanted || !found) return Evidence::none;
-    if (!equal_but_for_a_cast(*found, *wanted, pairing.sources[0]->dtype,
-                              pairing.targets[0]->dtype)) {
+    if (!wanted || !found) return Evidence::inconclusive;
+    if (!equal_up_to_cast(*found, *wanted, pairing.sources[0]->dtype, pairing.targets[0]->dtype)) {
       return Evidence::differ;
     }
     if (!std::isnan(*wanted)) seen.insert(*wanted);
   }
-  return seen.size() > 1 ? Evidence::agree : Evidence::none;
+  return seen.size() > 1 ? Evidence::agree : Evidence::inconclusive;
 }
 
 }  // namespace regraft::suggest

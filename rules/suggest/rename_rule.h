@@ -11,10 +11,10 @@ namespace regraft::suggest {
 // How a number of the new name follows from one of the old: number * times / over + plus, or its
 // place among `ordered`.
 struct NumberRule {
-  std::optional<size_t> from{};  // Among the window's numbers. Empty for the constant `plus`.
-  int64_t times = 1;
-  int64_t over = 1;
-  int64_t plus = 0;
+  std::optional<size_t> from{};  // Among the window's numbers. Empty for the constant `offset`.
+  int64_t multiplier = 1;
+  int64_t divisor = 1;
+  int64_t offset = 0;
   std::vector<int64_t> ordered{};
 
   // Negative if the number is none that the rule was made for.
@@ -26,7 +26,7 @@ std::optional<NumberRule> fit_numbers(const std::vector<int64_t>& before,
                                       const std::vector<int64_t>& after);
 
 struct RenameRule {
-  Window window;
+  NameMatcher matcher;
   Name replacement;
   std::vector<NumberRule> numbers;  // One for each of the replacement's.
 
@@ -37,7 +37,7 @@ struct RenameRule {
 };
 
 struct Renaming {
-  Name now;
+  Name current;
   Name wanted;
 };
 

@@ -10,10 +10,10 @@ namespace regraft::suggest {
 namespace {
 
 // Past these, the search stops, and each remaining name gets a rule of its own.
-constexpr size_t kMostSearchedRules = 100;
-constexpr size_t kMostSearchedSegments = 14;
-constexpr size_t kMostSampledKinds = 400;
-constexpr size_t kSamplesOfAKind = 4;
+constexpr size_t kMaxSearchedRules = 100;
+constexpr size_t kMaxSearchedSegments = 14;
+constexpr size_t kMaxSampledGroups = 400;
+constexpr size_t kSamplesPerGroup = 4;
 
 // Segments to delete and to insert. One that only needs other numbers counts once.
 int distance_between(const Name& a, const Name& b) {
@@ -32,14 +32,14 @@ int distance_between(const Name& a, const Name& b) {
   return row.back();
 }
 
-struct Outcome {
-  enum class Kind : uint8_t { untouched, harmed, improved } kind;
+struct RuleEffect {
+  enum class Kind : uint8_t { untouched, worsened, improved } kind;
   Name name{};
   int gain = 0;
 };
 
 // Whether a written run has a neighbour that it has in `wanted`; an empty run needs both.
-bool is_in_place(const Window& written, const Name& name, size_t place, const Name& wanted) {
+bool is_in_place(const NameMatcher& written, const Name& name, size_t place, const Name& wanted) {
   const size_t size = written.segments.size();
   return std::ranges::any_of(written.find(wanted), [&](size_t at) {
     if (written.at_start || written.at_end) return true;
@@ -50,46 +50,47 @@ bool is_in_place(const Window& written, const Name& name, size_t place, const Na
 }
 
 // A rule improves a name if all that it writes is wanted there, and less is left to do.
-Outcome outcome_of(const RenameRule& rule, const Renaming& renaming) {
-  const auto& [now, wanted] = renaming;
-  const std::vector<size_t> places = rule.window.find(now);
-  const std::optional<Name> numbered = with_text_digits_as_numbers(now);
-  if (numbered && rule.window.find(*numbered).size() > places.size())
-    return {Outcome::Kind::harmed};
-  if (places.empty()) return {Outcome::Kind::untouched};
-  const Window written = {rule.replacement_for(now, places[0]), rule.window.at_start,
-                          rule.window.at_end};
-  if (places.size() > 1 || written.find(wanted).empty()) return {Outcome::Kind::harmed};
+RuleEffect effect_of(const RenameRule& rule, const Renaming& renaming) {
+  const auto& [current, wanted] = renaming;
+  const std::vector<size_t> places = rule.matcher.find(current);
+  const std::optional<Name> numbered = with_text_digits_as_numbers(current);
+  if (numbered && rule.matcher.find(*numbered).size() > places.size())
+    return {RuleEffect::Kind::worsened};
+  if (places.empty()) return {RuleEffect::Kind::untouched};
+  const NameMatcher written = {rule.replacement_for(current, places[0]), rule.matcher.at_start,
+                               rule.matcher.at_end};
+  if (places.size() > 1 || written.find(wanted).empty()) return {RuleEffect::Kind::worsened};
 
-  Name name = now;
+  Name name = current;
   const auto place = name.begin() + static_cast<ptrdiff_t>(places[0]);
-  name.insert(name.erase(place, place + std::ssize(rule.window.segments)), written.segments.begin(),
-              written.segments.end());
-  if (name == now) return {Outcome::Kind::untouched};  // As layer 0, where layers are halved.
-  if (!is_in_place(written, name, places[0], wanted)) return {Outcome::Kind::harmed};
+  name.insert(name.erase(place, place + std::ssize(rule.matcher.segments)),
+              written.segments.begin(), written.segments.end());
+  if (name == current)
+    return {RuleEffect::Kind::untouched};  // As layer 0, where layers are halved.
+  if (!is_in_place(written, name, places[0], wanted)) return {RuleEffect::Kind::worsened};
   const std::vector<int64_t> numbers = numbers_of(written.segments);
-  const int gain = distance_between(now, wanted) - distance_between(name, wanted);
+  const int gain = distance_between(current, wanted) - distance_between(name, wanted);
   if (gain <= 0 || name.empty() || std::ranges::any_of(numbers, [](int64_t n) { return n < 0; })) {
-    return {Outcome::Kind::harmed};
+    return {RuleEffect::Kind::worsened};
   }
-  return {Outcome::Kind::improved, std::move(name), gain};
+  return {RuleEffect::Kind::improved, std::move(name), gain};
 }
 
-RenameRule literal_rule(Window window, std::span<const Segment> replacement) {
-  RenameRule rule{std::move(window), {replacement.begin(), replacement.end()}};
-  for (const int64_t number : numbers_of(replacement)) rule.numbers.push_back({.plus = number});
+RenameRule literal_rule(NameMatcher matcher, std::span<const Segment> replacement) {
+  RenameRule rule{std::move(matcher), {replacement.begin(), replacement.end()}};
+  for (const int64_t number : numbers_of(replacement)) rule.numbers.push_back({.offset = number});
   return rule;
 }
 
 // Renamings that differ only in their numbers, and how the wanted numbers follow from the present.
-class Kind {
+class RenamingGroup {
  public:
-  explicit Kind(const std::vector<const Renaming*>& members) : last_(*members.back()) {
-    const auto before = columns(members, &Renaming::now);
+  explicit RenamingGroup(const std::vector<const Renaming*>& members) : last_(*members.back()) {
+    const auto before = columns(members, &Renaming::current);
     for (const std::vector<int64_t>& column : before) varies_.push_back(!is_constant(column));
     for (const std::vector<int64_t>& column : columns(members, &Renaming::wanted)) {
       std::optional<NumberRule>& rule = rules_.emplace_back();
-      if (is_constant(column)) rule = NumberRule{.plus = column[0]};
+      if (is_constant(column)) rule = NumberRule{.offset = column[0]};
       for (size_t from = 0; from < before.size() && !rule; ++from) {
         rule = fit_numbers(before[from], column);
         if (rule) rule->from = from;
@@ -100,17 +101,18 @@ class Kind {
   // Every way to replace a run of the last member's segments with a run of its wanted ones.
   std::vector<RenameRule> candidates() const {
     std::vector<RenameRule> rules;
-    const auto& [now, wanted] = last_;
-    if (std::max(now.size(), wanted.size()) > kMostSearchedSegments) return rules;
-    for (const auto& [begin, end] : runs_of(now)) {
-      if (begin == end && begin != 0 && end != now.size()) continue;
+    const auto& [current, wanted] = last_;
+    if (std::max(current.size(), wanted.size()) > kMaxSearchedSegments) return rules;
+    for (const auto& [begin, end] : runs_of(current)) {
+      if (begin == end && begin != 0 && end != current.size()) continue;
       for (const auto& [new_begin, new_end] : runs_of(wanted)) {
-        if ((begin == 0) != (new_begin == 0) || (end == now.size()) != (new_end == wanted.size())) {
+        if ((begin == 0) != (new_begin == 0) ||
+            (end == current.size()) != (new_end == wanted.size())) {
           continue;
         }
-        RenameRule rule = literal_rule(Window::of(now, begin, end),
+        RenameRule rule = literal_rule(NameMatcher::of(current, begin, end),
                                        std::span(wanted).subspan(new_begin, new_end - new_begin));
-        if (outcome_of(rule, last_).kind != Outcome::Kind::improved) continue;
+        if (effect_of(rule, last_).kind != RuleEffect::Kind::improved) continue;
         if (auto general = generalized(rule, begin, new_begin))
           rules.push_back(std::move(*general));
         rules.push_back(std::move(rule));
@@ -143,11 +145,11 @@ class Kind {
 
   // Opens the window's varying numbers. Empty if it has none, or they do not give the new ones.
   std::optional<RenameRule> generalized(RenameRule rule, size_t begin, size_t new_begin) const {
-    const size_t offset = numbers_of(std::span(last_.now).first(begin)).size();
+    const size_t offset = numbers_of(std::span(last_.current).first(begin)).size();
     const size_t new_offset = numbers_of(std::span(last_.wanted).first(new_begin)).size();
     size_t next = offset;
     size_t groups = 0;
-    for (Segment& segment : rule.window.segments) {
+    for (Segment& segment : rule.matcher.segments) {
       for (int64_t& number : segment.numbers) {
         if (!varies_[next++]) continue;
         number = kAnyNumber;
@@ -174,11 +176,11 @@ class Kind {
 class RenameSearch {
  public:
   explicit RenameSearch(std::vector<Renaming> renamings) : renamings_(std::move(renamings)) {
-    for (const Renaming& renaming : renamings_) taken_.insert(name_text(renaming.now));
+    for (const Renaming& renaming : renamings_) taken_.insert(name_text(renaming.current));
   }
 
   std::vector<FoundRename> run() {
-    while (found_.size() < kMostSearchedRules && add_best_rule()) {
+    while (found_.size() < kMaxSearchedRules && add_best_rule()) {
     }
     rename_one_by_one();
     return std::move(found_);
@@ -187,11 +189,11 @@ class RenameSearch {
  private:
   using Members = std::vector<const Renaming*>;
 
-  std::vector<Members> kinds() const {
+  std::vector<Members> groups() const {
     std::vector<Members> all;
     std::map<std::string, size_t> numbers;
     for (const Renaming& one : renamings_) {
-      const std::string key = skeleton_of(one.now) + (one.now == one.wanted ? "=" : ">");
+      const std::string key = skeleton_of(one.current) + (one.current == one.wanted ? "=" : ">");
       const auto [entry, is_new] = numbers.try_emplace(key + skeleton_of(one.wanted), all.size());
       if (is_new) all.emplace_back();
       all[entry->second].push_back(&one);
@@ -200,16 +202,16 @@ class RenameSearch {
   }
 
   // What the rule gains on a sample of each kind. Zero if it harms one.
-  static double sampled_gain(const RenameRule& rule, const std::vector<Members>& kinds) {
+  static double sampled_gain(const RenameRule& rule, const std::vector<Members>& groups) {
     double gain = 0;
     for (const Members& members :
-         std::span(kinds).first(std::min(kinds.size(), kMostSampledKinds))) {
-      const size_t samples = std::min(members.size(), kSamplesOfAKind);
+         std::span(groups).first(std::min(groups.size(), kMaxSampledGroups))) {
+      const size_t samples = std::min(members.size(), kSamplesPerGroup);
       for (size_t i = 0; i < samples; ++i) {
         const size_t index = i * (members.size() - 1) / std::max<size_t>(samples - 1, 1);
-        const Outcome outcome = outcome_of(rule, *members[index]);
-        if (outcome.kind == Outcome::Kind::harmed) return 0;
-        gain += outcome.gain / static_cast<double>(samples);
+        const RuleEffect effect = effect_of(rule, *members[index]);
+        if (effect.kind == RuleEffect::Kind::worsened) return 0;
+        gain += effect.gain / static_cast<double>(samples);
       }
     }
     return gain;
@@ -217,14 +219,14 @@ class RenameSearch {
 
   // Works on the first kind that is not yet right, and for which some rule does no harm.
   bool add_best_rule() {
-    const std::vector<Members> all = kinds();
-    for (const Members& members : std::span(all).first(std::min(all.size(), kMostSampledKinds))) {
-      if (members[0]->now == members[0]->wanted) continue;
-      const std::vector<RenameRule> rules = Kind(members).candidates();
+    const std::vector<Members> all = groups();
+    for (const Members& members : std::span(all).first(std::min(all.size(), kMaxSampledGroups))) {
+      if (members[0]->current == members[0]->wanted) continue;
+      const std::vector<RenameRule> rules = RenamingGroup(members).candidates();
       std::vector<std::pair<double, size_t>> ranked;
       for (size_t i = 0; i < rules.size(); ++i) {
         const double gain = sampled_gain(rules[i], all);
-        const auto length = rules[i].window.segments.size() + rules[i].replacement.size();
+        const auto length = rules[i].matcher.segments.size() + rules[i].replacement.size();
         if (gain > 0) ranked.emplace_back(1e-3 * static_cast<double>(length) - gain, i);
       }
       std::ranges::sort(ranked);
@@ -240,12 +242,12 @@ class RenameSearch {
     std::vector<Name> names;
     std::unordered_set<std::string> freed;
     for (size_t i = 0; i < renamings_.size(); ++i) {
-      Outcome outcome = outcome_of(rule, renamings_[i]);
-      if (outcome.kind == Outcome::Kind::harmed) return false;
-      if (outcome.kind == Outcome::Kind::untouched) continue;
+      RuleEffect effect = effect_of(rule, renamings_[i]);
+      if (effect.kind == RuleEffect::Kind::worsened) return false;
+      if (effect.kind == RuleEffect::Kind::untouched) continue;
       touched.push_back(i);
-      names.push_back(std::move(outcome.name));
-      freed.insert(name_text(renamings_[i].now));
+      names.push_back(std::move(effect.name));
+      freed.insert(name_text(renamings_[i].current));
     }
     std::unordered_set<std::string> given;
     for (const Name& name : names) {
@@ -255,17 +257,18 @@ class RenameSearch {
     }
     for (const std::string& text : freed) taken_.erase(text);
     taken_.merge(given);
-    for (size_t i = 0; i < touched.size(); ++i) renamings_[touched[i]].now = std::move(names[i]);
+    for (size_t i = 0; i < touched.size(); ++i)
+      renamings_[touched[i]].current = std::move(names[i]);
     found_.push_back({rule, std::move(touched)});
     return true;
   }
 
   void rename_exactly(size_t index, const Name& name) {
-    Name& now = renamings_[index].now;
-    found_.push_back({literal_rule(Window::of(now, 0, now.size()), name), {index}});
-    taken_.erase(name_text(now));
+    Name& current = renamings_[index].current;
+    found_.push_back({literal_rule(NameMatcher::of(current, 0, current.size()), name), {index}});
+    taken_.erase(name_text(current));
     taken_.insert(name_text(name));
-    now = name;
+    current = name;
   }
 
   // A name whose place is still taken steps aside, and moves in once the rest have moved.
@@ -273,7 +276,7 @@ class RenameSearch {
     std::vector<size_t> waiting;
     for (size_t i = 0; i < renamings_.size(); ++i) {
       Name name = renamings_[i].wanted;
-      if (renamings_[i].now == name) continue;
+      if (renamings_[i].current == name) continue;
       while (taken_.contains(name_text(name))) name.insert(name.begin(), {"moving"});
       if (name != renamings_[i].wanted) waiting.push_back(i);
       rename_exactly(i, name);

@@ -49,7 +49,7 @@ std::string with_dots(std::string name) {
 
 // Applies `change` to the names, if that changes some and keeps them apart.
 template <class Change>
-bool respell(NameList& names, Change change) {
+bool rewrite_names(NameList& names, Change change) {
   NameList changed;
   for (const std::string& name : names) changed.push_back(change(name));
   if (changed == names || std::set(changed.begin(), changed.end()).size() < names.size())
@@ -65,28 +65,29 @@ std::string match_rule(const std::vector<Name>& chosen, const std::vector<Name>&
                      action);
 }
 
-std::string layout_action(const Arrangement& arrangement) {
-  if (arrangement.reshape) return "reshape: target";
-  if (arrangement.axes.empty()) return {};
-  if (arrangement.axes.size() == 2) return "transpose: true";
-  return fmt::format("transpose: [{}]", fmt::join(arrangement.axes, ", "));
+std::string layout_action(const LayoutTransform& transform) {
+  if (transform.reshape) return "reshape: target";
+  if (transform.axes.empty()) return {};
+  if (transform.axes.size() == 2) return "transpose: true";
+  return fmt::format("transpose: [{}]", fmt::join(transform.axes, ", "));
 }
 
-std::string_view usual_initializer(const Item& item) {
-  const std::string_view role = leaf_role(item.name.back().skeleton);
-  if (!is_floating(item.dtype)) return "zeros";
-  if (item.shape.size() > 1) return "{method: normal, std: 0.02}";
+std::string_view usual_initializer(const TensorRecord& tensor) {
+  const std::string_view role = leaf_role(tensor.name.back().skeleton);
+  if (!is_floating(tensor.dtype)) return "zeros";
+  if (tensor.shape.size() > 1) return "{method: normal, std: 0.02}";
   return role == "weight" || role == "variance" ? "ones" : "zeros";
 }
 
 // Writes the rules in the order in which they have to run.
 class RuleWriter {
  public:
-  RuleWriter(Draft& draft, Model& source, Model& target, const std::vector<Pairing>& pairings)
-      : draft_(draft), source_(source), target_(target), pairings_(pairings), fusions_(pairings) {
+  RuleWriter(RecipeBuilder& recipe, Model& source, Model& target,
+             const std::vector<Pairing>& pairings)
+      : recipe_(recipe), source_(source), target_(target), pairings_(pairings), fusions_(pairings) {
     for (const Pairing& pairing : pairings) {
       for (size_t i = 0; i < pairing.sources.size(); ++i) {
-        renamings_.push_back({pairing.sources[i]->name, fusions_.name_before(pairing, i)});
+        renamings_.push_back({pairing.sources[i]->name, fusions_.name_before_fusion(pairing, i)});
         owners_.push_back(&pairing);
       }
       placed_.insert(pairing.sources.begin(), pairing.sources.end());
@@ -99,91 +100,91 @@ class RuleWriter {
     add_drop();
     add_renames();
     add_layouts(false);
-    fusions_.add_rules(draft_);
+    fusions_.add_rules(recipe_);
     add_stacks(target_, &Pairing::targets, R"(^({})\.)", R"(unstack: {into: '\1.${index}.'})");
   }
 
   // These look a tensor up in the target, and so need its final name.
-  void add_fitting() {
+  void add_target_rules() {
     add_layouts(true);
     const auto needs_cast = [](const Pairing& pairing) {
       return !dtypes_agree(pairing.sources[0]->dtype, pairing.targets[0]->dtype);
     };
-    if (std::ranges::any_of(pairings_, needs_cast)) draft_.add_rule("cast: target");
+    if (std::ranges::any_of(pairings_, needs_cast)) recipe_.add_rule("cast: target");
   }
 
   // Returns the number of tensors that have no source.
   int64_t add_initializers() {
     std::set<TensorId> filled;  // A tied name takes its twin's value.
     for (const Pairing& pairing : pairings_) {
-      for (const Item* item : pairing.targets) filled.insert(*item->weights[0]->tensor);
+      for (const TensorRecord* tensor : pairing.targets) filled.insert(*tensor->weights[0]->tensor);
     }
-    std::map<std::string_view, std::vector<Item*>> by_method;
-    for (Item& item : target_.items) {
-      if (!filled.contains(*item.weights[0]->tensor))
-        by_method[usual_initializer(item)].push_back(&item);
+    std::map<std::string_view, std::vector<TensorRecord*>> by_method;
+    for (TensorRecord& tensor : target_.tensors) {
+      if (!filled.contains(*tensor.weights[0]->tensor))
+        by_method[usual_initializer(tensor)].push_back(&tensor);
     }
     int64_t count = 0;
-    for (const auto& [method, items] : by_method) {
-      const NameList names = stored_names(items);
+    for (const auto& [method, tensors] : by_method) {
+      const NameList names = stored_names(tensors);
       const std::set<std::string> members(names.begin(), names.end());
       std::vector<Name> chosen;
       std::vector<Name> others;
-      for (const Item& item : target_.items) {
-        for (const Weight* weight : item.weights) {
+      for (const TensorRecord& tensor : target_.tensors) {
+        for (const Weight* weight : tensor.weights) {
           (members.contains(weight->name) ? chosen : others).push_back(parse_name(weight->name));
         }
       }
-      draft_.add_comment("NO SOURCE: the dry run fails until a rule gives these a value", names);
-      draft_.add_disabled_rule(match_rule(chosen, others, fmt::format("initialize: {}", method)));
+      recipe_.add_comment("NO SOURCE: the dry run fails until a rule gives these a value", names);
+      recipe_.add_disabled_rule(match_rule(chosen, others, fmt::format("initialize: {}", method)));
       count += std::ssize(names);
     }
     return count;
   }
 
  private:
-  void add_stacks(const Model& model, std::vector<Item*> Pairing::* side, std::string_view pattern,
-                  std::string_view action) {
+  void add_stacks(const Model& model, std::vector<TensorRecord*> Pairing::* side,
+                  std::string_view pattern, std::string_view action) {
     for (const Name& start : model.stacks) {
-      const Window window = {start, true};
+      const NameMatcher matcher = {start, true};
       std::vector<const Pairing*> touched;
       for (const Pairing& pairing : pairings_) {
-        if (window.matches_at((pairing.*side)[0]->name, 0)) touched.push_back(&pairing);
+        if (matcher.matches_at((pairing.*side)[0]->name, 0)) touched.push_back(&pairing);
       }
       if (touched.empty() && side == &Pairing::targets) continue;
       const std::string regex = fmt::format(fmt::runtime(pattern), segments_regex(start));
-      draft_.add_rule(fmt::format("{{match: {}, {}}}", yaml_string(regex), action), touched);
+      recipe_.add_rule(fmt::format("{{match: {}, {}}}", yaml_string(regex), action), touched);
     }
   }
 
   void add_drop() {
-    std::vector<Item*> dropped;
+    std::vector<TensorRecord*> dropped;
     std::vector<Name> chosen;
     std::vector<Name> others;
-    for (Item& item : source_.items) {
-      if (!placed_.contains(&item)) dropped.push_back(&item);
-      (placed_.contains(&item) ? others : chosen).push_back(item.name);
+    for (TensorRecord& tensor : source_.tensors) {
+      if (!placed_.contains(&tensor)) dropped.push_back(&tensor);
+      (placed_.contains(&tensor) ? others : chosen).push_back(tensor.name);
     }
     if (dropped.empty()) return;
-    draft_.add_comment("NO PLACE: nothing in the target fits these", stored_names(dropped));
-    draft_.add_rule(match_rule(chosen, others, "drop: true"));
+    recipe_.add_comment("NO PLACE: nothing in the target fits these", stored_names(dropped));
+    recipe_.add_rule(match_rule(chosen, others, "drop: true"));
   }
 
   void add_renames() {
     for (const auto& [rule, indices] : find_renames(renamings_)) {
       std::vector<const Pairing*> touched;
       for (const size_t index : indices) touched.push_back(owners_[index]);
-      draft_.add_rule(fmt::format("{{match: {}, rename: {}}}", yaml_string(rule.pattern()),
-                                  yaml_string(rule.name_template())),
-                      touched);
+      recipe_.add_rule(fmt::format("{{match: {}, rename: {}}}", yaml_string(rule.pattern()),
+                                   yaml_string(rule.name_template())),
+                       touched);
     }
   }
 
   void add_layouts(bool reshapes) {
     std::set<std::string> actions;
     for (const Pairing& pairing : pairings_) {
-      const Arrangement& arrangement = pairing.arrangements[0];
-      if (arrangement.reshape == reshapes) actions.insert(layout_action(arrangement));
+      const LayoutTransform& transform = pairing.transforms[0];
+      if (transform.reshape == reshapes) actions.insert(layout_action(transform));
     }
     actions.erase("");
     for (const std::string& action : actions) {
@@ -191,7 +192,7 @@ class RuleWriter {
       std::vector<Name> others;
       std::vector<const Pairing*> touched;
       for (const Pairing& pairing : pairings_) {
-        const bool is_chosen = layout_action(pairing.arrangements[0]) == action;
+        const bool is_chosen = layout_action(pairing.transforms[0]) == action;
         if (is_chosen) touched.push_back(&pairing);
         std::vector<Name>& names = is_chosen ? chosen : others;
         if (reshapes) {
@@ -199,66 +200,68 @@ class RuleWriter {
             names.push_back(parse_name(name));
         } else {
           for (size_t i = 0; i < pairing.sources.size(); ++i) {
-            names.push_back(fusions_.name_before(pairing, i));
+            names.push_back(fusions_.name_before_fusion(pairing, i));
           }
         }
       }
-      draft_.add_rule(match_rule(chosen, others, action), touched);
+      recipe_.add_rule(match_rule(chosen, others, action), touched);
     }
   }
 
-  Draft& draft_;
+  RecipeBuilder& recipe_;
   Model& source_;
   Model& target_;
   const std::vector<Pairing>& pairings_;
-  Fusions fusions_;
+  FusionRules fusions_;
   std::vector<Renaming> renamings_;
   std::vector<const Pairing*> owners_;  // Of each renaming.
-  std::set<const Item*> placed_;
+  std::set<const TensorRecord*> placed_;
 };
 
 }  // namespace
 
 Suggestion draft_rules(WeightsView source_view, WeightsView target_view) {
-  Draft draft;
+  RecipeBuilder recipe;
   NameList source_names = names_of(source_view.weights);
   NameList target_names = names_of(target_view.weights);
   const auto is_bare = [](const std::string& name) { return without_wrappers(name) == name; };
-  if (std::ranges::all_of(target_names, is_bare) && respell(source_names, without_wrappers)) {
-    draft.add_rule("use: strip-wrappers");
+  if (std::ranges::all_of(target_names, is_bare) && rewrite_names(source_names, without_wrappers)) {
+    recipe.add_rule("use: strip-wrappers");
   }
   // TensorFlow's slashes are worked on as dots.
   const auto lacks = [&](char c) {
     return std::ranges::none_of(
         target_names, [&](const auto& name) { return name.find(c) != std::string::npos; });
   };
-  const bool wants_slashes = lacks('.') && respell(target_names, with_dots);
-  if (lacks('/') && respell(source_names, without_variable_suffix)) {
-    draft.add_rule(fmt::format("{{match: '{}$', rename: ''}}", regex_literal(kVariableSuffix)));
+  const bool wants_slashes = lacks('.') && rewrite_names(target_names, with_dots);
+  if (lacks('/') && rewrite_names(source_names, without_variable_suffix)) {
+    recipe.add_rule(fmt::format("{{match: '{}$', rename: ''}}", regex_literal(kVariableSuffix)));
   }
-  if (lacks('/') && respell(source_names, with_dots)) draft.add_rule("{match: /, rename: '.'}");
+  if (lacks('/') && rewrite_names(source_names, with_dots))
+    recipe.add_rule("{match: /, rename: '.'}");
 
-  Model source = model_of(source_view, source_names);
-  Model target = model_of(target_view, target_names);
-  stack_like(source, target);
-  if (source.stacks.empty()) stack_like(target, source);
+  Model source = make_model(source_view, source_names);
+  Model target = make_model(target_view, target_names);
+  stack_to_match(source, target);
+  if (source.stacks.empty()) stack_to_match(target, source);
   const std::vector<Pairing> pairings = match_models(source, target);
 
-  RuleWriter writer(draft, source, target, pairings);
+  RuleWriter writer(recipe, source, target, pairings);
   writer.add_moves();
-  if (wants_slashes) draft.add_rule(R"({match: '\.', rename: /, optional: true})");
-  writer.add_fitting();
+  if (wants_slashes) recipe.add_rule(R"({match: '\.', rename: /, optional: true})");
+  writer.add_target_rules();
   // With a rule there, a comment can be made into another without touching the rest.
-  if (draft.rule_count() == 0) {
-    draft.add_rule(fmt::format("expect: {{count: {}}}", source.items.size()));
+  if (recipe.rule_count() == 0) {
+    recipe.add_rule(fmt::format("expect: {{count: {}}}", source.tensors.size()));
   }
-  Suggestion suggestion{.rules = draft.rule_count(), .unplaced = writer.add_initializers()};
-  for (const Item& item : target.items) suggestion.placed += std::ssize(item.weights);
+  Suggestion suggestion{.rules = recipe.rule_count(), .unplaced = writer.add_initializers()};
+  for (const TensorRecord& tensor : target.tensors) suggestion.placed += std::ssize(tensor.weights);
   suggestion.placed -= suggestion.unplaced;
   for (const Pairing& pairing : pairings) {
-    if (!pairing.doubts.empty()) suggestion.guessed += std::ssize(stored_names(pairing.targets));
+    if (!pairing.uncertainties.empty())
+      suggestion.guessed += std::ssize(stored_names(pairing.targets));
   }
-  suggestion.text = "rules:\n" + draft.text(pairings);
+  suggestion.text = "rules:\n" + recipe.text(pairings);
   return suggestion;
 }
 

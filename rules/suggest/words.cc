@@ -47,13 +47,13 @@ constexpr auto kLeaves = std::to_array<Synonyms>({
     {"count", "num_batches_tracked"},
 });
 
-constexpr std::string_view kTellingWords =
+constexpr std::string_view kDistinctiveWords =
     " q k v gate up down first second cross shortcut token position patch norm ";
 constexpr std::string_view kFillerWords =
     " proj projection dense linear lin layer layers block blocks stage stages model net module"
     " transformer self h c to ";
 
-bool lists(std::string_view list, std::string_view word) {
+bool contains_word(std::string_view list, std::string_view word) {
   return list.find(' ' + std::string(word) + ' ') != std::string_view::npos;
 }
 
@@ -75,9 +75,10 @@ std::string underscored(std::string_view name) {
 }
 
 // Models name a block's two norms by number, by place, or by what they stand beside.
-void tell_norms_apart(Words& words) {
+void add_norm_position(Words& words) {
   const auto has_any = [&](std::string_view list) {
-    return std::ranges::any_of(words, [&](const std::string& word) { return lists(list, word); });
+    return std::ranges::any_of(words,
+                               [&](const std::string& word) { return contains_word(list, word); });
   };
   if (!words.contains("norm")) return;
   if (has_any(" 1 before input pre attn ")) {
@@ -88,8 +89,8 @@ void tell_norms_apart(Words& words) {
 }
 
 double weight_of(const std::string& word) {
-  if (lists(kTellingWords, word)) return 2;
-  return is_digit(word[0]) || lists(kFillerWords, word) ? 0.2 : 1;
+  if (contains_word(kDistinctiveWords, word)) return 2;
+  return is_digit(word[0]) || contains_word(kFillerWords, word) ? 0.2 : 1;
 }
 
 }  // namespace
@@ -107,7 +108,7 @@ Words words_of(std::string_view name) {
   const std::vector<std::string> parts = split(text, '_');
   Words words(parts.begin(), parts.end());
   words.erase("");
-  tell_norms_apart(words);
+  add_norm_position(words);
   return words;
 }
 
@@ -127,12 +128,12 @@ std::string_view leaf_role(std::string_view leaf) {
   std::string lower = lower_case(leaf.substr(0, leaf.find(':')));
   lower.erase(0, lower.find_first_not_of('_'));
   for (const auto& [meaning, spellings] : kLeaves) {
-    if (lists(' ' + std::string(spellings) + ' ', lower)) return meaning;
+    if (contains_word(' ' + std::string(spellings) + ' ', lower)) return meaning;
   }
   return {};
 }
 
-int customary_place(const Words& words) {
+int fusion_order(const Words& words) {
   int place = 0;
   for (const char* word : {"q", "k", "v", "gate", "up", "ih", "hh"}) {
     if (words.contains(word)) break;

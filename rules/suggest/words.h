@@ -16,6 +16,6 @@ double similarity(const Words& a, const Words& b);
 // "weight" for `kernel` and `gamma`, and so on. Empty for a last segment that is no such word.
 std::string_view leaf_role(std::string_view leaf);
 // Sorts the parts of a fused tensor as is customary: q, k, v and gate, up.
-int customary_place(const Words& words);
+int fusion_order(const Words& words);
 
 }  // namespace regraft::suggest

@@ -32,17 +32,17 @@ Expression parse_formula(const Yaml& node) {
   return parse_expression(node.text);
 }
 
-bool keeps_spelling(Kind kind) {
+bool is_text_kind(Kind kind) {
   return kind == Kind::text || kind == Kind::texts || kind == Kind::text_table;
 }
 
 Dynamic parse_data(const Key& key, const Yaml& node) {
-  Dynamic data(node, keeps_spelling(key.kind));
+  Dynamic data(node, is_text_kind(key.kind));
   if (data.constant()) return Dynamic(normalize(key, *data.constant()));
   if (key.kind == Kind::initializer && node.kind == Yaml::Kind::map) {
-    Diagnostics mistakes;
-    const Arguments nested(node, key.name, initializer_keys(), "", mistakes);
-    if (!mistakes.empty()) throw RecipeError(mistakes.front());
+    Diagnostics errors;
+    const Arguments nested(node, key.name, initializer_keys(), "", errors);
+    if (!errors.empty()) throw RecipeError(errors.front());
   }
   return data;
 }
@@ -69,7 +69,7 @@ std::vector<std::string> Argument::names_used() const {
 Arguments::Arguments(const Yaml& node, std::string_view owner, const Keys& keys,
                      std::string_view shorthand, Diagnostics& diagnostics)
     : span_(node.span) {
-  const size_t known_mistakes = diagnostics.size();
+  const size_t errors_before = diagnostics.size();
   const bool is_table =
       node.kind == Yaml::Kind::map || (node.kind == Yaml::Kind::null && shorthand.empty());
   const bool is_bare = !is_table || (keys.size() == 1 && shorthand == owner);
@@ -95,7 +95,7 @@ Arguments::Arguments(const Yaml& node, std::string_view owner, const Keys& keys,
       add(*key, node.items[i]);
     });
   }
-  const bool was_clean = diagnostics.size() == known_mistakes;
+  const bool was_clean = diagnostics.size() == errors_before;
   for (const Key& key : keys) {
     if (find(key.name) || key.fallback.empty()) continue;
     if (key.fallback != kRequired) {

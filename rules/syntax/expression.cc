@@ -25,7 +25,7 @@ void check_nesting(int depth) {
 Expression number_literal(std::string text) {
   std::erase(text, '_');
   if (const std::optional<int64_t> whole = parse_digits(text)) return literal_of(*whole);
-  if (const std::optional<double> real = parse_real(text)) return literal_of(*real);
+  if (const std::optional<double> real = parse_float(text)) return literal_of(*real);
   reject_recipe(fmt::format("{} is not a number", text));
 }
 
@@ -82,13 +82,13 @@ class ExpressionParser {
 
   Token take() { return std::exchange(next_, read_token(text_, next_.end)); }
 
-  bool sees(std::initializer_list<std::string_view> choices) const {
+  bool next_is(std::initializer_list<std::string_view> choices) const {
     return next_.kind != Token::Kind::string &&
            std::ranges::find(choices, next_.text) != choices.end();
   }
 
   bool accept(std::string_view word) {
-    if (!sees({word})) return false;
+    if (!next_is({word})) return false;
     take();
     return true;
   }
@@ -99,7 +99,7 @@ class ExpressionParser {
 
   Expression chain(Kind kind, std::initializer_list<std::string_view> operators, Level operand) {
     Expression left = (this->*operand)();
-    while (sees(operators)) {
+    while (next_is(operators)) {
       std::string symbol = take().text;
       Expression right = (this->*operand)();
       left = node(kind, std::move(symbol), std::move(left), std::move(right));
@@ -122,7 +122,7 @@ class ExpressionParser {
     std::vector<Expression> parts;
     parts.push_back(parse_sum());
     std::string operators;
-    while (sees({"==", "!=", "<", "<=", ">", ">=", "in", "not"})) {
+    while (next_is({"==", "!=", "<", "<=", ">", ">=", "in", "not"})) {
       const std::string symbol = take().text;
       if (symbol == "not") expect("in");
       operators += (operators.empty() ? "" : ",") + symbol;
@@ -138,7 +138,7 @@ class ExpressionParser {
   }
 
   Expression parse_factor() {
-    if (sees({"-", "+"})) {
+    if (next_is({"-", "+"})) {
       std::string symbol = take().text;
       return node(Kind::unary, std::move(symbol), nested(&ExpressionParser::parse_factor));
     }
@@ -149,11 +149,11 @@ class ExpressionParser {
 
   Expression parse_postfix() {
     Expression value = parse_atom();
-    while (sees({".", "["})) {
+    while (next_is({".", "["})) {
       if (accept(".")) {
         if (next_.kind != Token::Kind::word) unexpected("a name");
         value = node(Kind::attribute, take().text, std::move(value));
-        if (sees({"("})) {
+        if (next_is({"("})) {
           reject_recipe(fmt::format("expressions have no methods, such as .{}()", value.text),
                         "the functions are " + list_text(function_names(), SIZE_MAX));
         }
@@ -169,8 +169,8 @@ class ExpressionParser {
   }
 
   Expression parse_subscript() {
-    const auto bound = [&] { return sees({":", ",", "]"}) ? literal_of(nullptr) : parse(); };
-    Expression start = sees({":"}) ? literal_of(nullptr) : parse();
+    const auto bound = [&] { return next_is({":", ",", "]"}) ? literal_of(nullptr) : parse(); };
+    Expression start = next_is({":"}) ? literal_of(nullptr) : parse();
     if (!accept(":")) return start;
     Expression stop = bound();
     Expression step = accept(":") ? bound() : literal_of(nullptr);
@@ -179,7 +179,7 @@ class ExpressionParser {
 
   std::vector<Expression> parse_items(std::string_view close, Level item) {
     std::vector<Expression> items;
-    while (!sees({close})) {
+    while (!next_is({close})) {
       items.push_back((this->*item)());
       if (!accept(",")) break;
     }
@@ -205,7 +205,7 @@ class ExpressionParser {
 
   Expression parse_dict() {
     std::vector<Expression> parts;
-    while (!sees({"}"})) {
+    while (!next_is({"}"})) {
       parts.push_back(parse());
       expect(":");
       parts.push_back(parse());
@@ -216,7 +216,7 @@ class ExpressionParser {
   }
 
   Expression parse_word() {
-    if (sees({"and", "or", "not", "in", "if", "else"})) unexpected("a value");
+    if (next_is({"and", "or", "not", "in", "if", "else"})) unexpected("a value");
     std::string word = take().text;
     const std::string lower = lower_case(word);
     if (lower == "true" || lower == "false") return literal_of(lower == "true");

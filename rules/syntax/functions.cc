@@ -17,7 +17,7 @@ namespace {
 
 using Operands = std::span<const Operand>;
 
-Operand extreme(std::string_view symbol, Operands arguments) {
+Operand min_or_max(std::string_view symbol, Operands arguments) {
   std::vector<Operand> items(arguments.begin(), arguments.end());
   if (arguments.size() == 1) {
     items.clear();
@@ -31,9 +31,9 @@ Operand extreme(std::string_view symbol, Operands arguments) {
   return best;
 }
 
-double real_of(const Operand& operand) {
+double float_of(const Operand& operand) {
   if (!operand.data().is_string()) return operand.number().get<double>();
-  if (const std::optional<double> real = parse_real(text_of(operand.data()))) return *real;
+  if (const std::optional<double> real = parse_float(text_of(operand.data()))) return *real;
   reject(quote(operand.data()) + " is not a number");
 }
 
@@ -76,13 +76,13 @@ Operand call_range(Operands arguments) {
 Operand call_replace(Operands arguments) {
   const std::string text = text_of(arguments[0].data());
   const std::string old = text_of(arguments[1].data());
-  const std::string fresh = text_of(arguments[2].data());
+  const std::string replacement = text_of(arguments[2].data());
   if (old.empty()) reject("replace() needs some text to look for");
   Json result = "";
   auto& out = result.get_ref<std::string&>();
   size_t done = 0;
   for (size_t found = text.find(old); found != std::string::npos; found = text.find(old, done)) {
-    out += text.substr(done, found - done) + fresh;
+    out += text.substr(done, found - done) + replacement;
     done = found + old.size();
     check_size(result);
   }
@@ -97,24 +97,24 @@ Operand call_get(Operands arguments) {
 
 struct Function {
   std::string_view name;
-  size_t fewest_arguments;
-  size_t most_arguments;
+  size_t min_arguments;
+  size_t max_arguments;
   Operand (*call)(Operands) = nullptr;  // Null if it needs a tensor, or the scope.
 };
 
 constexpr std::array kFunctions = {
-    Function{"min", 1, SIZE_MAX, [](Operands a) { return extreme("<", a); }},
-    Function{"max", 1, SIZE_MAX, [](Operands a) { return extreme(">", a); }},
+    Function{"min", 1, SIZE_MAX, [](Operands a) { return min_or_max("<", a); }},
+    Function{"max", 1, SIZE_MAX, [](Operands a) { return min_or_max(">", a); }},
     Function{"len", 1, 1,
              [](Operands a) { return Operand(static_cast<int64_t>(items_of(a[0]).size())); }},
     Function{"abs", 1, 1, call_abs},
     Function{"int", 1, 1, call_int},
-    Function{"float", 1, 1, [](Operands a) { return Operand(real_of(a[0])); }},
+    Function{"float", 1, 1, [](Operands a) { return Operand(float_of(a[0])); }},
     Function{"str", 1, 1, [](Operands a) { return Operand(text_of(a[0].data())); }},
     Function{"sqrt", 1, 1, call_sqrt},
     Function{"rsqrt", 1, 1, [](Operands a) { return calculate("/", Operand(1), call_sqrt(a)); }},
-    Function{"exp", 1, 1, [](Operands a) { return Operand(std::exp(real_of(a[0]))); }},
-    Function{"log", 1, 1, [](Operands a) { return Operand(std::log(real_of(a[0]))); }},
+    Function{"exp", 1, 1, [](Operands a) { return Operand(std::exp(float_of(a[0]))); }},
+    Function{"log", 1, 1, [](Operands a) { return Operand(std::log(float_of(a[0]))); }},
     Function{"range", 1, 3, call_range},
     Function{"replace", 3, 3, call_replace},
     Function{"get", 2, 3, call_get},
@@ -150,7 +150,7 @@ bool asks_about_name(std::string_view function) {
 void check_call(const Expression& call) {
   const Function& function = function_named(call.text);
   const size_t given = call.parts.size();
-  if (given < function.fewest_arguments || given > function.most_arguments) {
+  if (given < function.min_arguments || given > function.max_arguments) {
     reject_recipe(fmt::format("{}() cannot take {}", call.text,
                               counted(static_cast<int64_t>(given), "argument")));
   }

@@ -14,8 +14,8 @@
 namespace regraft {
 namespace {
 
-[[noreturn]] void wrong_kind(const Key& key, const Json& value, std::string_view wanted,
-                             std::string help = {}) {
+[[noreturn]] void reject_wrong_kind(const Key& key, const Json& value, std::string_view wanted,
+                                    std::string help = {}) {
   const std::string words = key.choices.empty() ? "" : ", or " + list_text(key.choices);
   reject(fmt::format("{} must be {}{}, not {}", key.name, wanted, words, quote(value)),
          std::move(help));
@@ -29,12 +29,13 @@ Json to_integer(const Key& key, const Json& value) {
   if (value.is_string()) {
     if (const std::optional<int64_t> digits = parse_digits(text_of(value))) return *digits;
   }
-  wrong_kind(key, value, key.kind == Kind::integer ? "a whole number" : "made of whole numbers",
-             value.is_number_float() ? "in an expression, divide with //" : "");
+  reject_wrong_kind(key, value,
+                    key.kind == Kind::integer ? "a whole number" : "made of whole numbers",
+                    value.is_number_float() ? "in an expression, divide with //" : "");
 }
 
 Json to_text(const Key& key, const Json& value) {
-  if (value.is_structured() || value.is_null()) wrong_kind(key, value, "text");
+  if (value.is_structured() || value.is_null()) reject_wrong_kind(key, value, "text");
   return text_of(value);
 }
 
@@ -57,11 +58,11 @@ Json to_boolean(const Key& key, const Json& value) {
     constexpr std::array kOldBooleans = {"y", "n", "yes", "no", "on", "off"};
     const bool is_old = std::ranges::count(kOldBooleans, lower_case(text_of(value))) > 0;
     if (key.kind == Kind::yes && !is_old) {
-      wrong_kind(key, value, "true",
-                 fmt::format("select with `match`, beside `{}: true`", key.name));
+      reject_wrong_kind(key, value, "true",
+                        fmt::format("select with `match`, beside `{}: true`", key.name));
     }
-    wrong_kind(key, value, "true or false",
-               is_old ? "yes, no, on and off are only words in YAML 1.2" : "");
+    reject_wrong_kind(key, value, "true or false",
+                      is_old ? "yes, no, on and off are only words in YAML 1.2" : "");
   }
   if (key.kind == Kind::yes && value == false) {
     reject(fmt::format("{}: false would do nothing", key.name), "switch a rule off with `when`");
@@ -83,7 +84,7 @@ Json to_dtype(const Key& key, const Json& value) {
 
 Json to_byte_size(const Key& key, const Json& value) {
   const int64_t bytes = parse_size_bytes(text_of(value)).value_or(0);
-  if (bytes <= 0) wrong_kind(key, value, "a size such as 500MiB or 5GB");
+  if (bytes <= 0) reject_wrong_kind(key, value, "a size such as 500MiB or 5GB");
   return bytes;
 }
 
@@ -113,7 +114,7 @@ Json normalize(const Key& key, Json value) {
     case Kind::integer:
       return to_integer(key, value);
     case Kind::number:
-      if (!value.is_number() && !value.is_boolean()) wrong_kind(key, value, "a number");
+      if (!value.is_number() && !value.is_boolean()) reject_wrong_kind(key, value, "a number");
       return Operand(value).number();
     case Kind::text:
       return to_text(key, value);
@@ -122,11 +123,11 @@ Json normalize(const Key& key, Json value) {
     case Kind::integers:
       return each_item(key, as_list(std::move(value)), to_integer);
     case Kind::shape:
-      if (!value.is_array()) wrong_kind(key, value, "a list of sizes");
+      if (!value.is_array()) reject_wrong_kind(key, value, "a list of sizes");
       return each_item(key, std::move(value), to_integer);
     case Kind::axis_order:
       if (value == true) return value;
-      if (!value.is_array()) wrong_kind(key, value, "true or a list of axes");
+      if (!value.is_array()) reject_wrong_kind(key, value, "true or a list of axes");
       return each_item(key, std::move(value), to_axis);
     case Kind::dtype:
       return to_dtype(key, value);
@@ -138,7 +139,7 @@ Json normalize(const Key& key, Json value) {
     case Kind::table:
     case Kind::text_table:
     case Kind::integer_table:
-      if (!value.is_object()) wrong_kind(key, value, "a table, as in {name: value}");
+      if (!value.is_object()) reject_wrong_kind(key, value, "a table, as in {name: value}");
       if (key.kind == Kind::table) return value;
       return each_item(key, std::move(value), key.kind == Kind::text_table ? to_text : to_integer);
     case Kind::initializer:

@@ -20,19 +20,19 @@ bool is_listed(const NameList& names, const std::string& name) {
 }
 
 Diagnostic unknown_name(const std::string& name, NameList known) {
-  Diagnostic mistake{.code = Code::invalid_recipe};
+  Diagnostic error{.code = Code::invalid_recipe};
   if (name.starts_with('$')) {
-    mistake.message = fmt::format("there is no group {0} for \\{0} or ${0}", name.substr(1));
-    mistake.help = "put parentheses in the pattern around the text to capture";
-    return mistake;
+    error.message = fmt::format("there is no group {0} for \\{0} or ${0}", name.substr(1));
+    error.help = "put parentheses in the pattern around the text to capture";
+    return error;
   }
   const bool is_elsewhere =
       is_listed(fact_names(), name) || is_listed(tensor_names(), name) || name == "shapes";
   std::erase_if(known, [](const std::string& each) { return each.starts_with('$'); });
-  mistake.message = is_elsewhere ? name + " has no value here" : "unknown name " + name;
-  mistake.help = known.empty() ? "declare it under params" : spelling_help(name, known);
-  if (is_listed(tensor_names(), name)) mistake.help = "ask about a tensor in a rule's `where`";
-  return mistake;
+  error.message = is_elsewhere ? name + " has no value here" : "unknown name " + name;
+  error.help = known.empty() ? "declare it under params" : spelling_help(name, known);
+  if (is_listed(tensor_names(), name)) error.help = "ask about a tensor in a rule's `where`";
+  return error;
 }
 
 }  // namespace

@@ -23,7 +23,7 @@ int64_t count_items(const Json& data, int depth) {
 }
 
 template <class Number>
-std::optional<Number> number_in(std::string_view text) {
+std::optional<Number> parse_exactly(std::string_view text) {
   Number number = 0;
   const auto [stop, error] = std::from_chars(text.begin(), text.end(), number);
   return error == std::errc() && stop == text.end() ? std::optional(number) : std::nullopt;
@@ -64,7 +64,7 @@ std::optional<Operand> Operand::member(const std::string& key) const {
 }
 
 const Json* Operand::find_text(const std::string& text) const {
-  const auto [entry, is_new] = whole_->indexes.try_emplace(data_);
+  const auto [entry, is_new] = root_->indexes.try_emplace(data_);
   auto& index = entry->second;
   for (auto item = data_->begin(); is_new && item != data_->end(); ++item) {
     if (data_->is_object()) {
@@ -111,8 +111,8 @@ bool Operand::truth() const {
   return number() != 0;
 }
 
-std::optional<int64_t> parse_digits(std::string_view text) { return number_in<int64_t>(text); }
-std::optional<double> parse_real(std::string_view text) { return number_in<double>(text); }
+std::optional<int64_t> parse_digits(std::string_view text) { return parse_exactly<int64_t>(text); }
+std::optional<double> parse_float(std::string_view text) { return parse_exactly<double>(text); }
 
 std::string text_of(const Json& data) {
   if (data.is_string()) return data.get<std::string>();
@@ -121,9 +121,9 @@ std::string text_of(const Json& data) {
 }
 
 std::string quote(const Json& data) {
-  constexpr size_t kLongest = 80;
+  constexpr size_t kMaxQuoteBytes = 80;
   const std::string text = dump_json(data);
-  return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
+  return text.size() > kMaxQuoteBytes ? text.substr(0, kMaxQuoteBytes) + "..." : text;
 }
 
 void check_size(const Json& data, int64_t times) {

@@ -21,7 +21,7 @@ using ValuesRead = std::map<std::string, Json>;
 class Operand {
  public:
   explicit Operand(Json data)
-      : whole_(std::make_shared<Whole>(std::move(data))), data_(&whole_->data) {}
+      : root_(std::make_shared<Root>(std::move(data))), data_(&root_->data) {}
   static Operand of_tensor(Expr tensor);
   // Text that a group captured. Where a number is wanted, its digits count as one.
   static Operand of_capture(std::string_view text);
@@ -47,13 +47,13 @@ class Operand {
  private:
   // A value that parts point into. A rule may search one of its tables for every tensor, so each
   // gets an index on its first search.
-  struct Whole {
-    explicit Whole(Json value) : data(std::move(value)) {}
+  struct Root {
+    explicit Root(Json value) : data(std::move(value)) {}
     const Json data;
     std::map<const Json*, std::unordered_map<std::string_view, const Json*>> indexes;
   };
 
-  std::shared_ptr<Whole> whole_;
+  std::shared_ptr<Root> root_;
   const Json* data_;
   Expr tensor_ = nullptr;
   bool is_capture_ = false;
@@ -63,7 +63,7 @@ class Operand {
 
 // These are empty unless all of the text is one number.
 std::optional<int64_t> parse_digits(std::string_view text);
-std::optional<double> parse_real(std::string_view text);
+std::optional<double> parse_float(std::string_view text);
 
 // As it reads inside a name: a string bare, anything else as JSON.
 std::string text_of(const Json& data);

@@ -13,32 +13,32 @@
 namespace regraft {
 namespace {
 
-int64_t fitting(std::optional<int64_t> result) {
+int64_t reject_overflow(std::optional<int64_t> result) {
   if (!result) reject("a whole number here grows past 64 bits");
   return *result;
 }
 
-int64_t whole_power(int64_t base, int64_t exponent) {
+int64_t integer_power(int64_t base, int64_t exponent) {
   int64_t result = 1;
   for (; exponent > 0; exponent /= 2) {
-    if (exponent % 2 == 1) result = fitting(checked_mul(result, base));
-    if (exponent > 1) base = fitting(checked_mul(base, base));
+    if (exponent % 2 == 1) result = reject_overflow(checked_mul(result, base));
+    if (exponent > 1) base = reject_overflow(checked_mul(base, base));
   }
   return result;
 }
 
-Json calculate_whole(std::string_view symbol, int64_t a, int64_t b) {
-  if (symbol == "+") return fitting(checked_add(a, b));
-  if (symbol == "-") return fitting(checked_add(a, fitting(checked_mul(b, -1))));
-  if (symbol == "*") return fitting(checked_mul(a, b));
-  if (symbol == "**") return whole_power(a, b);
-  if (b == -1) return symbol == "%" ? 0 : fitting(checked_mul(a, -1));
+Json calculate_integer(std::string_view symbol, int64_t a, int64_t b) {
+  if (symbol == "+") return reject_overflow(checked_add(a, b));
+  if (symbol == "-") return reject_overflow(checked_add(a, reject_overflow(checked_mul(b, -1))));
+  if (symbol == "*") return reject_overflow(checked_mul(a, b));
+  if (symbol == "**") return integer_power(a, b);
+  if (b == -1) return symbol == "%" ? 0 : reject_overflow(checked_mul(a, -1));
   const bool rounds_up = a % b != 0 && (a < 0) != (b < 0);
   if (symbol == "//") return (a / b) - (rounds_up ? 1 : 0);
   return (a % b) + (rounds_up ? b : 0);
 }
 
-double calculate_real(std::string_view symbol, double a, double b) {
+double calculate_float(std::string_view symbol, double a, double b) {
   if (symbol == "+") return a + b;
   if (symbol == "-") return a - b;
   if (symbol == "*") return a * b;
@@ -99,9 +99,9 @@ bool contains_operand(const Operand& container, const Operand& wanted) {
 
 std::string absent_key_help(const Operand& table, const std::string& key) {
   // A table of names may fail for every tensor, and searching it each time would take minutes.
-  constexpr size_t kMostKeysSearched = 256;
+  constexpr size_t kMaxKeysSearched = 256;
   if (table.data().empty()) return "the table is empty, as a config is if its file is not there";
-  if (table.data().size() > kMostKeysSearched) return "add it, or use get(table, key, default)";
+  if (table.data().size() > kMaxKeysSearched) return "add it, or use get(table, key, default)";
   return spelling_help(key, items_of(table).get<std::vector<std::string>>());
 }
 
@@ -128,9 +128,9 @@ Operand calculate(std::string_view symbol, const Operand& left, const Operand& r
   const Json b = right.number();
   if (b == 0 && (symbol == "/" || symbol == "//" || symbol == "%")) reject("division by zero");
   if (a.is_number_float() || b.is_number_float() || symbol == "/" || (symbol == "**" && b < 0)) {
-    return Operand(calculate_real(symbol, a.get<double>(), b.get<double>()));
+    return Operand(calculate_float(symbol, a.get<double>(), b.get<double>()));
   }
-  return Operand(calculate_whole(symbol, a.get<int64_t>(), b.get<int64_t>()));
+  return Operand(calculate_integer(symbol, a.get<int64_t>(), b.get<int64_t>()));
 }
 
 bool compare(std::string_view symbol, const Operand& left, const Operand& right) {
@@ -183,7 +183,7 @@ Operand item_of(const Operand& container, const Operand& key) {
          absent_key_help(container, text_of(key.data())));
 }
 
-Stride resolve_slice(const Json& bounds, int64_t length) {
+SliceRange resolve_slice(const Json& bounds, int64_t length) {
   const int64_t asked = bounds[2].is_null() ? 1 : bounds[2].get<int64_t>();
   if (asked == 0) reject("the step of a slice cannot be 0");
   const int64_t step = std::clamp(asked, -length - 1, length + 1);
@@ -203,10 +203,10 @@ Stride resolve_slice(const Json& bounds, int64_t length) {
 Operand slice_of(const Operand& sequence, const Json& bounds) {
   if (sequence.data().is_object()) reject("a dict cannot be sliced");
   const Json items = items_of(sequence);
-  const Stride stride = resolve_slice(bounds, static_cast<int64_t>(items.size()));
+  const SliceRange range = resolve_slice(bounds, static_cast<int64_t>(items.size()));
   Json result(sequence.data().type());
-  for (int64_t i = 0; i < stride.count; ++i) {
-    const Json& item = items[stride.start + (i * stride.step)];
+  for (int64_t i = 0; i < range.count; ++i) {
+    const Json& item = items[range.start + (i * range.step)];
     append(result, result.is_array() ? Json::array({item}) : item);
   }
   return Operand(std::move(result));

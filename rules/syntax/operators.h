@@ -20,12 +20,12 @@ Operand slice_of(const Operand& sequence, const Json& bounds);
 // The items of a list, the characters of a string or the keys of a dict.
 Json items_of(const Operand& container);
 
-struct Stride {
+struct SliceRange {
   int64_t start = 0;
   int64_t count = 0;
   int64_t step = 1;
 };
 // As Python's slice.indices(), which clamps.
-Stride resolve_slice(const Json& bounds, int64_t length);
+SliceRange resolve_slice(const Json& bounds, int64_t length);
 
 }  // namespace regraft

@@ -23,7 +23,7 @@ std::string pattern_help(const std::string& text) {
 }
 
 // Longer items come first, so that a choice of 1 and 10 matches all of "10".
-std::string choice_among(const Json& items) {
+std::string regex_alternation(const Json& items) {
   if (items.empty()) return R"([^\x00-\x{10FFFF}])";
   std::vector<std::string> choices;
   for (const Json& item : items) choices.push_back(RE2::QuoteMeta(text_of(item)));
@@ -118,7 +118,7 @@ Pattern PatternText::bind(const Scope& scope) const {
       const Operand value = evaluate(*part.expression, scope);
       if (value.data().is_null()) reject("the value for this pattern is null");
       if (value.data().is_array()) {
-        text += choice_among(value.data());
+        text += regex_alternation(value.data());
       } else if (source_.sole_expression() && value.data().is_string()) {
         text += text_of(value.data());
       } else {

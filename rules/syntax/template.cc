@@ -16,11 +16,11 @@ Expression group_reference(std::string_view number) {
   return {.kind = Expression::Kind::name, .text = fmt::format("${}", number)};
 }
 
-bool is_numbers_alone(const Expression& expression) {
+bool has_only_numbers(const Expression& expression) {
   using Kind = Expression::Kind;
   if (expression.literal) return expression.literal->data().is_number();
   return (expression.kind == Kind::binary || expression.kind == Kind::unary) &&
-         std::ranges::all_of(expression.parts, is_numbers_alone);
+         std::ranges::all_of(expression.parts, has_only_numbers);
 }
 
 }  // namespace
@@ -80,7 +80,7 @@ size_t Template::add_expression(std::string_view text, size_t offset, Style styl
     }
   }
   const Expression& expression = part.expression.value();
-  if (style == Style::name && is_numbers_alone(expression)) {
+  if (style == Style::name && has_only_numbers(expression)) {
     if (!expression.literal) {
       reject_recipe("this arithmetic is on numbers alone", "group 1 is $1, as in ${$1 - 1}");
     }

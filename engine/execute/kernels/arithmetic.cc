@@ -73,9 +73,9 @@ bool all_finite_of(const std::byte* values, int64_t count) {
 }
 
 template <class T>
-void mask_non_finite_of(const std::byte* judged, std::byte* values, int64_t count) {
+void mask_non_finite_of(const std::byte* reference, std::byte* values, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
-    if (!is_finite(reinterpret_cast<const T*>(judged)[i])) reinterpret_cast<T*>(values)[i] = 1;
+    if (!is_finite(reinterpret_cast<const T*>(reference)[i])) reinterpret_cast<T*>(values)[i] = 1;
   }
 }
 
@@ -109,9 +109,9 @@ bool all_finite(DType dtype, const std::byte* values, int64_t count) {
   return dtype != DType::float64 || all_finite_of<double>(values, count);
 }
 
-void mask_non_finite(DType dtype, const std::byte* judged, std::byte* values, int64_t count) {
-  if (dtype == DType::float32) mask_non_finite_of<float>(judged, values, count);
-  if (dtype == DType::float64) mask_non_finite_of<double>(judged, values, count);
+void mask_non_finite(DType dtype, const std::byte* reference, std::byte* values, int64_t count) {
+  if (dtype == DType::float32) mask_non_finite_of<float>(reference, values, count);
+  if (dtype == DType::float64) mask_non_finite_of<double>(reference, values, count);
 }
 
 }  // namespace regraft

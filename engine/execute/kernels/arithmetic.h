@@ -16,7 +16,7 @@ bool apply_exact(op::Elementwise::Kind kind, DType dtype, std::byte* values,
                  const std::byte* others, int64_t count);
 
 bool all_finite(DType dtype, const std::byte* values, int64_t count);
-// Puts 1 in the place of each value whose counterpart in `judged` is infinite or NaN.
-void mask_non_finite(DType dtype, const std::byte* judged, std::byte* values, int64_t count);
+// Puts 1 in the place of each value whose counterpart in `reference` is infinite or NaN.
+void mask_non_finite(DType dtype, const std::byte* reference, std::byte* values, int64_t count);
 
 }  // namespace regraft

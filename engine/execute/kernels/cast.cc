@@ -37,7 +37,7 @@ void encode_block(DType dtype, const Wide* __restrict values, std::byte* out, in
 }
 
 // The greatest magnitude that rounds to zero.
-double vanishing_value(DType dtype) {
+double underflow_threshold(DType dtype) {
   switch (dtype) {
       // clang-format off
     case DType::float16: return 0x1p-25;
@@ -53,11 +53,11 @@ double vanishing_value(DType dtype) {
 }
 
 template <class Wide>
-struct Range {
-  explicit Range(DType dtype)
+struct DTypeRange {
+  explicit DTypeRange(DType dtype)
       : lowest(static_cast<Wide>(lowest_value(dtype))),
         highest(static_cast<Wide>(highest_value(dtype))),
-        vanishing(static_cast<Wide>(vanishing_value(dtype))),
+        underflow(static_cast<Wide>(underflow_threshold(dtype))),
         integer(is_integer(dtype)),
         has_infinity(holds_exactly(dtype, DType::float8_e5m2)) {
     if (dtype == DType::int64) highest = static_cast<Wide>(INT64_MAX);
@@ -65,13 +65,13 @@ struct Range {
   }
 
   // One quick pass counts, and tells whether any value needs a closer look.
-  bool survey(const Wide* values, int count, CastLosses& losses) const {
+  bool count_and_check(const Wide* values, int count, CastLosses& losses) const {
     int zero = 0;
     int small = 0;
     int inside = 0;
     for (int i = 0; i < count; ++i) {
       zero += values[i] == 0;
-      small += std::abs(values[i]) <= vanishing;
+      small += std::abs(values[i]) <= underflow;
       inside += (values[i] >= lowest) & (values[i] <= highest);
     }
     losses.nonzero_count += count - zero;
@@ -93,7 +93,7 @@ struct Range {
 
   Wide lowest;
   Wide highest;
-  Wide vanishing;
+  Wide underflow;
   bool integer;
   bool has_infinity;
 };
@@ -110,17 +110,17 @@ void convert_through(const Conversion& cast, const std::byte* values, std::byte*
                      int64_t count) {
   const bool may_lose = !holds_exactly(cast.to, cast.from) && cast.to != DType::boolean;
   const bool ends_wide = is_floating(cast.to) && size_bytes(cast.to) == sizeof(Wide) && !may_lose;
-  const Range<Wide> range(cast.to);
+  const DTypeRange<Wide> range(cast.to);
   alignas(64) std::array<Wide, kCastBlock> block;
   for (int64_t done = 0; done < count; done += kCastBlock) {
     const auto step = static_cast<int>(std::min<int64_t>(kCastBlock, count - done));
-    std::byte* const place = out + (done * size_bytes(cast.to));
-    Wide* const wide = ends_wide ? reinterpret_cast<Wide*>(place) : block.data();
+    std::byte* const block_out = out + (done * size_bytes(cast.to));
+    Wide* const wide = ends_wide ? reinterpret_cast<Wide*>(block_out) : block.data();
     decode_block(cast.from, values + (done * size_bytes(cast.from)), wide, step);
-    if (may_lose && range.survey(wide, step, cast.losses)) {
+    if (may_lose && range.count_and_check(wide, step, cast.losses)) {
       range.clamp(wide, step, cast.saturate, cast.losses);
     }
-    if (!ends_wide) encode_block(cast.to, wide, place, step);
+    if (!ends_wide) encode_block(cast.to, wide, block_out, step);
   }
 }
 

@@ -34,9 +34,11 @@ double portable_log(double x) {
 }
 
 struct Rational {
-  std::array<double, 8> above;
-  std::array<double, 8> below;
-  double operator()(double x) const { return polynomial(above, x) / polynomial(below, x); }
+  std::array<double, 8> numerator;
+  std::array<double, 8> denominator;
+  double operator()(double x) const {
+    return polynomial(numerator, x) / polynomial(denominator, x);
+  }
 };
 
 // Wichura's algorithm AS 241 (1988).

@@ -35,25 +35,27 @@ std::optional<Value> builtin_value(Tree& tree, const value::Object& call, int64_
   const auto* function = tree.get<value::Global>(call.callable);
   const auto* arguments = tree.elements(call.arguments);
   if (!function || !arguments) return std::nullopt;
-  const auto afford = [&](size_t size) { return (budget -= static_cast<int64_t>(size)) >= 0; };
+  const auto charge_budget = [&](size_t size) {
+    return (budget -= static_cast<int64_t>(size)) >= 0;
+  };
   const auto* list = arguments->size() == 1 ? tree.elements(arguments->front()) : nullptr;
   const std::string& name = function->name;
 
   if (function->module == "collections" && (name == "OrderedDict" || name == "defaultdict")) {
-    if (list) return afford(list->size()) ? map_of_pairs(tree, call, *list) : std::nullopt;
+    if (list) return charge_budget(list->size()) ? map_of_pairs(tree, call, *list) : std::nullopt;
     value::Object map = call;
     map.is_map = name == "defaultdict" || arguments->empty();
     return map;
   }
   if (function->module == "_codecs" && name == "encode" && arguments->size() == 2) {
     const auto* text = tree.get<std::string>(arguments->front());
-    if (!text || tree.text(arguments->back()) != "latin1" || !afford(text->size())) {
+    if (!text || tree.text(arguments->back()) != "latin1" || !charge_budget(text->size())) {
       return std::nullopt;
     }
     return latin1_bytes(*text);
   }
   if (function->module != "builtins" && function->module != "__builtin__") return std::nullopt;
-  if ((name == "set" || name == "frozenset") && list && afford(list->size())) {
+  if ((name == "set" || name == "frozenset") && list && charge_budget(list->size())) {
     return Sequence{*list, name == "set" ? Sequence::Kind::set : Sequence::Kind::frozenset};
   }
   if (name == "bytes" && arguments->empty()) return value::Bytes{};

@@ -12,59 +12,59 @@
 
 namespace regraft {
 
-std::string Pickler::dump(const Tree& tree, ValueId root, SpellTensor spell_tensor) {
+std::string Pickler::dump(const Tree& tree, ValueId root, TensorWriter write_tensor) {
   // A tuple in a cycle is started again from inside itself, which ends once a list or an object on
   // the way is in the memo. A cycle with neither would never end.
-  constexpr int64_t kMaxRepeatedSteps = 1'000'000;
-  int64_t repeated_steps = 0;
+  constexpr int64_t kMaxRepeatedTasks = 1'000'000;
+  int64_t repeated_tasks = 0;
   std::unordered_set<ValueId> started;
 
-  Pickler pickler(tree, std::move(spell_tensor));
+  Pickler pickler(tree, std::move(write_tensor));
   pickler.out_ = {static_cast<char>(Opcode::proto), 2};
-  std::vector<Step> stack{{Step::Kind::node, root}};
+  std::vector<Task> stack{{Task::Kind::node, root}};
   while (!stack.empty()) {
-    const Step step = std::move(stack.back());
+    const Task task = std::move(stack.back());
     stack.pop_back();
-    pickler.perform(step);
-    const bool has_parts = step.kind == Step::Kind::node && pickler.spelled_.size() > 2;
-    if (has_parts && !started.insert(step.id).second)
-      repeated_steps += std::ssize(pickler.spelled_);
-    if (repeated_steps > kMaxRepeatedSteps) {
+    pickler.run_task(task);
+    const bool has_parts = task.kind == Task::Kind::node && pickler.new_tasks_.size() > 2;
+    if (has_parts && !started.insert(task.id).second)
+      repeated_tasks += std::ssize(pickler.new_tasks_);
+    if (repeated_tasks > kMaxRepeatedTasks) {
       throw BadInput("an entry contains itself in a way that cannot be pickled",
                      "leave it out with output.drop");
     }
-    std::move(pickler.spelled_.rbegin(), pickler.spelled_.rend(), std::back_inserter(stack));
-    pickler.spelled_.clear();
+    std::move(pickler.new_tasks_.rbegin(), pickler.new_tasks_.rend(), std::back_inserter(stack));
+    pickler.new_tasks_.clear();
   }
   pickler.out_ += static_cast<char>(Opcode::stop);
   return std::move(pickler.out_);
 }
 
-void Pickler::perform(const Step& step) {
-  if (step.kind == Step::Kind::bytes) {
-    out_ += step.bytes;
-  } else if (step.kind == Step::Kind::global) {
-    if (const auto found = global_memo_.find(step.bytes); found != global_memo_.end()) {
+void Pickler::run_task(const Task& task) {
+  if (task.kind == Task::Kind::bytes) {
+    out_ += task.bytes;
+  } else if (task.kind == Task::Kind::global) {
+    if (const auto found = global_memo_.find(task.bytes); found != global_memo_.end()) {
       write_memo(Opcode::binget, Opcode::long_binget, found->second);
     } else {
-      out_ += step.bytes;
-      global_memo_[step.bytes] = remember();
+      out_ += task.bytes;
+      global_memo_[task.bytes] = memo_put();
     }
-  } else if (const auto found = node_memo_.find(step.id); found != node_memo_.end()) {
+  } else if (const auto found = node_memo_.find(task.id); found != node_memo_.end()) {
     // Built twice, through a cycle: the inner one is the one that others refer to.
-    if (step.kind == Step::Kind::built) out_ += static_cast<char>(Opcode::pop);
+    if (task.kind == Task::Kind::built) out_ += static_cast<char>(Opcode::pop);
     write_memo(Opcode::binget, Opcode::long_binget, found->second);
-  } else if (step.kind == Step::Kind::built) {
-    node_memo_[step.id] = remember();
-    spell_contents(tree_[step.id]);
-  } else if (!spell_constant(tree_[step.id])) {
-    spell_start(tree_[step.id]);
-    spelled_.push_back({Step::Kind::built, step.id});
+  } else if (task.kind == Task::Kind::built) {
+    node_memo_[task.id] = memo_put();
+    write_contents(tree_[task.id]);
+  } else if (!write_constant(tree_[task.id])) {
+    write_constructor(tree_[task.id]);
+    new_tasks_.push_back({Task::Kind::built, task.id});
   }
 }
 
 // False for a value that is worth a place in the memo.
-bool Pickler::spell_constant(const Value& value) {
+bool Pickler::write_constant(const Value& value) {
   if (std::holds_alternative<value::None>(value)) {
     opcode(Opcode::none);
   } else if (const auto* flag = std::get_if<bool>(&value)) {
@@ -80,20 +80,20 @@ bool Pickler::spell_constant(const Value& value) {
   return true;
 }
 
-void Pickler::spell_start(const Value& value) {
+void Pickler::write_constructor(const Value& value) {
   if (const auto* string = std::get_if<std::string>(&value)) {
     text(*string);
   } else if (const auto* name = std::get_if<value::Global>(&value)) {
     global(name->module, name->name);
   } else if (const auto* big = std::get_if<value::BigInt>(&value)) {
     const bool is_short = big->bytes.size() < 256;
-    spell_counted(is_short ? Opcode::long1 : Opcode::long4, is_short ? 1 : 4, big->bytes);
+    write_with_length(is_short ? Opcode::long1 : Opcode::long4, is_short ? 1 : 4, big->bytes);
   } else if (const auto* bytes = std::get_if<value::Bytes>(&value)) {
-    spell_bytes(*bytes);
+    write_bytes(*bytes);
   } else if (const auto* sequence = std::get_if<value::Sequence>(&value)) {
-    spell_sequence(*sequence);
+    write_sequence(*sequence);
   } else if (const auto* tensor = std::get_if<value::Tensor>(&value)) {
-    spell_tensor_(*this, *tensor);
+    write_tensor_(*this, *tensor);
   } else if (const auto* object = std::get_if<value::Object>(&value)) {
     node(object->callable);
     node(object->arguments);
@@ -108,20 +108,20 @@ void Pickler::spell_start(const Value& value) {
   }
 }
 
-void Pickler::spell_contents(const Value& value) {
+void Pickler::write_contents(const Value& value) {
   const auto* sequence = std::get_if<value::Sequence>(&value);
   const auto* dict = std::get_if<value::Dict>(&value);
   const auto* object = std::get_if<value::Object>(&value);
   if (sequence && sequence->kind == value::Sequence::Kind::list) {
-    spell_group(sequence->items, Opcode::appends);
+    write_marked_items(sequence->items, Opcode::appends);
   }
-  if (object) spell_group(object->appended, Opcode::appends);
+  if (object) write_marked_items(object->appended, Opcode::appends);
   if (dict || object) {
     std::vector<ValueId> flat;
     for (const auto& [key, item] : dict ? dict->items : object->items) {
       flat.insert(flat.end(), {key, item});
     }
-    spell_group(flat, Opcode::setitems);
+    write_marked_items(flat, Opcode::setitems);
   }
   if (object && object->state) {
     node(*object->state);
@@ -133,12 +133,12 @@ void Pickler::spell_contents(const Value& value) {
   }
 }
 
-void Pickler::spell_bytes(const value::Bytes& bytes) {
+void Pickler::write_bytes(const value::Bytes& bytes) {
   using Kind = value::Bytes::Kind;
   if (bytes.kind == Kind::python2_string) {
     const bool is_short = bytes.bytes.size() < 256;
-    spell_counted(is_short ? Opcode::short_binstring : Opcode::binstring, is_short ? 1 : 4,
-                  bytes.bytes);
+    write_with_length(is_short ? Opcode::short_binstring : Opcode::binstring, is_short ? 1 : 4,
+                      bytes.bytes);
     return;
   }
   std::string latin1;
@@ -155,30 +155,30 @@ void Pickler::spell_bytes(const value::Bytes& bytes) {
   }
 }
 
-void Pickler::spell_sequence(const value::Sequence& sequence) {
+void Pickler::write_sequence(const value::Sequence& sequence) {
   using Kind = value::Sequence::Kind;
   if (sequence.kind == Kind::list) {
     opcode(Opcode::empty_list);
   } else if (sequence.kind == Kind::tuple) {
     if (sequence.items.empty()) opcode(Opcode::empty_tuple);
-    spell_group(sequence.items, Opcode::tuple);
+    write_marked_items(sequence.items, Opcode::tuple);
   } else {
     global("builtins", sequence.kind == Kind::set ? "set" : "frozenset");
     opcode(Opcode::empty_list);
-    spell_group(sequence.items, Opcode::appends);
+    write_marked_items(sequence.items, Opcode::appends);
     opcode(Opcode::tuple1);
     opcode(Opcode::reduce);
   }
 }
 
-void Pickler::spell_group(const std::vector<ValueId>& items, Opcode closing) {
+void Pickler::write_marked_items(const std::vector<ValueId>& items, Opcode closing) {
   if (items.empty()) return;
   opcode(Opcode::mark);
   for (const ValueId item : items) node(item);
   opcode(closing);
 }
 
-void Pickler::spell_counted(Opcode code, int count_bytes, std::string_view bytes) {
+void Pickler::write_with_length(Opcode code, int count_bytes, std::string_view bytes) {
   opcode(code);
   append_little_endian(pending_bytes(), bytes.size(), count_bytes);
   pending_bytes() += bytes;
@@ -199,7 +199,7 @@ void Pickler::integer(int64_t number) {
   append_little_endian(pending_bytes(), number, size_bytes);
 }
 
-void Pickler::text(std::string_view text) { spell_counted(Opcode::binunicode, 4, text); }
+void Pickler::text(std::string_view text) { write_with_length(Opcode::binunicode, 4, text); }
 
 void Pickler::global(std::string_view module, std::string_view name) {
   // A line break would end GLOBAL early, and let the rest of the name be read as instructions.
@@ -212,8 +212,8 @@ void Pickler::global(std::string_view module, std::string_view name) {
   // Protocol 2 has no dotted names, so Outer.Inner becomes getattr(Outer, 'Inner').
   const size_t dot = name.rfind('.');
   if (dot == std::string_view::npos) {
-    spelled_.push_back(
-        {.kind = Step::Kind::global, .bytes = fmt::format("c{}\n{}\n", module, name)});
+    new_tasks_.push_back(
+        {.kind = Task::Kind::global, .bytes = fmt::format("c{}\n{}\n", module, name)});
     return;
   }
   global("builtins", "getattr");
@@ -228,16 +228,16 @@ void Pickler::write_memo(Opcode short_opcode, Opcode long_opcode, uint32_t index
   append_little_endian(out_, index, index < 256 ? 1 : 4);
 }
 
-uint32_t Pickler::remember() {
+uint32_t Pickler::memo_put() {
   write_memo(Opcode::binput, Opcode::long_binput, memo_size_);
   return memo_size_++;
 }
 
 std::string& Pickler::pending_bytes() {
-  if (spelled_.empty() || spelled_.back().kind != Step::Kind::bytes) {
-    spelled_.push_back({Step::Kind::bytes});
+  if (new_tasks_.empty() || new_tasks_.back().kind != Task::Kind::bytes) {
+    new_tasks_.push_back({Task::Kind::bytes});
   }
-  return spelled_.back().bytes;
+  return new_tasks_.back().bytes;
 }
 
 }  // namespace regraft

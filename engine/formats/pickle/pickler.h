@@ -16,20 +16,20 @@ namespace regraft {
 class Pickler {
  public:
   // Spells a tensor, through the functions below, so that it is left on the stack.
-  using SpellTensor = std::function<void(Pickler&, const value::Tensor&)>;
+  using TensorWriter = std::function<void(Pickler&, const value::Tensor&)>;
 
   // Throws BadInput for a cycle that no pickle can express.
-  static std::string dump(const Tree& tree, ValueId root, SpellTensor spell_tensor);
+  static std::string dump(const Tree& tree, ValueId root, TensorWriter write_tensor);
 
   void opcode(Opcode opcode) { pending_bytes() += static_cast<char>(opcode); }
   void boolean(bool flag) { opcode(flag ? Opcode::newtrue : Opcode::newfalse); }
   void integer(int64_t number);
   void text(std::string_view text);
   void global(std::string_view module, std::string_view name);
-  void node(ValueId id) { spelled_.push_back({Step::Kind::node, id}); }
+  void node(ValueId id) { new_tasks_.push_back({Task::Kind::node, id}); }
 
  private:
-  struct Step {
+  struct Task {
     enum class Kind : uint8_t {
       bytes,
       global,  // Bytes that are written once, and then recalled.
@@ -41,25 +41,25 @@ class Pickler {
     std::string bytes{};
   };
 
-  Pickler(const Tree& tree, SpellTensor spell_tensor)
-      : tree_(tree), spell_tensor_(std::move(spell_tensor)) {}
+  Pickler(const Tree& tree, TensorWriter write_tensor)
+      : tree_(tree), write_tensor_(std::move(write_tensor)) {}
 
-  void perform(const Step& step);
-  bool spell_constant(const Value& value);
-  void spell_start(const Value& value);
-  void spell_contents(const Value& value);
-  void spell_bytes(const value::Bytes& bytes);
-  void spell_sequence(const value::Sequence& sequence);
-  void spell_group(const std::vector<ValueId>& items, Opcode closing);
-  void spell_counted(Opcode opcode, int count_bytes, std::string_view bytes);
+  void run_task(const Task& task);
+  bool write_constant(const Value& value);
+  void write_constructor(const Value& value);
+  void write_contents(const Value& value);
+  void write_bytes(const value::Bytes& bytes);
+  void write_sequence(const value::Sequence& sequence);
+  void write_marked_items(const std::vector<ValueId>& items, Opcode closing);
+  void write_with_length(Opcode opcode, int count_bytes, std::string_view bytes);
   void write_memo(Opcode short_opcode, Opcode long_opcode, uint32_t index);
-  uint32_t remember();
+  uint32_t memo_put();
   std::string& pending_bytes();
 
   const Tree& tree_;
-  SpellTensor spell_tensor_;
+  TensorWriter write_tensor_;
   std::string out_;
-  std::vector<Step> spelled_;  // What the step in hand has turned into, in order.
+  std::vector<Task> new_tasks_;  // What the step in hand has turned into, in order.
   std::unordered_map<ValueId, uint32_t> node_memo_;
   std::unordered_map<std::string, uint32_t> global_memo_;
   uint32_t memo_size_ = 0;

@@ -11,7 +11,7 @@
 namespace regraft {
 namespace {
 
-struct Syntax {
+struct OpcodeInfo {
   bool known = false;
   bool makes_value = false;  // Small integers and the like are shared, and do not count.
   uint8_t number_bytes = 0;
@@ -19,11 +19,11 @@ struct Syntax {
   uint8_t lines = 0;
 };
 
-constexpr std::array<Syntax, 256> make_syntax_table() {
-  std::array<Syntax, 256> table{};
-  const auto rows = [&](Syntax syntax, std::initializer_list<Opcode> opcodes) {
-    syntax.known = true;
-    for (const Opcode opcode : opcodes) table[static_cast<uint8_t>(opcode)] = syntax;
+constexpr std::array<OpcodeInfo, 256> make_opcode_table() {
+  std::array<OpcodeInfo, 256> table{};
+  const auto rows = [&](OpcodeInfo info, std::initializer_list<Opcode> opcodes) {
+    info.known = true;
+    for (const Opcode opcode : opcodes) table[static_cast<uint8_t>(opcode)] = info;
   };
   using enum Opcode;
   rows({}, {mark, empty_tuple, stop, pop, pop_mark, dup, none, append, build, appends, setitem,
@@ -50,33 +50,33 @@ constexpr std::array<Syntax, 256> make_syntax_table() {
   return table;
 }
 
-constexpr std::array<Syntax, 256> kSyntax = make_syntax_table();
+constexpr std::array<OpcodeInfo, 256> kOpcodeInfo = make_opcode_table();
 
 }  // namespace
 
 Instruction& PickleScanner::scan(bool keep_bytes) {
   const uint8_t code = take_byte();
-  const Syntax& syntax = kSyntax[code];
-  if (!syntax.known) {
+  const OpcodeInfo& info = kOpcodeInfo[code];
+  if (!info.known) {
     fail_damaged(
         file_.path(),
         fmt::format("its pickle has the opcode {:#04x}, which torch.save never writes", code));
   }
   instruction_.opcode = static_cast<Opcode>(code);
   instruction_.number = 0;
-  for (int i = 0; i < syntax.number_bytes; ++i) {
+  for (int i = 0; i < info.number_bytes; ++i) {
     instruction_.number |= uint64_t{take_byte()} << (8 * i);
   }
-  if (syntax.counted) take_bytes(instruction_.number, keep_bytes);
-  if (syntax.lines > 0) {
+  if (info.counted) take_bytes(instruction_.number, keep_bytes);
+  if (info.lines > 0) {
     instruction_.bytes.clear();
-    for (int i = 0; i < syntax.lines; ++i) take_line(keep_bytes);
+    for (int i = 0; i < info.lines; ++i) take_line(keep_bytes);
     if (keep_bytes) instruction_.bytes.pop_back();
   }
   return instruction_;
 }
 
-PickleExtent PickleScanner::measure() {
+PickleSize PickleScanner::measure() {
   constexpr int64_t kMaxInstructions = 3 * kMaxPickleValues;
   int64_t values = 0;
   int64_t storages = 0;
@@ -86,7 +86,7 @@ PickleExtent PickleScanner::measure() {
     if (opcode == Opcode::binpersid && ++storages > kMaxTensors) {
       fail_past_limit(file_.path(), kMaxTensors, "tensors");
     }
-    if (kSyntax[static_cast<uint8_t>(opcode)].makes_value && ++values > kMaxPickleValues) {
+    if (kOpcodeInfo[static_cast<uint8_t>(opcode)].makes_value && ++values > kMaxPickleValues) {
       fail_past_limit(file_.path(), kMaxPickleValues, "values in a pickle");
     }
   }

@@ -14,7 +14,7 @@ struct Instruction {
   std::string bytes{};  // A counted argument, or the lines of text with "\n" between them.
 };
 
-struct PickleExtent {
+struct PickleSize {
   int64_t instructions = 0;
   int64_t size_bytes = 0;
 };
@@ -30,7 +30,7 @@ class PickleScanner {
   int64_t offset_bytes() const { return buffer_offset_bytes_ + static_cast<int64_t>(used_); }
 
   // Runs to STOP, in no memory, and throws BadInput if the pickle is past a limit.
-  PickleExtent measure();
+  PickleSize measure();
 
  private:
   Instruction& scan(bool keep_bytes);

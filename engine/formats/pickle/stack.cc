@@ -12,14 +12,14 @@
 namespace regraft {
 namespace {
 
-constexpr ValueId kNotRemembered = -1;
+constexpr ValueId kEmptyMemoSlot = -1;
 
 }  // namespace
 
 PickleStack::PickleStack(const Location& path, int64_t instruction_count)
     : path_(path), max_memo_index_(std::max<int64_t>(instruction_count, 0xffff)) {}
 
-bool PickleStack::perform(const Instruction& instruction) {
+bool PickleStack::try_execute(const Instruction& instruction) {
   switch (instruction.opcode) {
     case Opcode::proto:
       if (instruction.number > 5)
@@ -38,36 +38,36 @@ bool PickleStack::perform(const Instruction& instruction) {
       } else {
         pop();
       }
-      taken_nesting_ = 0;
+      popped_nesting_ = 0;
       return true;
     case Opcode::pop_mark:
-      pop_marked();
-      taken_nesting_ = 0;
+      pop_to_mark();
+      popped_nesting_ = 0;
       return true;
     case Opcode::dup:
       push(top());
       return true;
     case Opcode::memoize:
-      remember(memo_.size());
+      memo_put(memo_.size());
       return true;
     case Opcode::binput:
     case Opcode::long_binput:
     case Opcode::text_put:
-      remember(memo_index(instruction));
+      memo_put(memo_index(instruction));
       return true;
     case Opcode::binget:
     case Opcode::long_binget:
     case Opcode::text_get:
-      recall(memo_index(instruction));
+      memo_get(memo_index(instruction));
       return true;
     default:
       return false;
   }
 }
 
-void PickleStack::nest_taken_values() {
+void PickleStack::update_nesting() {
   int& nesting = stack_.back().nesting;
-  nesting = std::max(nesting, std::exchange(taken_nesting_, 0));
+  nesting = std::max(nesting, std::exchange(popped_nesting_, 0));
   check_nesting(nesting);
 }
 
@@ -78,7 +78,7 @@ ValueId PickleStack::top() const {
 
 ValueId PickleStack::pop() {
   const ValueId id = top();
-  taken_nesting_ = std::max(taken_nesting_, stack_.back().nesting + 1);
+  popped_nesting_ = std::max(popped_nesting_, stack_.back().nesting + 1);
   stack_.pop_back();
   return id;
 }
@@ -90,7 +90,7 @@ std::vector<ValueId> PickleStack::pop_last(size_t count) {
   return items;
 }
 
-std::vector<ValueId> PickleStack::pop_marked() {
+std::vector<ValueId> PickleStack::pop_to_mark() {
   if (marks_.empty()) fail("closes a group that it never opened");
   std::vector<ValueId> items = pop_last(stack_.size() - marks_.back());
   marks_.pop_back();
@@ -121,13 +121,13 @@ size_t PickleStack::memo_index(const Instruction& instruction) const {
   return index;
 }
 
-void PickleStack::remember(size_t index) {
-  if (index >= memo_.size()) memo_.resize(index + 1, kNotRemembered);
+void PickleStack::memo_put(size_t index) {
+  if (index >= memo_.size()) memo_.resize(index + 1, kEmptyMemoSlot);
   memo_[index] = top();
 }
 
-void PickleStack::recall(size_t index) {
-  if (index >= memo_.size() || memo_[index] == kNotRemembered)
+void PickleStack::memo_get(size_t index) {
+  if (index >= memo_.size() || memo_[index] == kEmptyMemoSlot)
     fail("recalls a value that it never had");
   push(memo_[index]);
 }

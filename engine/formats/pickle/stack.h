@@ -15,11 +15,11 @@ class PickleStack {
   PickleStack(const Location& path, int64_t instruction_count);
 
   // Runs an instruction that makes no value. False for any other.
-  bool perform(const Instruction& instruction);
+  bool try_execute(const Instruction& instruction);
 
   // After any other: the top value now holds what the instruction took off the stack. This refuses
   // deep nesting as it is built, and not once all of it is in memory.
-  void nest_taken_values();
+  void update_nesting();
 
   void push(ValueId id) { stack_.push_back({id}); }
   // How many values lie above the last mark.
@@ -28,7 +28,7 @@ class PickleStack {
   ValueId pop();
   std::vector<ValueId> pop_last(size_t count);
   // All above the last mark, which goes too.
-  std::vector<ValueId> pop_marked();
+  std::vector<ValueId> pop_to_mark();
 
   // `what` completes "its pickle ".
   [[noreturn]] void fail(std::string_view what) const;
@@ -42,13 +42,13 @@ class PickleStack {
   void check_nesting(size_t levels) const;
   void require(size_t count) const;
   size_t memo_index(const Instruction& instruction) const;
-  void remember(size_t index);
-  void recall(size_t index);
+  void memo_put(size_t index);
+  void memo_get(size_t index);
 
   const Location& path_;
   uint64_t max_memo_index_;
   std::vector<Entry> stack_;
-  int taken_nesting_ = 0;
+  int popped_nesting_ = 0;
   std::vector<size_t> marks_;
   std::vector<ValueId> memo_;
 };

@@ -13,19 +13,19 @@ namespace {
 // Pickle's stack machine, with a node in the place of every object.
 class Unpickler {
  public:
-  Unpickler(const InputFile& file, int64_t start_bytes, const PickleExtent& extent)
+  Unpickler(const InputFile& file, int64_t start_bytes, const PickleSize& size)
       : file_(file),
         scanner_(file, start_bytes),
-        stack_(file.path(), extent.instructions),
-        copy_budget_(2 * extent.size_bytes) {}
+        stack_(file.path(), size.instructions),
+        copy_budget_(2 * size.size_bytes) {}
 
   Pickle run() && {
     for (Instruction* next = &scanner_.next(); next->opcode != Opcode::stop;
          next = &scanner_.next()) {
       if (next->opcode == Opcode::pop) keep_setter_call();
-      if (stack_.perform(*next)) continue;
+      if (stack_.try_execute(*next)) continue;
       execute(*next);
-      stack_.nest_taken_values();
+      stack_.update_nesting();
     }
     pickle_.root = stack_.pop();
     pickle_.end_bytes = scanner_.offset_bytes();
@@ -48,26 +48,26 @@ class Unpickler {
         return push(Sequence{stack_.pop_last(count), Sequence::Kind::tuple});
       }
       case tuple:
-        return push(Sequence{stack_.pop_marked(), Sequence::Kind::tuple});
+        return push(Sequence{stack_.pop_to_mark(), Sequence::Kind::tuple});
       case list:
-        return push(Sequence{stack_.pop_marked(), Sequence::Kind::list});
+        return push(Sequence{stack_.pop_to_mark(), Sequence::Kind::list});
       case frozenset:
-        return push(Sequence{stack_.pop_marked(), Sequence::Kind::frozenset});
+        return push(Sequence{stack_.pop_to_mark(), Sequence::Kind::frozenset});
       case dict: {
-        const std::vector<ValueId> flat = stack_.pop_marked();
+        const std::vector<ValueId> flat = stack_.pop_to_mark();
         push(value::Dict{});
         return set_items(flat);
       }
       case append:
         return append_items(stack_.pop_last(1), Sequence::Kind::list);
       case appends:
-        return append_items(stack_.pop_marked(), Sequence::Kind::list);
+        return append_items(stack_.pop_to_mark(), Sequence::Kind::list);
       case additems:
-        return append_items(stack_.pop_marked(), Sequence::Kind::set);
+        return append_items(stack_.pop_to_mark(), Sequence::Kind::set);
       case setitem:
         return set_items(stack_.pop_last(2));
       case setitems:
-        return set_items(stack_.pop_marked());
+        return set_items(stack_.pop_to_mark());
       // Python would import or call something for the rest. Here they are only recorded.
       case reduce:
       case newobj: {
@@ -157,7 +157,7 @@ class Unpickler {
   }
 
   void push_old_style_instance(Instruction& instruction) {
-    std::vector<ValueId> arguments = stack_.pop_marked();
+    std::vector<ValueId> arguments = stack_.pop_to_mark();
     if (instruction.opcode == Opcode::inst) {
       push_literal(instruction);
       arguments.insert(arguments.begin(), stack_.pop());

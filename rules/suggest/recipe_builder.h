@@ -10,7 +10,7 @@
 namespace regraft::suggest {
 
 // The `rules` of a recipe, as they are written down.
-class Draft {
+class RecipeBuilder {
  public:
   // `rule` is one YAML item. A guess is noted above the last rule that touches its pairing.
   void add_rule(std::string rule, const std::vector<const Pairing*>& touched = {});
@@ -32,6 +32,6 @@ std::string yaml_patterns(const std::vector<std::string>& patterns);
 std::string yaml_list(const std::vector<std::string>& items);
 
 // As the checkpoint spells them.
-std::vector<std::string> stored_names(const std::vector<Item*>& items);
+std::vector<std::string> stored_names(const std::vector<TensorRecord*>& tensors);
 
 }  // namespace regraft::suggest

@@ -7,18 +7,18 @@ namespace regraft {
 namespace {
 
 // Integers wrap silently, by a multiple of 2^64. The same job in float64 shows it.
-bool wrapped(const Devices& devices, const Node& node, const BackendJob& job) {
-  BackendJob rough = job;
-  rough.dtype = DType::float64;
+bool integers_wrapped(const Devices& devices, const Node& node, const BackendJob& job) {
+  BackendJob as_float64 = job;
+  as_float64.dtype = DType::float64;
   for (const HostArray& input : job.inputs) {
     for (int64_t i = 0, count = element_count(input.shape); i < count; ++i) {
-      std::byte* const place = input.data + (i * 8);
-      new (place) double(static_cast<double>(*reinterpret_cast<const int64_t*>(place)));
+      std::byte* const element = input.data + (i * 8);
+      new (element) double(static_cast<double>(*reinterpret_cast<const int64_t*>(element)));
     }
   }
   std::vector<double> results(element_count(job.output.shape));
-  rough.output.data = reinterpret_cast<std::byte*>(results.data());
-  devices.run(node, rough);
+  as_float64.output.data = reinterpret_cast<std::byte*>(results.data());
+  devices.run(node, as_float64);
   const auto* exact = reinterpret_cast<const int64_t*>(job.output.data);
   for (size_t i = 0; i < results.size(); ++i) {
     if (!(std::abs(results[i] - static_cast<double>(exact[i])) < 0x1p63)) return true;
@@ -27,7 +27,7 @@ bool wrapped(const Devices& devices, const Node& node, const BackendJob& job) {
 }
 
 // Whether some result is still not finite once every operand is.
-bool overflowed(const Devices& devices, const Node& node, const BackendJob& job) {
+bool floats_overflowed(const Devices& devices, const Node& node, const BackendJob& job) {
   const int64_t count = element_count(job.output.shape);
   std::vector<std::byte> results(job.output.data,
                                  job.output.data + (count * size_bytes(job.dtype)));
@@ -48,11 +48,11 @@ bool overflowed(const Devices& devices, const Node& node, const BackendJob& job)
 
 }  // namespace
 
-bool run_checked(const Devices& devices, const Node& node, const BackendJob& job) {
+bool run_with_overflow_check(const Devices& devices, const Node& node, const BackendJob& job) {
   devices.run(node, job);
-  if (job.dtype == DType::int64) return wrapped(devices, node, job);
+  if (job.dtype == DType::int64) return integers_wrapped(devices, node, job);
   return !all_finite(job.dtype, job.output.data, element_count(job.output.shape)) &&
-         overflowed(devices, node, job);
+         floats_overflowed(devices, node, job);
 }
 
 }  // namespace regraft

@@ -1,4 +1,4 @@
-#include "rules/suggest/draft.h"
+#include "rules/suggest/recipe_builder.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -12,7 +12,7 @@ namespace regraft::suggest {
 namespace {
 
 // By Doubt.
-constexpr std::array kDoubts = {
+constexpr std::array kUncertaintyTexts = {
     "paired by name and order, which shapes cannot confirm",
     "the models differ in depth, and other layers would fit as well",
     "another order of axes would fit as well, as with any square matrix",
@@ -35,32 +35,32 @@ std::string comment_text(std::string_view comment, const std::vector<std::string
 
 }  // namespace
 
-void Draft::add_rule(std::string rule, const std::vector<const Pairing*>& touched) {
+void RecipeBuilder::add_rule(std::string rule, const std::vector<const Pairing*>& touched) {
   for (const Pairing* pairing : touched) touching_[pairing].push_back(entries_.size());
   entries_.push_back("  - " + std::move(rule) + '\n');
   ++rule_count_;
 }
 
-void Draft::add_comment(std::string_view comment, const std::vector<std::string>& names) {
+void RecipeBuilder::add_comment(std::string_view comment, const std::vector<std::string>& names) {
   entries_.push_back(comment_text(comment, names));
 }
 
-void Draft::add_disabled_rule(const std::string& rule) {
+void RecipeBuilder::add_disabled_rule(const std::string& rule) {
   entries_.push_back("  # - " + rule + '\n');
 }
 
-std::string Draft::text(const std::vector<Pairing>& pairings) const {
-  std::vector<std::map<Doubt, std::vector<std::string>>> guesses(entries_.size() + 1);
+std::string RecipeBuilder::text(const std::vector<Pairing>& pairings) const {
+  std::vector<std::map<Uncertainty, std::vector<std::string>>> guesses(entries_.size() + 1);
   for (const Pairing& pairing : pairings) {
     const auto rules = touching_.find(&pairing);
-    for (const Doubt doubt : pairing.doubts) {
+    for (const Uncertainty uncertainty : pairing.uncertainties) {
       size_t place = entries_.size();
       // The choice of layers concerns them all alike, so it is noted once, and early.
       if (rules != touching_.end()) {
-        place = doubt == Doubt::layers ? rules->second.front() : rules->second.back();
+        place = uncertainty == Uncertainty::layers ? rules->second.front() : rules->second.back();
       }
       for (std::string& name : stored_names(pairing.targets)) {
-        guesses[place][doubt].push_back(std::move(name));
+        guesses[place][uncertainty].push_back(std::move(name));
       }
     }
   }
@@ -69,8 +69,9 @@ std::string Draft::text(const std::vector<Pairing>& pairings) const {
     for (auto guess = guesses[i].begin(); guess != guesses[i].end(); ++guess) {
       const auto next = std::next(guess);
       const bool shares_names = next != guesses[i].end() && next->second == guess->second;
-      text += comment_text(fmt::format("GUESS: {}", kDoubts[static_cast<size_t>(guess->first)]),
-                           shares_names ? std::vector<std::string>() : guess->second);
+      text += comment_text(
+          fmt::format("GUESS: {}", kUncertaintyTexts[static_cast<size_t>(guess->first)]),
+          shares_names ? std::vector<std::string>() : guess->second);
     }
     if (i < entries_.size()) text += entries_[i];
   }
@@ -88,10 +89,10 @@ std::string yaml_patterns(const std::vector<std::string>& patterns) {
   return patterns.size() == 1 ? yaml_string(patterns[0]) : yaml_list(patterns);
 }
 
-std::vector<std::string> stored_names(const std::vector<Item*>& items) {
+std::vector<std::string> stored_names(const std::vector<TensorRecord*>& tensors) {
   std::vector<std::string> names;
-  for (const Item* item : items) {
-    for (const Weight* weight : item->weights) names.push_back(weight->name);
+  for (const TensorRecord* tensor : tensors) {
+    for (const Weight* weight : tensor->weights) names.push_back(weight->name);
   }
   return names;
 }
