@@ -19,12 +19,11 @@ Function* optional_function(const char* name) {
   return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
 }
 
-// The bits of a sum or a product depend on how many threads share it.
+// The rounding of a sum or a matmul depends on how many threads compute it.
 void limit_to_one_thread() {
   thread_local bool done = false;
   if (std::exchange(done, true)) return;
-  torch::stable::get_num_threads();  // LibTorch sets a thread up on its first use, and so goes
-                                     // first.
+  torch::stable::get_num_threads();  // LibTorch's first call would undo the settings below.
   for (const char* name : {"omp_set_num_threads", "MKL_Set_Num_Threads_Local"}) {
     if (auto* set = optional_function<void(int)>(name)) set(1);
   }
@@ -39,12 +38,12 @@ void trim_heap_after_free(int64_t bytes) {
   if (auto* trim = optional_function<int(size_t)>("malloc_trim")) trim(0);
 }
 
-// As LibTorch's own tensors are. The bits of a product may depend on it.
+// LibTorch aligns its own tensors like this, and a matmul's rounding may depend on it.
 bool is_aligned(const HostArray& array) {
   return reinterpret_cast<uintptr_t>(array.data) % 64 == 0;
 }
 
-// With a stream for each thread, one's transfers overlap another's compute.
+// Each thread has its own CUDA stream, so that transfers overlap with computation.
 void use_stream_of_thread(int device) {
   thread_local int stream_device = kCpu;
   if (std::exchange(stream_device, device) == device) return;
@@ -82,8 +81,8 @@ Tensor compute_on_cuda(const BackendJob& job, std::vector<Tensor> inputs, int de
 }
 
 BackendResult describe_failure(const std::exception& error) {
-  // Before 2.13 an error has no text. Want of memory is then the likeliest, and the one with a
-  // cure.
+  // Before LibTorch 2.13 an error has no text. Assume that memory ran out, which is the likeliest
+  // cause and one that we can recover from.
   auto* last_error = optional_function<const char*()>("torch_exception_get_what_without_backtrace");
   if (last_error == nullptr) return {BackendResult::Status::out_of_memory, error.what()};
   const std::string text = last_error();

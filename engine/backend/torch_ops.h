@@ -8,11 +8,11 @@
 
 namespace regraft {
 
-// The job's result, on the device of `inputs`, with the output's elements in its order.
+// Returns the result on the inputs' device, with its elements in the order of the job's output.
 torch::stable::Tensor compute_with_torch(const BackendJob& job,
                                          const std::vector<torch::stable::Tensor>& inputs);
 
-// A product, with nothing allocated for it.
+// A batched matmul that writes straight into `output`, with no allocation.
 void matmul_into(const std::vector<torch::stable::Tensor>& inputs,
                  const torch::stable::Tensor& output);
 

@@ -12,7 +12,7 @@ namespace regraft {
 namespace {
 
 constexpr int64_t kPieceElements = 1 << 20;
-constexpr int64_t kBatchElements = 1 << 11;  // Widened at a time, within the cache.
+constexpr int64_t kBatchElements = 1 << 11;  // Small enough to stay in the CPU's cache.
 
 int64_t stored_bytes(const TensorInfo& info) {
   return element_count(info.shape) * size_bytes(info.dtype);

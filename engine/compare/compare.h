@@ -25,7 +25,7 @@ struct CompareOptions {
 };
 
 struct ValueDifference {
-  int64_t elements = 0;  // Those that do not agree.
+  int64_t elements = 0;  // How many elements do not agree.
   // Infinite if just one side is finite. Empty for packed dtypes.
   std::optional<double> max_absolute{};
   std::optional<double> max_relative{};
@@ -35,7 +35,7 @@ struct Difference {
   std::string name;
   std::optional<TensorInfo> a{};
   std::optional<TensorInfo> b{};
-  std::optional<ValueDifference> values{};  // Measured where the shapes are equal.
+  std::optional<ValueDifference> values{};  // Set only if the shapes are equal.
 };
 
 struct Comparison {

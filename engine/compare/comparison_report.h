@@ -5,7 +5,7 @@
 
 namespace regraft {
 
-// Tensors whose values differ have a line each. Other differences fold.
+// Each tensor whose values differ gets a line. Other differences are folded into patterns.
 std::string render_comparison(const Comparison& comparison, const TextStyle& style = {});
 void write_json(std::ostream& out, const Comparison& comparison);
 std::string render_markdown(const Comparison& comparison);

@@ -35,7 +35,7 @@ struct Format {
   static constexpr uint32_t kSign = 0x80000000 >> kSignShift;
   static constexpr uint32_t kInfinity = (kSign - 1) >> kMantissaBits << kMantissaBits;
   static constexpr uint32_t kRebias = (127 - kBias) << 23;
-  // A float whose last bit is worth this format's least value.
+  // Adding this float shifts a subnormal value of the format into the low mantissa bits.
   static constexpr uint32_t kSubnormalMagic = (127 + 24 - kBias - kMantissaBits) << 23;
 
   static float decode(uint32_t bits) {
@@ -82,7 +82,7 @@ struct BFloat16 {
   }
 };
 
-// An exponent alone. Ties round up, and its least value is a subnormal float.
+// This format has only an exponent. Ties round up, and its smallest value is a subnormal float.
 struct E8m0 {
   using Bits = uint8_t;
   static constexpr uint32_t kSmallest = 1 << 22;

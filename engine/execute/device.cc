@@ -33,7 +33,7 @@ std::optional<int> parse_cuda_index(std::string_view name, int local_rank) {
   return index;
 }
 
-// Cuts a job across an axis of its output that leaves each half of each array dense.
+// Splits a job in two, along an axis that keeps both halves of every array contiguous.
 std::optional<std::array<BackendJob, 2>> halve(const BackendJob& job) {
   const Shape& first = job.inputs[0].shape;
   size_t axis = 0;
@@ -82,7 +82,7 @@ Devices::Devices(const std::string& choice, bool gpu_gains, Backend* backend, in
     try {
       if (gpu_gains && has_gpu(gpu_of(local_rank))) gpu_ = gpu_of(local_rank);
     } catch (const BadInput&) {
-      gpu_ = kCpu;  // A dry run needs no LibTorch, and a real one will say that it does.
+      gpu_ = kCpu;  // A dry run needs no LibTorch. A real run reports its absence later.
     }
     return;
   }
@@ -114,7 +114,7 @@ void Devices::load() {
 }
 
 void Devices::run(const Node& node, const BackendJob& job) const {
-  // CUDA has no integer products.
+  // CUDA has no integer matmul.
   const bool stays = !is_floating(node.dtype) || (automatic_ && !gains_from_gpu(node));
   run_on(stays ? kCpu : gpu_, job);
 }

@@ -10,7 +10,7 @@ namespace {
 
 using ElementwiseKind = op::Elementwise::Kind;
 
-// PyTorch takes these powers by other means, which round correctly.
+// PyTorch computes these powers without pow, and so rounds them correctly.
 std::optional<ElementwiseKind> power_shortcut(const op::Elementwise& power, DType dtype) {
   Expr exponent = power.inputs[1];
   while (is<op::View>(exponent) || is<op::Reshape>(exponent)) exponent = inputs(exponent)[0];
@@ -29,14 +29,14 @@ ElementwiseKind combining_op(op::Reduce::Kind kind) {
   return kind == op::Reduce::Kind::min ? ElementwiseKind::minimum : ElementwiseKind::maximum;
 }
 
-// The last `axes` sizes, after the product of the others.
+// Flattens all but the last `axes` axes into one batch axis.
 Shape batched(const Shape& size, int axes) {
   Shape shape{element_count(Shape(size.begin(), size.end() - axes))};
   shape.insert(shape.end(), size.end() - axes, size.end());
   return shape;
 }
 
-// Pieces of a box with `last` as their last sizes, and as many of its leading indices as fit.
+// A piece size that ends in `last`, and takes up to `max_batches` indices of the leading axes.
 Shape batch_piece(const Shape& size, const Shape& last, int64_t max_batches) {
   Shape piece = band_size(Shape(size.begin(), size.end() - std::ssize(last)), max_batches);
   piece.insert(piece.end(), last.begin(), last.end());
@@ -107,7 +107,7 @@ void Evaluator::compute(const op::Reduce& op, Expr expr, const Box& box, std::by
       part.start[axis] = 0;
       part.size[axis] = 1;
     }
-    // The piece is a band of the input, so its results are neighbours in `out`.
+    // The piece is contiguous in the input, so its results are contiguous in `out`.
     std::byte* const results = out + offset_within(part, box, strides);
     const Scratch::Buffer values = scratch_for(expr, piece.size);
     evaluate_dense(op.input, piece, values.data());

@@ -6,7 +6,8 @@
 namespace regraft {
 namespace {
 
-using Pick = std::pair<int64_t, int64_t>;  // An index of a gather's input, and one of its window.
+// An index in a gather's input, and its index in the output.
+using Pick = std::pair<int64_t, int64_t>;
 
 // Copies a slab of `size` for each pick. `from` starts at the first pick's index.
 void copy_picks(const Shape& size, int64_t element_bytes, int axis, std::span<const Pick> picks,
@@ -45,7 +46,7 @@ void Evaluator::copy_layout(const op::View& op, Expr expr, const Box& box,
     input.size[axis] = step == 0 ? 1 : box.size[i];
     steps[axis] = input.size[axis] == 1 ? 1 : std::abs(step);
     input_out.strides[axis] = out.strides[i];
-    if (step < 0) {  // The input is read forwards, and the window filled backwards.
+    if (step < 0) {  // Read the input forwards, and fill the output backwards.
       input.start[axis] += (box.size[i] - 1) * step;
       input_out.data += (box.size[i] - 1) * out.strides[i];
       input_out.strides[axis] = -out.strides[i];
@@ -53,7 +54,7 @@ void Evaluator::copy_layout(const op::View& op, Expr expr, const Box& box,
   }
   copy_stepped(op.input, input, steps, input_out);
 
-  // Each broadcast axis has its first index, which is copied along it.
+  // Only index 0 of each broadcast axis is filled so far. Copy it along the axis.
   Shape filled(rank);
   for (size_t i = 0; i < rank; ++i) filled[i] = input.size[op.axes[i].axis];
   for (size_t i = rank; i-- > 0;) {
@@ -66,14 +67,14 @@ void Evaluator::copy_layout(const op::View& op, Expr expr, const Box& box,
   }
 }
 
-// `box.size` counts the indices that are taken, `steps` apart.
+// Takes `box.size` indices on each axis, `steps` apart.
 void Evaluator::copy_stepped(Expr input, const Box& box, const Shape& steps,
                              const StridedArray& out) {
   if (std::ranges::all_of(steps, [](int64_t step) { return step == 1; })) {
     evaluate(input, box, out);
     return;
   }
-  // Short steps are fetched with what lies between them, and long ones index by index.
+  // For a short step, read the skipped elements too. For a long one, read index by index.
   Shape piece_size(steps.size());
   int64_t covered = 1;
   for (size_t axis = steps.size(); axis-- > 0;) {
@@ -118,7 +119,7 @@ void Evaluator::copy_layout(const op::Gather& op, Expr expr, const Box& box,
     Box range = box;
     range.start[axis] = picks[first].first;
     range.size[axis] = picks[end - 1].first - picks[first].first + 1;
-    // By the above, a piece holds the whole range.
+    // The limit above makes sure that every piece holds the whole range.
     for_each_piece(range, band_size(range.size, tiling_->max_elements), [&](const Box& piece) {
       const Scratch::Buffer values = scratch_for(expr, piece.size);
       const StridedArray from = dense_array(values.data(), piece.size, expr->dtype);

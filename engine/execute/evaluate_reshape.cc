@@ -13,8 +13,8 @@ Shape pick_axes(const Shape& values, const std::vector<size_t>& axes) {
   return picked;
 }
 
-// Runs of a few elements would each cost a whole pull, so the last axes are taken whole while that
-// adds little.
+// Each short run would cost a whole call of evaluate(), so widen the box to cover the last axes as
+// long as that adds few bytes.
 Box with_longer_runs(const Box& box, const Node& node, const std::vector<ReshapeGroup>& groups) {
   Box wider = box;
   const Shape strides = dense_strides(node.shape, size_bytes(node.dtype));
@@ -31,7 +31,7 @@ Box with_longer_runs(const Box& box, const Node& node, const std::vector<Reshape
   return wider;
 }
 
-// The stride of a run of the group's elements, in a window where they lie evenly.
+// The stride between a group's elements in `array`, where they must be evenly spaced.
 int64_t run_stride(const ReshapeGroup& group, const Box& box, const StridedArray& array) {
   int64_t stride = 0;
   for (const size_t axis : group.output_axes) {
@@ -40,7 +40,7 @@ int64_t run_stride(const ReshapeGroup& group, const Box& box, const StridedArray
   return stride;
 }
 
-// Calls visit(input box, window) for boxes that together hold the output's box.
+// Calls visit(input box, destination) for input boxes that together make up the output box.
 template <class Visit>
 void for_each_input_box(std::span<const ReshapeGroup> groups, const Shape& shape,
                         const Shape& input_shape, const Box& box, const StridedArray& out,
@@ -91,7 +91,7 @@ void Evaluator::copy_layout(const op::Reshape& op, Expr expr, const Box& box,
         [&](const Box& from, const StridedArray& to) { evaluate(op.input, from, to); });
   };
 
-  // Many runs into a scattered window are gathered first, so that they can be transposed together.
+  // If `out` is not contiguous, collect the runs in scratch memory and transpose them together.
   const Box wider = with_longer_runs(box, *expr, groups);
   const auto is_single_run = [&](const ReshapeGroup& group) {
     return std::ranges::count_if(group.output_axes,

@@ -12,8 +12,8 @@
 
 namespace regraft {
 
-// One worker's means to compute tiles. Each primitive turns a box of its own into boxes of its
-// inputs, none larger than the tiling allows.
+// Computes tiles for one worker. To evaluate a box of a node, it evaluates the boxes of the node's
+// inputs that it needs, each no larger than the tiling allows.
 class Evaluator {
  public:
   // `poll` is called often, and may throw to stop.
@@ -25,21 +25,21 @@ class Evaluator {
   Findings compute_tile(std::shared_ptr<const Tiling> tiling, const Box& tile, std::byte* out);
 
  private:
-  // Boxes have elements.
+  // No box may be empty.
   void evaluate(Expr expr, const Box& box, const StridedArray& out);
   void evaluate_dense(Expr expr, const Box& box, std::byte* out);
   void evaluate_cached(Expr expr, const Box& box, const StridedArray& out);
   void dispatch(Expr expr, const Box& box, const StridedArray& out);
   Scratch::Buffer scratch_for(Expr expr, const Shape& size);
 
-  // Layout passes the window on, so that a chain of such steps copies once.
+  // Layout operations pass `out` on to their inputs, so that a chain of them copies only once.
   void copy_layout(const op::View& op, Expr expr, const Box& box, const StridedArray& out);
   void copy_layout(const op::Reshape& op, Expr expr, const Box& box, const StridedArray& out);
   void copy_layout(const op::Gather& op, Expr expr, const Box& box, const StridedArray& out);
   void copy_layout(const op::Concat& op, Expr expr, const Box& box, const StridedArray& out);
   void copy_stepped(Expr input, const Box& box, const Shape& steps, const StridedArray& out);
 
-  // The others make dense values.
+  // The other operations write contiguous values.
   void compute(const op::Read& op, Expr expr, const Box& box, std::byte* out);
   static void compute(const op::Fill& op, Expr expr, const Box& box, std::byte* out);
   void compute(const op::Cast& op, Expr expr, const Box& box, std::byte* out);
@@ -62,7 +62,7 @@ class Evaluator {
   Findings findings_;
 };
 
-// A step between boxes that is shorter than this is cheaper to fetch along with them.
+// It is cheaper to read through a gap of up to this size than to skip it.
 inline constexpr int64_t kShortRunBytes = 2048;
 
 }  // namespace regraft

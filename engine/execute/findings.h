@@ -7,19 +7,19 @@
 
 namespace regraft {
 
-// What the values of a tensor, or of a part of one, showed.
+// Problems found while computing the values of a tensor, or of a part of one.
 struct Findings {
-  std::string overflow;  // The first that was met, in words.
+  std::string overflow;  // A description of the first overflow.
   bool overflow_in_cast = false;
   bool not_equal = false;
-  // Of the values that met a narrowing cast. Doubles, since a shared value counts at each use.
+  // These count values in narrowing casts. They are doubles since shared values count at each use.
   double nonzero_count = 0;
   double zeroed_count = 0;
 
   void add(const Findings& later);
 };
 
-// The gravest of them, if any.
+// Returns the most serious finding, if there is one.
 std::optional<Diagnostic> diagnose(const Findings& findings, const PlannedTensor& tensor);
 
 }  // namespace regraft

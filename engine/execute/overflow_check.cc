@@ -6,7 +6,7 @@
 namespace regraft {
 namespace {
 
-// Integers wrap silently, by a multiple of 2^64. The same job in float64 shows it.
+// Integers wrap silently, by a multiple of 2^64, so repeat the job in float64 and compare.
 bool integers_wrapped(const Devices& devices, const Node& node, const BackendJob& job) {
   BackendJob as_float64 = job;
   as_float64.dtype = DType::float64;
@@ -26,7 +26,7 @@ bool integers_wrapped(const Devices& devices, const Node& node, const BackendJob
   return false;
 }
 
-// Whether some result is still not finite once every operand is.
+// Ignores non-finite operands, and returns whether any result is still not finite.
 bool floats_overflowed(const Devices& devices, const Node& node, const BackendJob& job) {
   const int64_t count = element_count(job.output.shape);
   std::vector<std::byte> results(job.output.data,

@@ -13,7 +13,7 @@ struct ReshapeGroup {
   std::vector<size_t> input_axes;
 };
 
-// The smallest such groups, in order. The shapes have elements.
+// Returns the smallest such groups, in order. The shapes must not be empty.
 std::vector<ReshapeGroup> reshape_groups(const Shape& output, const Shape& input);
 
 }  // namespace regraft

@@ -13,7 +13,7 @@ const ResultCache::Entry* ResultCache::find(Expr expr, const Box& box) {
 }
 
 void ResultCache::add(Entry entry, int64_t capacity_bytes) {
-  constexpr size_t kMaxEntries = 256;  // They are searched in turn.
+  constexpr size_t kMaxEntries = 256;  // The search is linear.
   size_bytes_ += std::ssize(entry.values);
   entries_.push_front(std::move(entry));
   while (size_bytes_ > capacity_bytes || entries_.size() > kMaxEntries) {

@@ -7,8 +7,8 @@
 
 namespace regraft {
 
-// The boxes that a worker computed last. A hit gives what computing again would, so no result
-// depends on what is here.
+// An LRU cache of the boxes that a worker has computed. A hit returns exactly what computing again
+// would, so the cache never changes a result.
 class ResultCache {
  public:
   struct Entry {
@@ -18,12 +18,11 @@ class ResultCache {
     Findings findings;
   };
 
-  // Null if it is not here.
   const Entry* find(Expr expr, const Box& box);
   void add(Entry entry, int64_t capacity_bytes);
 
  private:
-  std::list<Entry> entries_;  // The last used comes first.
+  std::list<Entry> entries_;  // The most recently used comes first.
   int64_t size_bytes_ = 0;
 };
 

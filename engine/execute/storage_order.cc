@@ -21,7 +21,7 @@ StorageOrder reshaped_order(const Shape& shape, const Shape& input_shape,
   bool is_visible = by_stride.empty() || input_steps[by_stride[0]] <= kMaxVisibleStride;
   for (const ReshapeGroup& group : reshape_groups(shape, input_shape)) {
     for (const size_t axis : group.output_axes) {
-      // One step on the axis is some steps on this axis of the input.
+      // Find the input axis that a step along this output axis moves.
       const size_t moved = *std::ranges::find_if(
           group.input_axes, [&](size_t other) { return input_steps[other] <= steps[axis]; });
       order.strides[axis] = input.strides[moved] * (steps[axis] / input_steps[moved]);
@@ -32,7 +32,7 @@ StorageOrder reshaped_order(const Shape& shape, const Shape& input_shape,
   return order;
 }
 
-// Tiles that suit an input which lies across the output's rows suit the other inputs too.
+// Tiles that suit a transposed input also suit the contiguous ones, so the worst input decides.
 StorageOrder least_contiguous(const std::vector<Expr>& operands, const StorageOrders& known) {
   const auto cost = [&](Expr operand) {
     const StorageOrder& order = known.at(operand);
@@ -77,7 +77,7 @@ StorageOrder storage_order_of(Expr expr, const StorageOrders& known,
           [&](const op::AssertEqual& op) { return least_contiguous(op.inputs, known); },
           [&](const op::Interpolate&) { return StorageOrder{row_major_strides(shape)}; },
           [&](const op::Matmul& op) {
-            // A deep product reads its operands least often in square tiles, as a transpose does.
+            // With a long inner axis, square tiles reread the operands least, as for a transpose.
             StorageOrder order{Shape(shape.size())};
             if (op.left->shape.back() > kShallowProductDepth) {
               order.strides.end()[-2] = 1;

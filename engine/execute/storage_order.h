@@ -8,21 +8,21 @@
 
 namespace regraft {
 
-// The direction in which an expression's values are cheap to fetch. It guides speed, not results.
+// Says along which axes an expression is cheap to read. It affects speed, never results.
 struct StorageOrder {
-  // About how far apart neighbours on each axis are stored. 0: it makes no difference.
+  // Roughly how far apart neighbours on each axis are stored, or 0 if it does not matter.
   Shape strides;
-  // A reshape has buried the cheapest direction inside an axis, where only long runs reach it.
+  // A reshape has merged the fastest axis into another, so only long runs read it efficiently.
   bool hides_fastest_axis = false;
 };
 
 using StorageOrders = std::unordered_map<Expr, StorageOrder>;
 
-// `known` has the node's inputs.
+// `known` must hold the node's inputs.
 StorageOrder storage_order_of(Expr expr, const StorageOrders& known,
                               std::span<const Source* const> sources);
 
-// The axes that matter, cheapest first.
+// The axes whose order matters, with the smallest stride first.
 std::vector<size_t> axes_by_stride(const StorageOrder& order, const Shape& shape);
 
 }  // namespace regraft

@@ -16,7 +16,7 @@ inline StridedArray dense_array(std::byte* data, const Shape& size, DType dtype)
   return {data, dense_strides(size, size_bytes(dtype))};
 }
 
-// The part of a window for `outer` that is for `inner`.
+// Given the array that holds the box `outer`, returns the part that holds `inner`.
 inline StridedArray subarray(const StridedArray& array, const Box& inner, const Box& outer) {
   return {array.data + offset_within(inner, outer, array.strides), array.strides};
 }

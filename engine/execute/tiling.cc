@@ -16,7 +16,7 @@ constexpr int64_t kTileBytes = int64_t{4} << 20;
 constexpr int64_t kMaxTileBytes = int64_t{16} << 20;
 constexpr int64_t kBackendPieceElements = int64_t{1} << 19;
 constexpr int64_t kHiddenAxisPieceElements = int64_t{1} << 21;
-// Runs of stored elements: at the first, system calls cost little; under the second, they are all.
+// System calls cost little for reads of the first length, and dominate below the second.
 constexpr int64_t kGoodRunElements = 1024;
 constexpr int64_t kPoorRunElements = 256;
 
@@ -28,7 +28,7 @@ AxisOrder row_major_order(size_t rank) {
   return order;
 }
 
-// How many of a box's elements are neighbours, in a tensor stored in this order.
+// The length of a box's contiguous runs, in a tensor stored in this order.
 int64_t run_elements(const Shape& size, const Shape& shape, const AxisOrder& order) {
   int64_t count = 1;
   for (const size_t axis : order) {
@@ -60,7 +60,7 @@ Shape square_tile(const Shape& shape, const AxisOrder& read, int64_t max_element
   return size;
 }
 
-// A band of whole rows is one write. It is given up only where it would shred the reads.
+// Prefers a band of whole rows, which takes one write, unless that makes the reads too short.
 Shape choose_tile(const Shape& shape, int64_t element_bytes, const AxisOrder& read,
                   bool hides_fastest_axis) {
   const auto reads_runs_of = [&](const Shape& size, int64_t count) {
@@ -83,8 +83,8 @@ Shape choose_piece(const Shape& tile, const AxisOrder& read, int64_t max_element
   return piece;
 }
 
-// How many buffers, each at most a box of the node or of an input, the evaluator holds for a node
-// while it pulls from an input.
+// How many scratch buffers the evaluator holds for a node while it evaluates an input. None is
+// larger than a box of the node or of an input.
 int buffers_held(const Node& node) {
   return std::visit(
       Overloaded{
@@ -121,7 +121,7 @@ Tiling::Tiling(Expr value, std::span<const Source* const> sources, int64_t piece
   estimate_memory(nodes);
 }
 
-// A last reshape changes no byte, and would hide from the tiles which way the source lies.
+// A final reshape changes no bytes, and would hide the source's storage order from the tiling.
 Expr Tiling::without_reshapes(Expr value) {
   if (const auto* reshape = std::get_if<op::Reshape>(&value->op)) {
     return without_reshapes(reshape->input);
@@ -146,7 +146,7 @@ void Tiling::analyze_nodes(const std::vector<Expr>& nodes) {
       const auto [from, to] = plane_elements(*op, *node);
       max_elements = std::max({max_elements, from, to});
     }
-    // A broadcast asks for the same box for piece after piece.
+    // A broadcast evaluates the same input box again for every piece.
     const auto* view = std::get_if<op::View>(&node->op);
     const bool repeats =
         view != nullptr && element_count(node->shape) > element_count(view->input->shape);

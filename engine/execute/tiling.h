@@ -9,11 +9,11 @@
 
 namespace regraft {
 
-// How one output tensor is cut up. A tile is a worker's task, and is written at once; it is
-// computed in pieces that fit the CPU's cache. Nothing here depends on threads or on the memory
-// cap, and so neither do the bits of any sum.
+// How one output tensor is split up. A tile is one task for a worker, and is written at once. It is
+// computed in pieces that fit the CPU's cache. The tiling does not depend on the thread count or
+// the memory cap, so neither does the rounding of any sum.
 struct Tiling {
-  // The tensor has elements.
+  // The tensor must not be empty.
   Tiling(Expr value, std::span<const Source* const> sources,
          int64_t piece_elements = int64_t{1} << 17);
   Tiling(const Tiling&) = delete;
@@ -22,16 +22,16 @@ struct Tiling {
   Expr root{};  // The same bytes as the value, perhaps in another shape.
   Shape tile_size;
   Shape piece_size;
-  int64_t max_elements = 0;           // In any box that is pulled from any node.
+  int64_t max_elements = 0;           // The limit for any box of any node.
   std::unordered_set<Expr> memoized;  // Nodes that would be computed many times over.
 
-  // What a worker needs.
+  // The memory that one worker needs.
   int64_t tile_bytes = 0;
   int64_t scratch_bytes = 0;
   int64_t cache_bytes = 0;
   int64_t backend_bytes = 0;  // What LibTorch allocates for a job.
 
-  bool computes = false;  // Else bytes only move.
+  bool computes = false;  // False if bytes are only moved.
   bool needs_backend = false;
   bool gains_from_gpu = false;
 

@@ -30,7 +30,7 @@ bool keeps_order(Expr input, const std::vector<op::ViewAxis>& axes, const Shape&
   return true;
 }
 
-// Whether `next` is the view that goes on along `axis` where `first` ends.
+// Whether both are views of one tensor, and `next` starts along `axis` where `first` ends.
 bool is_adjacent_slice(Expr first, Expr next, int axis) {
   const auto* a = std::get_if<op::View>(&first->op);
   const auto* b = std::get_if<op::View>(&next->op);
@@ -61,7 +61,7 @@ Expr Graph::view(Expr input, std::vector<op::ViewAxis> axes, Shape shape) {
   return intern(op::View{input, std::move(axes)}, std::move(shape), input->dtype);
 }
 
-// A slice across the seams of a concat depends only on the members that it touches.
+// Rewrites a slice of a concat so that it depends only on the members that it overlaps.
 Expr Graph::slice_of_concat(Expr input, const std::vector<op::ViewAxis>& axes, const Shape& shape) {
   const auto* joined = std::get_if<op::Concat>(&input->op);
   if (!joined || element_count(shape) == 0) return nullptr;

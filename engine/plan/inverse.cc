@@ -9,7 +9,7 @@
 namespace regraft {
 namespace {
 
-// Walks from results to reads. A node joins the pieces that it is given, and hands them on.
+// Walks from results back to reads. Each node merges its regions and passes them to its inputs.
 class BackwardWalk {
  public:
   // With no graph, it only finds out which reads are covered.
@@ -17,7 +17,7 @@ class BackwardWalk {
       : graph_(graph), through_arithmetic_(through_arithmetic) {}
 
   void propagate_whole(Expr node, Expr value) {
-    // Most tensors only move as a whole, and with no values to compare that needs no pieces.
+    // Most tensors move as a whole. If only coverage is wanted, they need no regions.
     while (!graph_ && whole_input(node)) node = whole_input(node);
     if (!graph_ && is<op::Read>(node)) {
       reads_[node] = nullptr;
@@ -46,7 +46,7 @@ class BackwardWalk {
   }
 
  private:
-  // The input, if all of the node gives all of it.
+  // Returns the node's input if the whole node determines all of it, and otherwise null.
   Expr whole_input(Expr node) const {
     if (const auto* reshape = std::get_if<op::Reshape>(&node->op)) return reshape->input;
     if (const auto* cast = std::get_if<op::Cast>(&node->op)) {
@@ -100,7 +100,7 @@ class BackwardWalk {
                node->op);
   }
 
-  // An assertion checks only what is taken from it, so fold the repeats in half until one is left.
+  // An assertion checks only the elements read from it, so halve the repeats until one is left.
   Expr collapse_repeats(Expr value, int axis) const {
     for (int64_t count = value->shape[axis]; count > 1; count = value->shape[axis]) {
       const int64_t half = (count + 1) / 2;
@@ -167,7 +167,7 @@ class BackwardWalk {
     propagate(cast.input, std::move(region));
   }
 
-  // A longer strided slice counts as lost, so that a plan's size never follows a tensor's.
+  // A longer strided slice counts as lost, so that a plan never grows with the size of a tensor.
   static constexpr int64_t kMaxRanges = int64_t{1} << 20;
 
   Graph* graph_;

@@ -15,7 +15,7 @@ void add_range(IndexRanges& index_ranges, int64_t start, int64_t end) {
   }
 }
 
-// The pieces agree on every other axis.
+// The regions must agree on every other axis.
 Region join_regions(Graph* graph, std::vector<Region> regions, int axis) {
   if (regions.size() == 1) return std::move(regions.front());
   std::ranges::stable_sort(regions, {},
@@ -60,7 +60,7 @@ Region region_at(Graph* graph, Region region, int axis, const std::vector<int64_
   std::vector<int64_t> positions(indices.size());
   std::iota(positions.begin(), positions.end(), 0);
   std::ranges::stable_sort(positions, {}, [&](int64_t position) { return indices[position]; });
-  std::vector<int64_t> counts;  // Of each distinct index.
+  std::vector<int64_t> counts;  // How often each distinct index occurs.
   region.axes[axis].clear();
   for (size_t i = 0; i < positions.size(); ++i) {
     const int64_t index = indices[positions[i]];
@@ -70,7 +70,7 @@ Region region_at(Graph* graph, Region region, int axis, const std::vector<int64_
   }
   if (!graph) return region;
   region.value = graph->gather(region.value, axis, std::move(positions));
-  // An assertion checks only what is taken from it, so fold the repeats in half until one is left.
+  // An assertion checks only the elements read from it, so halve the repeats until one is left.
   while (region.value->shape[axis] > std::ssize(counts)) {
     std::vector<int64_t> front;
     std::vector<int64_t> back;

@@ -15,10 +15,10 @@
 namespace regraft {
 namespace {
 
-constexpr std::string_view kMarkers = "=>~+";  // By Status.
+constexpr std::string_view kMarkers = "=>~+";  // Indexed by Status.
 constexpr std::string_view kMarkerOrder = "~>+-";
 constexpr size_t kMaxPatterns = 4;     // On one side of a line.
-constexpr size_t kLinesUnfolded = 12;  // Up to so many read better than lists of words.
+constexpr size_t kLinesUnfolded = 12;  // Up to this many lines, words are not folded.
 
 void add_once(std::vector<std::string>& items, std::string item) {
   if (!item.empty() && std::ranges::find(items, item) == items.end()) {
@@ -55,12 +55,12 @@ std::string shape_change(const Siblings& siblings) {
   const bool same_shapes = old_shapes == shapes;
   if (!same_shapes) shapes = old_shapes + " -> " + shapes;
   if (first.from[0].dtype == first.dtype) return shapes;
-  // A cast's line holds for any shape, and so folds further without one.
+  // If only the dtype changes, leave the shape out so that more lines can fold together.
   return fmt::format("{}{} -> {}", same_shapes ? "" : shapes + ", ",
                      dtype_name(first.from[0].dtype), dtype_name(first.dtype));
 }
 
-// The line without its names and shapes. Beside other actions, a rename shows in the names.
+// The line without names and shapes. A rename is listed only if it is the only action.
 ChangeLine actions_line(const Report& report, const TensorRow& tensor) {
   const auto is_rename = [](const StepRow& step) { return step.action == "rename"; };
   const bool only_renamed = std::ranges::all_of(tensor.steps, is_rename);
@@ -137,8 +137,8 @@ std::vector<std::string> patterns_in(const std::string& list) {
   return patterns;
 }
 
-// Where a result has several sources, each holds the layer's number. So each folds with the result
-// on its own, and those that end up with the same results are put on one line again.
+// If a result has several sources, each of their names holds the layer number. So fold each source
+// with the result separately, and then rejoin the ones that have the same results.
 CountedLines fold_lines(CountedLines lines, Folding folding) {
   std::vector<ChangeLine> kinds;
   std::unordered_map<std::string, size_t> numbers;
@@ -206,7 +206,7 @@ std::vector<ChangeLine> limit_lines(CountedLines lines, size_t max_lines) {
   return kept;
 }
 
-// Where a rule's lines differ in their shapes, gives them up so that more lines fold.
+// If a rule's lines differ in their shapes, hides the shapes so that more lines can fold.
 void hide_shapes(CountedLines& lines) {
   std::map<std::tuple<char, std::string, std::string>, std::vector<ChangeLine*>> by_rule;
   for (auto& [line, count] : lines) {

@@ -11,15 +11,15 @@ namespace regraft {
 struct ChangeLine {
   char marker = '=';  // One of "~>+-=".
   std::string left;
-  std::string right;  // Empty if it is the same, or if the line has one side.
+  std::string right;  // Empty if the name is unchanged, or if the line has one side.
   std::string shapes;
   std::string actions;
   std::string locations;  // ":13", "common.yaml:4"
-  // Set on a line that only stands for others, for which there was no room.
+  // If positive, the line only says that this many tensors did not fit.
   int64_t omitted = 0;
 };
 
-// Folds as little as fills about `max_lines`. Every rule that changed something has a line.
+// Folds just enough to fit about `max_lines`. Every rule that changed something gets a line.
 std::vector<ChangeLine> folded_changes(const Report& report, size_t max_lines);
 
 ChangeLine change_of(const Report& report, const DroppedRow& dropped);

@@ -17,7 +17,7 @@ constexpr size_t kMaxUnfolded = 3;
 constexpr size_t kMaxGroupsPerCode = 12;
 constexpr size_t kMaxNamePatterns = 8;
 
-// The message without its tensor's name, and without numbers but those of shapes.
+// Similar diagnostics share this key. It ignores the tensor's name, and numbers outside shapes.
 std::string similarity_key(const Diagnostic& diagnostic) {
   std::string message = diagnostic.message;
   if (diagnostic.tensor) {
@@ -39,7 +39,7 @@ std::string similarity_key(const Diagnostic& diagnostic) {
 
 struct SimilarDiagnostics {
   std::vector<const Diagnostic*> members;
-  bool is_overflow = false;  // What was left of a code, however unlike.
+  bool is_overflow = false;  // It collects all that exceed a code's limit, similar or not.
 };
 
 std::string others_text(const SimilarDiagnostics& similar) {

@@ -13,7 +13,7 @@ struct DiagnosticGroup {
   std::string others{};  // "likewise for 11 more: blocks.{1..11}.weight", printable, or empty.
 };
 
-// Folds those that say the same thing of different tensors, and bounds the number of each code.
+// Groups diagnostics that say the same about different tensors, and limits the groups of each code.
 std::vector<DiagnosticGroup> group_diagnostics(std::span<const Diagnostic> diagnostics);
 
 }  // namespace regraft

@@ -15,7 +15,7 @@ namespace {
 constexpr size_t kExcerptBytes = 100;  // Before, within and after the span.
 constexpr size_t kMaxMessageBytes = 2000;
 
-// Finds each file's lines once, however many diagnostics point into it.
+// Each file is split into lines once, however many diagnostics point into it.
 using SourceLines = std::map<const TextFile*, std::vector<std::string>>;
 
 std::string excerpt_text(const Span& span, SourceLines& files, Color text_color, bool color) {

@@ -60,7 +60,7 @@ std::string tensor_text(const std::string& name, DType dtype, const Shape& shape
   return fmt::format("{} {} {}", printable(name), dtype_name(dtype), shape_text(shape));
 }
 
-// Every tensor, and under it what each rule made of it.
+// Lists every tensor, with its state after each rule that changed it.
 std::string histories_text(const Report& report, bool color) {
   std::string text;
   for (const TensorRow& tensor : report.tensors) {
@@ -94,7 +94,7 @@ std::string histories_text(const Report& report, bool color) {
 }
 
 std::string entries_text(const Report& report, const TextStyle& style) {
-  // By EntryRow::Change.
+  // Both are indexed by EntryRow::Change.
   constexpr std::string_view kEntryMarkers = "-+~=";
   constexpr std::array kVerbs = {"", "set", "follows the weights", "carried, although stale"};
   std::vector<TableRow> rows;
@@ -115,7 +115,7 @@ std::string entries_text(const Report& report, const TextStyle& style) {
   return render_table(rows, style.color);
 }
 
-// Never rounded to all or to none.
+// A partial share is never rounded to 0% or 100%.
 std::string share_text(double share) {
   if (share >= 1) return "All";
   if (share <= 0) return "None";

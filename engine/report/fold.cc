@@ -14,7 +14,7 @@
 namespace regraft {
 namespace {
 
-// Places further along a name are not tried, which keeps the work linear in its length.
+// Later fields of a name are not folded, which keeps the work linear in its length.
 constexpr size_t kMaxFields = 16;
 constexpr size_t kMaxWordBytes = 64;
 constexpr size_t kMaxNumberBytes = 96;
@@ -46,11 +46,11 @@ std::vector<Field> fields_of(std::string_view pattern, bool words) {
       depth += c == '{' ? 1 : -1;
     }
   }
-  if (words && fields.size() == 1) fields.clear();  // Such names have nothing in common.
+  if (words && fields.size() == 1) fields.clear();  // Names of one word have nothing in common.
   return fields;
 }
 
-// How many of the first numbers form a range, which a shell pads if either end is padded.
+// How many leading numbers form a range. A shell pads a range with zeros if either end is padded.
 size_t range_length(std::span<const std::string_view> numbers, int64_t& step) {
   const auto value = [](std::string_view digits) {
     int64_t number = 0;
@@ -138,7 +138,7 @@ class PairFolder {
     NamePair pair;
     std::vector<Field> left{};
     std::vector<Field> right{};
-    size_t folded_at = kMaxFields;  // The last place on the left at which it folded.
+    size_t folded_at = kMaxFields;  // The left field at which it last folded.
     bool folded_away = false;
   };
   using Group = std::vector<Row*>;

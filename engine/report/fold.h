@@ -18,14 +18,14 @@ struct NamePair {
 enum class Folding : uint8_t {
   numbers,
   numbers_and_words,
-  in_order,  // Likewise, but numbers are not sorted: for the members of a join.
+  in_order,  // The same, but numbers keep their order, as the members of a join must.
 };
 
-// A printable pattern that stands for just this name.
+// A printable pattern that expands to just this name.
 std::string name_pattern(std::string_view name);
 
-// Folds pairs that differ in one place on each side, again and again. The result expands to exactly
-// the names given, and the nth choice of a brace goes with the nth of its twin. Order is kept.
+// Repeatedly merges pairs that differ in one field on each side, and keeps their order. The result
+// expands to exactly the given names, and the nth choices on the two sides belong together.
 std::vector<NamePair> fold_pairs(std::vector<NamePair> pairs, Folding folding);
 
 // "blocks.{0..11}.{q,k,v}.weight, head.bias", or past `max_patterns` patterns, "... and 7 more".

@@ -7,7 +7,7 @@
 
 namespace regraft {
 
-// Writes `"key": [...]` with an item a line, so that no large report is ever held whole.
+// Writes `"key": [...]` with one item per line, so that a large report is never held in memory.
 template <class Items, class ToJson>
 void write_json_list(std::ostream& out, std::string_view key, const Items& items, ToJson to_json) {
   out << " \"" << key << "\": [";
@@ -19,7 +19,7 @@ void write_json_list(std::ostream& out, std::string_view key, const Items& items
   out << "],\n";
 }
 
-// Opens a report and writes the keys that all have. The caller adds one more, and the brace.
+// Writes the keys that every report has. The caller adds at least one more, and the closing brace.
 void begin_json_report(std::ostream& out, const Report& report, bool ok, bool with_steps);
 
 }  // namespace regraft

@@ -12,8 +12,8 @@ namespace regraft {
 
 struct TextStyle {
   bool color = false;
-  bool verbose = false;   // Nothing is folded or left out.
-  size_t max_lines = 40;  // Of tensors, in a folded diff.
+  bool verbose = false;   // Nothing is folded or omitted.
+  size_t max_lines = 40;  // The limit on tensor lines in a folded diff.
 };
 
 struct Summary {
@@ -31,7 +31,7 @@ std::string summary_text(const Summary& summary);
 std::string render_checkpoints(std::span<const CheckpointRow> checkpoints, const TextStyle& style);
 // The diff, without the diagnostics. Empty if nothing was planned.
 std::string render_diff(const Report& report, const TextStyle& style = {});
-// Each with its line of the recipe and a caret.
+// Shows each diagnostic with its line of the recipe and a caret.
 std::string render_diagnostics(std::span<const Diagnostic> diagnostics,
                                const TextStyle& style = {});
 
@@ -40,13 +40,13 @@ void write_json(std::ostream& out, const Report& report, bool with_steps = false
 // One report that holds the diagnostics of all, and each of them under `reports`.
 void write_json(std::ostream& out, std::span<const Report> reports, bool with_steps = false);
 
-// Fits a pull-request comment.
+// The result is short enough for a pull-request comment.
 std::string render_markdown(std::span<const Report> reports, bool verbose = false);
 // GitHub's workflow commands.
 std::string render_annotations(const Report& report);
 
-// One of GitHub's workflow commands: `level` is "error", "warning" or "notice". The message is
-// printable, but for its line ends.
+// One GitHub workflow command. `level` is "error", "warning" or "notice". The message must be
+// printable, apart from its line breaks.
 std::string annotation(std::string_view level, std::string_view title, std::string_view file,
                        const Span& span, std::string_view message);
 

@@ -11,7 +11,7 @@
 
 namespace regraft {
 
-// One thing that a rule did to a tensor, and the tensor as it then stood.
+// One action of a rule on a tensor, and the tensor's state after it.
 struct StepRow {
   Span span;           // Of the action. Within a library set, of the `use` that called it.
   std::string action;  // "rename", "transpose", "initialize"
@@ -48,7 +48,7 @@ struct DroppedRow {
   std::string note;    // "the target has [3, 6]", or empty.
 };
 
-// What became of something that is no weight. Entries that are carried as they were have no row.
+// A change to something other than a weight. Unchanged entries have no row.
 struct EntryRow {
   enum class Change : uint8_t { dropped, set, followed, carried_stale };
   std::string kind;  // "entry", "file" or "config"
@@ -85,7 +85,7 @@ struct Report {
   std::vector<EntryRow> entries;
   Diagnostics diagnostics;
 
-  double copied_share = 0;  // Of the output's elements, from the source or the inputs.
+  double copied_share = 0;  // The share of output elements that come from the source or the inputs.
   int64_t output_bytes = 0;
   int64_t memory_bytes = 0;
   std::string device;  // Where arithmetic runs. Empty if bytes only move.

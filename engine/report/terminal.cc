@@ -10,9 +10,9 @@ namespace regraft {
 namespace {
 
 constexpr size_t kColumnGap = 2;
-constexpr size_t kMaxPadding = 20;  // Past the median cell of a column.
+constexpr size_t kMaxPadding = 20;  // How much wider than its median cell a column may be.
 
-// Where each column starts. A row's last cell may run on, so it does not count.
+// Where each column starts. The last cell of a row may be of any width, so it is not counted.
 std::vector<size_t> column_starts(const std::vector<TableRow>& rows) {
   std::vector<std::vector<size_t>> widths;
   for (const TableRow& row : rows) {

@@ -7,7 +7,7 @@
 
 namespace regraft {
 
-// ANSI's numbers.
+// The values are ANSI's SGR codes.
 enum class Color : uint8_t {
   plain = 0,
   bold = 1,
@@ -24,14 +24,14 @@ std::string colorize(std::string_view text, Color text_color, bool color);
 struct Cell {
   std::string text;  // Printable.
   Color text_color = Color::plain;
-  bool spans_columns = false;  // Into the empty cells after it.
+  bool spans_columns = false;  // It may extend into the empty cells after it.
 };
 using TableRow = std::vector<Cell>;
 
-// Lines up the columns. A cell that is far wider than the rest pushes only its own row.
+// Aligns the columns. A cell that is far wider than the others shifts only its own row.
 std::string render_table(const std::vector<TableRow>& rows, bool color);
 
-// At most `max_bytes` and an ellipsis, cut between characters.
+// Cuts longer text to `max_bytes`, at a character boundary, and adds an ellipsis.
 std::string truncated(std::string_view text, size_t max_bytes);
 
 }  // namespace regraft

@@ -9,18 +9,17 @@ namespace regraft {
 
 // Arithmetic runs in float32 (float64 if an operand is, int64 among integers), and is rounded once.
 
-// Rejects complex and packed operands. With `needs_float`, integers are worked as float32.
+// Rejects complex and packed operands. With `needs_float`, integers are computed in float32.
 DType working_dtype(std::span<const Expr> operands, bool needs_float = false);
-// The same values, in their working dtype.
 Expr to_working_dtype(Graph& graph, Expr input, bool needs_float = false);
-// A result in the dtype to store, to nearest even.
+// Rounds to nearest even, also when the dtype is an integer.
 Expr round_to_dtype(Graph& graph, Expr result, DType dtype);
-// A cast. Rejects dtypes that have none between them.
+// Rejects a pair of dtypes that cannot be cast.
 Expr checked_cast(Graph& graph, Expr input, DType dtype, bool saturate = false);
 
-// In the working dtype, with the reduced axes kept.
+// The result has the working dtype, and keeps the reduced axes.
 Expr mean_over(Graph& graph, Expr input, const std::vector<int>& axes);
-// Sums in order, then multiplies by 1/N. Of tensors that are not floating, the first.
+// Sums in order, then multiplies by 1/N. For integers and booleans, returns the first member.
 Expr average_of(Graph& graph, const std::vector<Expr>& members);
 
 }  // namespace regraft

@@ -78,7 +78,7 @@ void ActionContext::with_item(const Item& item, const std::function<void(const A
   pass_as_failed(item);
 }
 
-// The names that it would have had are taken too, so that they are not reported as missing.
+// Also reserves the names that the results would have had, so they are not reported as missing.
 void ActionContext::pass_as_failed(const Item& item) {
   Item failed = item;
   failed.tensor.failed = true;

@@ -12,17 +12,17 @@
 
 namespace regraft {
 
-// One rule at work. The working set stays as it was until all of the rule's actions have run.
+// The state of a running rule. The working set does not change until all its actions have run.
 struct RuleRun {
   Selection selection;
   const Scope& scope;
   bool optional = false;
   std::vector<Item> items{};     // What the next action gets.
-  std::vector<Item> finished{};  // What later actions pass by, such as the original of a copy.
+  std::vector<Item> finished{};  // What later actions skip, such as the original of a copy.
   const Span* drops_unselected = nullptr;
 };
 
-// One action of a rule at work: it takes the rule's items and gives their results.
+// The state of a running action, which takes the rule's items and emits their results.
 class ActionContext {
  public:
   ActionContext(RuleRun& rule, const ActionCall& call, const Span& span);
@@ -40,9 +40,9 @@ class ActionContext {
   // Runs `body` with the arguments as this item sees them. If it rejects the item, that is
   // reported and this returns false.
   bool try_item(const Item& item, const std::function<void(const Args&)>& body);
-  // The same, and a rejected item goes on as failed.
+  // The same, but a rejected item is passed on, marked as failed.
   void with_item(const Item& item, const std::function<void(const Args&)>& body);
-  // Within `body`:
+  // The next three may be called only inside `body`.
   TensorScope& scope() const { return *scope_; }
   // The item's name with each match replaced by a template of the argument `key`.
   std::string name(const Item& item, std::string_view key, size_t which = 0);
@@ -56,7 +56,7 @@ class ActionContext {
   void pass(Item item) { rule_.items.push_back(std::move(item)); }
   void drop(const Item& item, std::string note = {});
   void drop_unselected() { rule_.drops_unselected = &span_; }
-  // About the tensor as the rule found it.
+  // The diagnostic names the tensor as it was called when the rule selected it.
   void report(const Item& item, Diagnostic diagnostic);
 
  private:

@@ -29,7 +29,7 @@ Expr reduce_axes(Graph& graph, Expr input, const std::vector<int>& axes,
                       axes);
 }
 
-// Splits the axes into factors, reduces those that go, orders the rest, repeats, and merges.
+// Splits the axes into factors, then reduces, permutes, repeats and merges them.
 template <Use use>
 void lower_einops(ActionContext& context, const Item& item, const Args& args) {
   Graph& graph = context.graph();

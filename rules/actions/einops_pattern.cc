@@ -20,7 +20,7 @@ bool has_factor(const std::vector<std::string>& factors, std::string_view factor
   return std::ranges::find(factors, factor) != factors.end();
 }
 
-// A number is a factor of its own, under a name that no other has. 1 is no factor at all.
+// A number becomes a factor whose name is made unique with trailing spaces. 1 adds no factor.
 void add_factor(const Token& token, std::vector<std::string>& axis, EinopsPattern& pattern) {
   if (token.kind == Token::Kind::word || token.text == kEllipsis) {
     axis.push_back(token.text);

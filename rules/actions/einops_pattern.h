@@ -18,13 +18,13 @@ struct EinopsPattern {
   Side left;
   Side right;
   bool ellipsis_is_grouped = false;      // On the right, as in "b (...)".
-  std::map<std::string, int64_t> sizes;  // Of each factor, as far as they are known.
+  std::map<std::string, int64_t> sizes;  // The sizes of the factors that are known so far.
 };
 
 // Rejects the recipe if the pattern is not valid for this use.
 EinopsPattern parse_einops(const std::string& text, EinopsPattern::Use use);
 
-// The pattern for one tensor: "..." spelt out, and every size known. Rejects a shape that differs.
+// Expands "..." and infers every size for one tensor. Rejects a shape that does not fit.
 EinopsPattern fit_einops(EinopsPattern pattern, const Shape& shape,
                          const std::map<std::string, int64_t>& given);
 

@@ -31,7 +31,7 @@ void expect_of_tensor(ActionContext& context, const Item& item, const Args& args
   }
 }
 
-// Returns whether the answer depended on the tensor, and so must be asked of the next one too.
+// Returns whether the expression used the tensor. If not, it need not be checked for the others.
 bool expect_that(ActionContext& context, const Item& item, const Args& args) {
   const bool holds = args.holds("that");
   const bool is_per_tensor = context.scope().depends_on_tensor();

@@ -38,8 +38,8 @@ std::vector<Group> group_by_name(ActionContext& context) {
   return groups;
 }
 
-// The pattern's group that tells members apart. Where that leaves a choice, as with nested groups
-// or lone members, one whose texts look like keys is better, and then one that `into` does not use.
+// Picks the capture group that tells members apart. If several do, as with nested groups or single
+// members, prefers one that `into` does not use, and then one whose texts look like keys.
 size_t choose_key(const std::vector<Group>& groups, const KeyList& order, const Argument& into) {
   const NameMatch& sample = *groups.front().first->found;
   std::set<int> inserted;
@@ -67,7 +67,7 @@ size_t choose_key(const std::vector<Group>& groups, const KeyList& order, const 
   return best;
 }
 
-// Without `order`: every key that any group has, and the numbers that are missing between them.
+// The keys to expect without `order`: all that occur, and a missing number for each gap.
 KeyList expected_keys(const std::vector<Group>& groups, size_t key, bool order_matters) {
   std::set<std::string_view> distinct;
   for (const Group& group : groups) {

@@ -73,7 +73,7 @@ op::Fill uniform_fill(uint64_t key, double low, double high, DType dtype) {
 }
 
 op::Fill normal_fill(op::Fill::Normal normal, DType dtype) {
-  // Further out than this, less than one value in 10^15 falls.
+  // Fewer than one value in 10^15 lies further from the mean.
   constexpr double kMaxDeviations = 8;
   if (!(normal.std >= 0 && normal.low < normal.high))
     reject("std must not be negative, nor a above b");

@@ -24,7 +24,7 @@ Shape wanted_shape(ActionContext& context, const Item& item, const Args& args) {
   return checked_shape(shape);
 }
 
-// A tensor of the whole new shape, of which the padding is a part.
+// Returns a tensor of the whole new shape, from which the padding is sliced.
 Expr padding_source(ActionContext& context, const Item& item, const Json& fill, Expr cropped,
                     const Shape& shape) {
   if (fill != "mean") {

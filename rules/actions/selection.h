@@ -19,7 +19,7 @@ class NameMatch {
 
   std::string_view name() const { return name_; }
   const Pattern* pattern() const { return pattern_; }
-  // Worked out on first use, since many rules never ask.
+  // Computed on first use, since many rules never need them.
   const std::vector<Captures>& matches() const;
   std::optional<int> group_index(const std::string& group) const;
 
@@ -44,7 +44,7 @@ class Selection {
 
   Workspace& workspace() const { return workspace_; }
   const NameMatch& add(std::string_view name, const Pattern* pattern);
-  // From now on, ordinal() and count() see these alone.
+  // After this, ordinal() and count() see only these items.
   void narrow_to(const std::vector<Item>& items);
   // The distinct texts of a group, in natural order.
   const std::vector<std::string_view>& distinct_captures(const std::string& group) const;
@@ -68,7 +68,7 @@ class TensorScope : public Scope {
   // Groups are those of the first match, unless another is chosen.
   void choose_match(size_t match) { match_ = match; }
   void define(const std::string& name, Operand value);
-  // Whether any answer so far depended on the tensor.
+  // Whether any value read so far depended on the tensor.
   bool depends_on_tensor() const { return depends_on_tensor_; }
 
  private:

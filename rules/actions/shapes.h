@@ -12,7 +12,7 @@ namespace regraft {
 
 // One size may be -1.
 Expr checked_reshape(Graph& graph, Expr input, Shape shape);
-// Ascending. None may come twice.
+// Returns them in ascending order, and rejects a repeated axis.
 std::vector<int> distinct_axes(const std::vector<int64_t>& axes, size_t rank);
 Shape broadcast_shape(const Shape& a, const Shape& b);
 Shape without_axis(Shape shape, int axis);

@@ -48,7 +48,7 @@ std::vector<int64_t> integers_of(const Operand& operand) {
   return integers;
 }
 
-// Given a tensor, the axes that must shrink to reach its shape.
+// `dims` is empty for all axes, or holds the axes, or a tensor whose shape to reduce to.
 std::vector<int> axes_to_reduce(const Shape& shape, std::span<const Operand> dims) {
   if (!dims.empty() && !dims[0].tensor()) return distinct_axes(integers_of(dims[0]), shape.size());
   const Shape like = dims.empty() ? Shape() : dims[0].tensor()->shape;
@@ -129,7 +129,7 @@ Expr TensorAlgebra::elementwise(Pointwise kind, Operands operands, bool needs_fl
   return graph_.elementwise(kind, std::move(inputs));
 }
 
-// PyTorch takes these short cuts too, and they round otherwise than pow does.
+// PyTorch has the same shortcuts, and they round differently from pow.
 Expr TensorAlgebra::power(Operands operands) const {
   const Operand& base = operands[0];
   const Json exponent = operands[1].tensor() ? Json() : operands[1].number();

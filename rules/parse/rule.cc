@@ -69,7 +69,7 @@ class RuleParser {
   }
 
  private:
-  // Returns the rest of the table.
+  // Moves the actions to `written`, and returns the rule's other keys.
   Yaml extract_actions(const Yaml& node, std::vector<ActionNode>& written) {
     Yaml rest{.kind = Yaml::Kind::map, .span = node.span};
     for (size_t i = 0; i < node.keys.size(); ++i) {

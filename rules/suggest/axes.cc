@@ -8,7 +8,7 @@ namespace regraft::suggest {
 namespace {
 
 using Axes = std::vector<int>;
-// The rank, the last segment, and whether it is in a layer: embeddings are seldom turned.
+// The rank, the last segment, and whether it is in a layer, since embeddings are seldom transposed.
 using TensorKind = std::tuple<size_t, std::string, bool>;
 
 TensorKind kind_of_source(const Pairing& pairing) {

@@ -9,7 +9,7 @@
 namespace regraft::suggest {
 namespace {
 
-// Of thousands of families of one size, only those at a like place in the model are tried.
+// If thousands of families have one size, only those at a similar position in the model are tried.
 constexpr size_t kNeighbours = 48;
 constexpr size_t kMaxSearchedLayers = 256;
 
@@ -21,7 +21,7 @@ Words all_words(const FamilyList& families) {
   return words;
 }
 
-// Whether the tensors beside them fit too. That tells a norm's bias from a dense layer's.
+// Whether their modules have the same size too. That tells a norm's bias from a dense layer's.
 bool modules_fit(const Candidate& candidate) {
   const auto total = [](const FamilyList& families) {
     int64_t elements = 0;
@@ -31,7 +31,7 @@ bool modules_fit(const Candidate& candidate) {
   return total(candidate.sources) == total(candidate.targets);
 }
 
-// Keeps the arrangements that the first layer's values allow, if there are any.
+// Keeps the transforms that the first layer's values allow, if there are any.
 void filter_by_values(const ModelPair& models, Candidate& candidate) {
   const Pairing first = candidate.pairing(0, 0);
   std::vector<LayoutTransform> allowed;
@@ -44,7 +44,7 @@ void filter_by_values(const ModelPair& models, Candidate& candidate) {
   if (!allowed.empty()) candidate.transforms = std::move(allowed);
 }
 
-// Tries the parts of a fusion in each order, and the source's other layers.
+// If the values differ, tries every order of a fusion's parts, and then the source's other layers.
 void check_values(const ModelPair& models, Candidate& candidate) {
   const Candidate original = candidate;
   filter_by_values(models, candidate);
@@ -62,7 +62,7 @@ void check_values(const ModelPair& models, Candidate& candidate) {
   }
 }
 
-// Empty if names speak against it, and values do not speak for it.
+// Empty if the names make it unlikely and the values do not confirm it.
 std::optional<double> score_of(const Candidate& candidate) {
   const Family& source = *candidate.sources[0];
   const Family& target = *candidate.targets[0];

@@ -7,15 +7,16 @@
 
 namespace regraft::suggest {
 
-// The least similarity of names that lets an otherwise odd pairing pass.
+// An unusual pairing is accepted only if the names are at least this similar.
 inline constexpr double kRelatedNames = 0.3;
 
-// Families whose shapes would let one side become the other.
+// Source and target families whose shapes are compatible.
 struct Candidate {
   std::vector<Family*> sources;
   std::vector<Family*> targets;
-  std::vector<LayoutTransform> transforms{};  // Empty for one name with two shapes that do not fit.
-  Evidence evidence = Evidence::inconclusive;  // Of the first layer's values.
+  // Empty if the names are equal but the shapes do not fit.
+  std::vector<LayoutTransform> transforms{};
+  Evidence evidence = Evidence::inconclusive;  // From the first layer's values.
   double name_similarity = 0;
   double score = 0;
 
@@ -25,7 +26,6 @@ struct Candidate {
   Pairing pairing(size_t source_member, size_t target_member) const;
 };
 
-// Reads values only if `use_values`.
 struct ModelPair {
   Model& source;
   Model& target;
@@ -33,11 +33,11 @@ struct ModelPair {
   bool values_may_differ = true;
 
   Evidence probe(const Pairing& pairing, const LayoutTransform& transform) const;
-  // The member of the candidate's sources whose values a member of its targets has.
+  // Finds the source layer that has the same values as this target layer.
   std::optional<size_t> find_by_values(const Candidate& candidate, size_t target_member) const;
 };
 
-// Those in which a family has `wildcards` open numbers.
+// Returns the candidates in which the side with more wildcards has exactly `wildcards`.
 std::vector<Candidate> find_candidates(const ModelPair& models, std::vector<Family>& sources,
                                        std::vector<Family>& targets, size_t wildcards);
 

@@ -10,7 +10,7 @@ namespace {
 constexpr size_t kMaxSiblings = 8;
 constexpr size_t kSiblingDepth = 3;  // Parts differ in one of their last segments.
 
-// Returns the numbers that it opened.
+// Returns the numbers that it replaced.
 std::vector<int64_t> insert_wildcards(Name& name, std::span<const size_t> which) {
   std::vector<int64_t> replaced;
   size_t index = 0;

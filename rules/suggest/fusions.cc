@@ -11,7 +11,7 @@
 namespace regraft::suggest {
 namespace {
 
-// The segment of `name` that stands where the pairing's parts differ, counting from the end.
+// The index in `name` of the segment in which the parts differ. Names are aligned at their ends.
 size_t fused_segment_index(const Pairing& pairing, const Name& name) {
   const std::vector<TensorRecord*>& parts =
       pairing.sources.size() > 1 ? pairing.sources : pairing.targets;

@@ -21,7 +21,7 @@ ModuleKey modules_of(const Candidate& candidate) {
   return key;
 }
 
-// Gives a module's other tensors, whose values may all be zero, the certainty of one that agrees.
+// If one tensor of a module agrees in value, trust the others too, even if they are all zeros.
 void share_evidence_in_modules(std::vector<Candidate>& candidates) {
   std::map<ModuleKey, const Candidate*> agreeing;
   for (const Candidate& candidate : candidates) {
@@ -44,7 +44,7 @@ void share_evidence_in_modules(std::vector<Candidate>& candidates) {
   }
 }
 
-// Where the depths differ: evenly spaced layers if one divides the other, else those of one number.
+// If the depths differ, takes evenly spaced layers if one divides the other, or else equal numbers.
 LayerMap guess_layers(const Family& source, const Family& target) {
   const size_t from = source.members.size();
   const size_t to = target.members.size();
@@ -60,7 +60,7 @@ LayerMap guess_layers(const Family& source, const Family& target) {
   return layers;
 }
 
-// Whether the names leave no other reading, even among tensors of one shape.
+// Whether the names alone decide the match, even among tensors of the same shape.
 bool names_are_conclusive(const Candidate& candidate) {
   const Family& source = *candidate.sources[0];
   const Family& target = *candidate.targets[0];
@@ -75,7 +75,7 @@ bool overlaps_matched_family(const Candidate& candidate) {
          std::ranges::any_of(candidate.targets, has_one);
 }
 
-// One round of matching, among families with a given count of open numbers.
+// One round of matching, among the families with a given number of wildcards.
 class MatchingRound {
  public:
   MatchingRound(const ModelPair& models, size_t wildcards, std::vector<Pairing>& pairings)
@@ -115,7 +115,7 @@ class MatchingRound {
     bool is_confirmed = false;
   };
 
-  // Families under one pair of stems take the same layers.
+  // All families with the same pair of prefixes use the same mapping of layers.
   LayerMatch layers_for(const Candidate& candidate) const {
     const Family& source = *candidate.sources[0];
     const Family& target = *candidate.targets[0];
@@ -138,8 +138,8 @@ class MatchingRound {
     return is_whole ? LayerMatch{by_values, true} : layer_match;
   }
 
-  // Families of unlike depth need their layers to be paired already, or else related names and
-  // layers that have found no others.
+  // Families of different depth match only if their prefixes are already paired, or if their names
+  // are related and neither prefix is paired with another.
   bool may_differ_in_depth(const Candidate& candidate) const {
     const std::pair own = {candidate.sources[0]->prefix, candidate.targets[0]->prefix};
     if (layers_by_prefix_.contains(own)) return true;
@@ -222,7 +222,7 @@ class MatchingRound {
     mark_matched(candidate, matched);
   }
 
-  // Layers that are left over are offered only to tensors with the same values.
+  // Layers that are left over may later match only tensors with the same values.
   void mark_matched(const Candidate& candidate, const std::vector<Pairing>& matched) const {
     for (const auto side : {&Candidate::sources, &Candidate::targets}) {
       for (Family* family : candidate.*side) {
@@ -249,8 +249,8 @@ class MatchingRound {
   std::map<std::pair<std::string, std::string>, LayerMatch> layers_by_prefix_;
 };
 
-// A number may count layers, or name a role as in `fc1`. So what does not match with all its
-// numbers open is tried again with fewer.
+// A number may count layers, or name a role as in `fc1`. So tensors that do not match with every
+// number as a wildcard are tried again with fewer wildcards.
 std::vector<Pairing> match_in_rounds(ModelPair models) {
   size_t max_wildcards = 0;
   for (Model* model : {&models.source, &models.target}) {
@@ -261,7 +261,7 @@ std::vector<Pairing> match_in_rounds(ModelPair models) {
     }
   }
   std::vector<Pairing> pairings;
-  // Tensors with equal values go first, so that no likeness of names takes their partners.
+  // Match equal values first, so that a similar name cannot take a tensor's true partner.
   for (const bool values_may_differ : {false, true}) {
     if (!values_may_differ && !models.use_values) continue;
     models.values_may_differ = values_may_differ;
@@ -282,7 +282,7 @@ std::vector<Pairing> match_models(Model& source, Model& target) {
   const bool has_values =
       source.source.checkpoint().has_data && target.source.checkpoint().has_data;
   std::vector<Pairing> pairings = match_in_rounds({source, target, has_values});
-  // A target that is freshly initialized, or trained since, shares only a few constants.
+  // If few values agree, the target was initialized or trained separately, so ignore values.
   const auto confirmed = std::ranges::count_if(pairings, &Pairing::is_confirmed);
   if (has_values && confirmed * 10 <= std::ssize(pairings)) {
     pairings = match_in_rounds({source, target, false});

@@ -41,7 +41,7 @@ void analyze_names(std::vector<TensorRecord>& tensors) {
   }
 }
 
-// The last segment that is only a number, and has others on both sides.
+// The last segment that is only a number, and is neither the first nor the last of the name.
 std::optional<size_t> stack_segment_index(const Name& name) {
   for (size_t i = name.size() - 1; i-- > 1;) {
     if (name[i].skeleton == ".") return i;
@@ -49,8 +49,7 @@ std::optional<size_t> stack_segment_index(const Name& name) {
   return std::nullopt;
 }
 
-// The stacks that some items, whose counters are all at `stack_segment`, would make. Empty if one
-// of them is ragged.
+// Stacks the tensors by the number in `stack_segment`. Empty if any stack would be ragged.
 std::vector<TensorRecord> stacks_of(const std::vector<const TensorRecord*>& tensors,
                                     size_t stack_segment) {
   std::vector<TensorRecord> stacks;

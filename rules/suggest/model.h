@@ -9,16 +9,16 @@
 
 namespace regraft::suggest {
 
-// A tensor to be placed, or a stack of them that the other model holds as one.
+// A tensor to match, or a stack of tensors that the other model stores as one.
 struct TensorRecord {
   Name name;
   DType dtype{};
   Shape shape;
   std::vector<const Weight*> weights;  // Several for a stack.
-  std::vector<size_t> varying{};       // Which of its numbers differ among names like it.
-  int64_t module_elements = 0;         // Of the largest tensor beside it, itself included.
+  std::vector<size_t> varying{};       // Which of its numbers vary among similar names.
+  int64_t module_elements = 0;         // The size of the largest tensor in its module.
   bool is_available = true;
-  bool in_matched_family = false;  // Its family is paired, perhaps without it.
+  bool in_matched_family = false;  // Its family is matched, though perhaps not this layer.
 
   bool is_stack() const { return weights.size() > 1; }
 };
@@ -27,17 +27,17 @@ struct TensorRecord {
 struct Model {
   const Source& source;
   std::vector<TensorRecord> tensors{};
-  // The starts of the names of its stacks, such as `layers.*.experts`, with the numbers left open.
+  // The name prefixes of its stacks, with wildcards, such as `layers.*.experts`.
   std::vector<Name> stacks{};
 
   // An element's value, or its real part. Empty for a packed dtype.
   std::optional<double> value_at(const TensorRecord& tensor, Shape index) const;
 };
 
-// `names` has the name under which to treat each of the view's weights.
+// `names` holds the name to use for each of the view's weights.
 Model make_model(WeightsView view, const std::vector<std::string>& names);
 
-// Where `other` has [8, ...] for the tensors `experts.0` to `experts.7`, makes them one item.
+// If `other` has one [8, ...] tensor for `experts.0` to `experts.7`, makes those one record.
 void stack_to_match(Model& model, const Model& other);
 
 }  // namespace regraft::suggest

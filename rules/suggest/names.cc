@@ -80,7 +80,7 @@ std::optional<Name> with_text_digits_as_numbers(const Name& name) {
 
 std::string skeleton_of(std::span<const Segment> name) {
   std::string key;
-  // The count keeps it exact, whatever the segments hold.
+  // The length prefix keeps keys distinct, whatever the segments hold.
   for (const Segment& segment : name) {
     key.append(std::to_string(segment.skeleton.size())).append(":").append(segment.skeleton);
   }

@@ -9,9 +9,9 @@
 
 namespace regraft::suggest {
 
-// What stands between two dots of a name.
+// The part of a name between two dots.
 struct Segment {
-  std::string skeleton;  // With a dot in the place of each number.
+  std::string skeleton;  // The text, with a dot in the place of each number.
   std::vector<int64_t> numbers;
   bool operator==(const Segment&) const = default;
 };
@@ -20,8 +20,8 @@ using Name = std::vector<Segment>;
 Name parse_name(std::string_view text);
 std::string segment_text(const Segment& segment);
 std::string name_text(std::span<const Segment> name);
-// `\d+` also matches digits that are kept as text, such as "07". This makes numbers of them, and is
-// empty if there are none.
+// `\d+` also matches digits that are kept as text, such as "07". This turns them into numbers.
+// Empty if the name has none.
 std::optional<Name> with_text_digits_as_numbers(const Name& name);
 // Equal for names that differ only in their numbers.
 std::string skeleton_of(std::span<const Segment> name);
@@ -35,7 +35,7 @@ std::string template_literal(std::string_view text);
 
 inline constexpr int64_t kAnyNumber = -1;
 
-// A run of whole segments to look for. One that is not at an end needs a neighbour on that side.
+// Consecutive segments to look for in a name. It matches at an end only if anchored to that end.
 struct NameMatcher {
   Name segments;  // Numbers may be kAnyNumber.
   bool at_start = false;
@@ -43,11 +43,11 @@ struct NameMatcher {
 
   static NameMatcher of(const Name& name, size_t begin, size_t end);
   bool matches_at(const Name& name, size_t position) const;
-  // The places at which it matches.
+  // The positions at which it matches.
   std::vector<size_t> find(const Name& name) const;
-  // Puts the anchors or the neighbours' dots around a pattern of its segments.
+  // Surrounds a regex for the segments with anchors or dots.
   std::string regex_around(std::string_view inner) const;
-  // What replaces a match of that pattern with `inner`.
+  // The template that replaces a match of that regex with `inner`.
   std::string template_around(std::string_view inner) const;
 };
 

@@ -32,7 +32,7 @@ std::optional<Shape> joined_shape(const std::vector<TensorRecord*>& parts,
   return joined;
 }
 
-// None; TensorFlow's kernel to PyTorch's, and back; then the rest.
+// The identity comes first, then TensorFlow's kernel layout to PyTorch's and back, then the rest.
 std::vector<std::vector<int>> permutations(size_t rank) {
   std::vector<std::vector<int>> all = {{}};
   if (rank < 2 || rank > kMaxPermutedRank) return all;

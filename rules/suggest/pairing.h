@@ -16,39 +16,39 @@ struct LayoutTransform {
   bool operator==(const LayoutTransform&) const = default;
 };
 
-// What shapes cannot confirm.
+// The kinds of guess that shapes alone cannot confirm.
 enum class Uncertainty : uint8_t { pairing, layers, axes, fusion, stacking, reshape, values };
 
-// One side has a single item.
+// Source tensors and the target tensors that they become. At least one side has just one.
 struct Pairing {
   std::vector<TensorRecord*> sources;
   std::vector<TensorRecord*> targets;
   std::vector<LayoutTransform> transforms{};  // Those still possible, the likeliest first.
   std::set<Uncertainty> uncertainties{};
-  bool is_confirmed = false;  // By values.
+  bool is_confirmed = false;  // The values agree.
 
   bool is_fusion() const { return sources.size() + targets.size() > 2; }
 };
 
-// All that fit the shapes, the plainest first.
+// All transforms that fit the shapes, the simplest first.
 std::vector<LayoutTransform> possible_transforms(const Pairing& pairing);
 bool fits(const Pairing& pairing, const LayoutTransform& transform);
 // Whether it is a reshape that does more than add or remove axes of size 1.
 bool merges_or_splits_axes(const Pairing& pairing, const LayoutTransform& transform);
 
-// Values that are all alike, such as a bias of zeros, agree without showing anything.
+// Values that are all the same, such as a bias of zeros, are inconclusive even if they agree.
 enum class Evidence : uint8_t { differ, inconclusive, agree };
 
 // Compares a few elements of each part, allowing for a cast.
 Evidence probe_values(const Model& source, const Model& target, const Pairing& pairing,
                       const LayoutTransform& transform);
 
-// Leaves each pairing one arrangement. Where shapes allow several, as for a square matrix, it does
-// as the tensors like it whose shapes allow just one, and notes the doubt.
+// Narrows each pairing to one transform. If several fit, as for a square matrix, it follows similar
+// tensors whose shapes are unambiguous, and records the uncertainty.
 void choose_transforms(std::vector<Pairing>& pairings);
 
-// Decides which source tensors become which of the target, by values where both have the same
-// ones, and else by shapes, names and order. Each pairing comes with one arrangement.
+// Decides which source tensors become which target tensors: by values if the models share them, and
+// otherwise by shapes, names and order. Each pairing has exactly one transform.
 std::vector<Pairing> match_models(Model& source, Model& target);
 
 }  // namespace regraft::suggest

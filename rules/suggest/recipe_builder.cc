@@ -11,7 +11,7 @@
 namespace regraft::suggest {
 namespace {
 
-// By Doubt.
+// Indexed by Uncertainty.
 constexpr std::array kUncertaintyTexts = {
     "paired by name and order, which shapes cannot confirm",
     "the models differ in depth, and other layers would fit as well",
@@ -55,7 +55,7 @@ std::string RecipeBuilder::text(const std::vector<Pairing>& pairings) const {
     const auto rules = touching_.find(&pairing);
     for (const Uncertainty uncertainty : pairing.uncertainties) {
       size_t place = entries_.size();
-      // The choice of layers concerns them all alike, so it is noted once, and early.
+      // A guess about layers affects all their rules, so it is noted above the first.
       if (rules != touching_.end()) {
         place = uncertainty == Uncertainty::layers ? rules->second.front() : rules->second.back();
       }

@@ -9,12 +9,12 @@
 
 namespace regraft::suggest {
 
-// The `rules` of a recipe, as they are written down.
+// Builds the YAML text of a recipe's `rules`.
 class RecipeBuilder {
  public:
   // `rule` is one YAML item. A guess is noted above the last rule that touches its pairing.
   void add_rule(std::string rule, const std::vector<const Pairing*>& touched = {});
-  // With the tensors that it concerns.
+  // The names are listed below the comment.
   void add_comment(std::string_view comment, const std::vector<std::string>& names = {});
   void add_disabled_rule(const std::string& rule);
 
@@ -31,7 +31,7 @@ class RecipeBuilder {
 std::string yaml_patterns(const std::vector<std::string>& patterns);
 std::string yaml_list(const std::vector<std::string>& items);
 
-// As the checkpoint spells them.
+// The names as they are in the checkpoint.
 std::vector<std::string> stored_names(const std::vector<TensorRecord*>& tensors);
 
 }  // namespace regraft::suggest

@@ -8,16 +8,16 @@
 
 namespace regraft::suggest {
 
-// How a number of the new name follows from one of the old: number * times / over + plus, or its
-// place among `ordered`.
+// Computes a number of the new name from one of the old: number * multiplier / divisor + offset, or
+// its index in `ordered` plus the offset.
 struct NumberRule {
-  std::optional<size_t> from{};  // Among the window's numbers. Empty for the constant `offset`.
+  std::optional<size_t> from{};  // An index into the matched numbers. Empty for a constant.
   int64_t multiplier = 1;
   int64_t divisor = 1;
   int64_t offset = 0;
   std::vector<int64_t> ordered{};
 
-  // Negative if the number is none that the rule was made for.
+  // Negative if the rule does not cover this number.
   int64_t apply(int64_t number) const;
 };
 
@@ -30,7 +30,7 @@ struct RenameRule {
   Name replacement;
   std::vector<NumberRule> numbers;  // One for each of the replacement's.
 
-  // What takes the place of the window, where that matches `name` at `position`.
+  // The segments that replace a match in `name` at `position`.
   Name replacement_for(const Name& name, size_t position) const;
   std::string pattern() const;
   std::string name_template() const;
@@ -46,8 +46,8 @@ struct FoundRename {
   std::vector<size_t> touched;  // Indices of the renamings.
 };
 
-// A short list of rules that, one after another, give each name its wanted form with no collision.
-// Names must differ from each other, on both sides.
+// Finds a short list of rules that, run in order, give each name its wanted form with no collision.
+// The current names must be distinct, and so must the wanted ones.
 std::vector<FoundRename> find_renames(std::vector<Renaming> renamings);
 
 }  // namespace regraft::suggest

@@ -15,7 +15,7 @@ constexpr size_t kMaxSearchedSegments = 14;
 constexpr size_t kMaxSampledGroups = 400;
 constexpr size_t kSamplesPerGroup = 4;
 
-// Segments to delete and to insert. One that only needs other numbers counts once.
+// The edit distance in segments. Changing only a segment's numbers counts as one edit.
 int distance_between(const Name& a, const Name& b) {
   std::vector<int> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -38,7 +38,7 @@ struct RuleEffect {
   int gain = 0;
 };
 
-// Whether a written run has a neighbour that it has in `wanted`; an empty run needs both.
+// Whether the new segments have one of their wanted neighbours. A deletion needs both.
 bool is_in_place(const NameMatcher& written, const Name& name, size_t place, const Name& wanted) {
   const size_t size = written.segments.size();
   return std::ranges::any_of(written.find(wanted), [&](size_t at) {
@@ -49,7 +49,7 @@ bool is_in_place(const NameMatcher& written, const Name& name, size_t place, con
   });
 }
 
-// A rule improves a name if all that it writes is wanted there, and less is left to do.
+// A rule improves a name if all that it writes is in the wanted name, and the distance shrinks.
 RuleEffect effect_of(const RenameRule& rule, const Renaming& renaming) {
   const auto& [current, wanted] = renaming;
   const std::vector<size_t> places = rule.matcher.find(current);
@@ -65,8 +65,7 @@ RuleEffect effect_of(const RenameRule& rule, const Renaming& renaming) {
   const auto place = name.begin() + static_cast<ptrdiff_t>(places[0]);
   name.insert(name.erase(place, place + std::ssize(rule.matcher.segments)),
               written.segments.begin(), written.segments.end());
-  if (name == current)
-    return {RuleEffect::Kind::untouched};  // As layer 0, where layers are halved.
+  if (name == current) return {RuleEffect::Kind::untouched};  // Layer 0, when halving layers.
   if (!is_in_place(written, name, places[0], wanted)) return {RuleEffect::Kind::worsened};
   const std::vector<int64_t> numbers = numbers_of(written.segments);
   const int gain = distance_between(current, wanted) - distance_between(name, wanted);
@@ -82,7 +81,7 @@ RenameRule literal_rule(NameMatcher matcher, std::span<const Segment> replacemen
   return rule;
 }
 
-// Renamings that differ only in their numbers, and how the wanted numbers follow from the present.
+// Renamings that differ only in their numbers, and the rules that give their wanted numbers.
 class RenamingGroup {
  public:
   explicit RenamingGroup(const std::vector<const Renaming*>& members) : last_(*members.back()) {
@@ -143,7 +142,7 @@ class RenamingGroup {
     return runs;
   }
 
-  // Opens the window's varying numbers. Empty if it has none, or they do not give the new ones.
+  // Makes the varying numbers wildcards. Empty if there are none, or they cannot give the new ones.
   std::optional<RenameRule> generalized(RenameRule rule, size_t begin, size_t new_begin) const {
     const size_t offset = numbers_of(std::span(last_.current).first(begin)).size();
     const size_t new_offset = numbers_of(std::span(last_.wanted).first(new_begin)).size();
@@ -201,7 +200,7 @@ class RenameSearch {
     return all;
   }
 
-  // What the rule gains on a sample of each kind. Zero if it harms one.
+  // Estimates the rule's gain from a sample of each group. Zero if it makes any name worse.
   static double sampled_gain(const RenameRule& rule, const std::vector<Members>& groups) {
     double gain = 0;
     for (const Members& members :
@@ -217,7 +216,7 @@ class RenameSearch {
     return gain;
   }
 
-  // Works on the first kind that is not yet right, and for which some rule does no harm.
+  // Adds a rule for the first unfinished group that has one which makes no name worse.
   bool add_best_rule() {
     const std::vector<Members> all = groups();
     for (const Members& members : std::span(all).first(std::min(all.size(), kMaxSampledGroups))) {
@@ -271,7 +270,7 @@ class RenameSearch {
     current = name;
   }
 
-  // A name whose place is still taken steps aside, and moves in once the rest have moved.
+  // If a wanted name is still taken, use a temporary name until the others have been renamed.
   void rename_one_by_one() {
     std::vector<size_t> waiting;
     for (size_t i = 0; i < renamings_.size(); ++i) {

@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kMaxMatcherSegments = 12;
 
-// The starts and the ends of a name, with none, all or all but one of their numbers left open.
+// The prefixes and suffixes of a name, with wildcards for none, all or all but one of the numbers.
 std::vector<NameMatcher> matchers_for(const Name& name) {
   std::vector<NameMatcher> matchers;
   const auto add = [&](const NameMatcher& exact) {
@@ -36,14 +36,14 @@ std::vector<NameMatcher> matchers_for(const Name& name) {
   return matchers;
 }
 
-// Cheap to make, and equal only for equal windows.
+// A cheap key that is equal only for equal matchers.
 std::string matcher_key(const NameMatcher& matcher) {
   std::string key = {matcher.at_start ? '^' : ' ', matcher.at_end ? '$' : ' '};
   for (const Segment& segment : matcher.segments) key += segment_text(segment) + '.';
   return key;
 }
 
-// Windows that differ in one segment become one pattern, with a choice there.
+// Matchers that differ in one segment become one pattern, with an alternation there.
 std::vector<std::string> joined_patterns(const std::vector<NameMatcher>& matchers) {
   const auto around = [](const NameMatcher& matcher, size_t place, const std::string& filling) {
     std::vector<std::string> parts;
@@ -88,7 +88,7 @@ std::vector<std::string> joined_patterns(const std::vector<NameMatcher>& matcher
 
 std::vector<std::string> selecting_patterns(const std::vector<Name>& chosen,
                                             const std::vector<Name>& others) {
-  // Each window that matches none of the others, with the chosen names that it matches.
+  // Maps each matcher that matches none of the others to the chosen names that it matches.
   std::unordered_map<std::string, std::vector<size_t>> matches;
   for (size_t i = 0; i < chosen.size(); ++i) {
     for (const NameMatcher& matcher : matchers_for(chosen[i])) {

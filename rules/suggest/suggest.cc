@@ -34,7 +34,7 @@ std::string without_wrappers(const std::string& name) {
   return fmt::format("{}", fmt::join(segments, "."));
 }
 
-// TensorFlow 2 ends every variable's name so.
+// TensorFlow 2 ends every variable's name with this.
 constexpr std::string_view kVariableSuffix = "/.ATTRIBUTES/VARIABLE_VALUE";
 
 std::string without_variable_suffix(std::string name) {
@@ -47,7 +47,7 @@ std::string with_dots(std::string name) {
   return name;
 }
 
-// Applies `change` to the names, if that changes some and keeps them apart.
+// Applies `change` and returns true if it changes some name and keeps all names distinct.
 template <class Change>
 bool rewrite_names(NameList& names, Change change) {
   NameList changed;
@@ -104,7 +104,7 @@ class RuleWriter {
     add_stacks(target_, &Pairing::targets, R"(^({})\.)", R"(unstack: {into: '\1.${index}.'})");
   }
 
-  // These look a tensor up in the target, and so need its final name.
+  // These rules look a tensor up in the target, so they need its final name.
   void add_target_rules() {
     add_layouts(true);
     const auto needs_cast = [](const Pairing& pairing) {
@@ -115,7 +115,7 @@ class RuleWriter {
 
   // Returns the number of tensors that have no source.
   int64_t add_initializers() {
-    std::set<TensorId> filled;  // A tied name takes its twin's value.
+    std::set<TensorId> filled;  // A tied name shares the value of its partner.
     for (const Pairing& pairing : pairings_) {
       for (const TensorRecord* tensor : pairing.targets) filled.insert(*tensor->weights[0]->tensor);
     }
@@ -228,7 +228,7 @@ Suggestion draft_rules(WeightsView source_view, WeightsView target_view) {
   if (std::ranges::all_of(target_names, is_bare) && rewrite_names(source_names, without_wrappers)) {
     recipe.add_rule("use: strip-wrappers");
   }
-  // TensorFlow's slashes are worked on as dots.
+  // Treat TensorFlow's slashes as dots while matching.
   const auto lacks = [&](char c) {
     return std::ranges::none_of(
         target_names, [&](const auto& name) { return name.find(c) != std::string::npos; });
@@ -250,7 +250,7 @@ Suggestion draft_rules(WeightsView source_view, WeightsView target_view) {
   writer.add_moves();
   if (wants_slashes) recipe.add_rule(R"({match: '\.', rename: /, optional: true})");
   writer.add_target_rules();
-  // With a rule there, a comment can be made into another without touching the rest.
+  // Keep the list from being empty, so that a user can uncomment a rule with no other edit.
   if (recipe.rule_count() == 0) {
     recipe.add_rule(fmt::format("expect: {{count: {}}}", source.tensors.size()));
   }

@@ -8,11 +8,11 @@
 namespace regraft::suggest {
 
 struct Suggestion {
-  std::string text;  // From `rules:` on.
+  std::string text;  // The recipe from `rules:` on.
   int64_t rules = 0;
   // Counts of the target's tensors.
   int64_t placed = 0;
-  int64_t guessed = 0;  // Of those placed.
+  int64_t guessed = 0;  // These are also counted as placed.
   int64_t unplaced = 0;
 };
 

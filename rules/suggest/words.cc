@@ -11,7 +11,7 @@ namespace {
 
 struct Synonyms {
   std::string_view meaning;
-  std::string_view spellings;  // Between spaces. Longer phrases come first.
+  std::string_view spellings;  // Separated by spaces. Longer phrases come first.
 };
 
 constexpr auto kSynonyms = std::to_array<Synonyms>({
@@ -74,7 +74,7 @@ std::string underscored(std::string_view name) {
   return lower_case(text.back() == '_' ? text : text + '_');
 }
 
-// Models name a block's two norms by number, by place, or by what they stand beside.
+// Models name a block's two norms by number, by position, or after the sublayer next to them.
 void add_norm_position(Words& words) {
   const auto has_any = [&](std::string_view list) {
     return std::ranges::any_of(words,

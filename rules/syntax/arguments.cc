@@ -22,7 +22,7 @@ Template parse_template(const Yaml& node, Template::Style style) {
   return at(node.span, [&] { return Template(node.text, style); });
 }
 
-// `when: '${flag}'` is as good as `when: flag`.
+// `when: '${flag}'` means the same as `when: flag`.
 Expression parse_formula(const Yaml& node) {
   if (node.kind != Yaml::Kind::scalar) reject_recipe("expected an expression", "put it in quotes");
   if (node.text.starts_with("${")) {

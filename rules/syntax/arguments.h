@@ -13,14 +13,14 @@
 
 namespace regraft {
 
-// The value of one key, in the member that suits its kind.
+// The value of one key. Its kind decides which member holds it.
 struct Argument {
   const Key* key = nullptr;
   Span span;
   bool given = false;  // False for a default.
   std::optional<Dynamic> data{};
   std::vector<Template> templates{};
-  std::vector<std::string> variables{};  // Of a name table, one for each template.
+  std::vector<std::string> variables{};  // The keys of a name table, one for each template.
   std::optional<Expression> formula{};
   std::vector<PatternText> patterns{};
   std::optional<Yaml> structure{};
@@ -32,15 +32,15 @@ struct Argument {
 class Arguments {
  public:
   Arguments() = default;
-  // Mistakes go to `diagnostics`. A node that is no table stands for the key `shorthand`.
-  // A key named as its `owner` can be given in that way only.
+  // Errors go to `diagnostics`. A node that is not a table is the value of the key `shorthand`. A
+  // key with the same name as `owner` can only be given in that way.
   Arguments(const Yaml& node, std::string_view owner, const Keys& keys, std::string_view shorthand,
             Diagnostics& diagnostics);
 
   const std::vector<Argument>& all() const { return arguments_; }
   const Argument* find(std::string_view key) const;
   bool has(std::string_view key) const;  // Given in the recipe.
-  // Of the value, or of the whole table if it is not given.
+  // The span of the value, or of the whole table if the key is not given.
   const Span& span(std::string_view key) const;
   const Json* constant(std::string_view key) const;
   const Yaml* structure(std::string_view key) const;
@@ -52,7 +52,7 @@ class Arguments {
   std::vector<Argument> arguments_;
 };
 
-// Arguments as a scope gives them values. A value of the wrong kind is rejected.
+// Arguments evaluated in a scope. A value of the wrong kind is rejected.
 class Args {
  public:
   Args(const Arguments& arguments, const Scope& scope) : arguments_(arguments), scope_(scope) {}

@@ -10,7 +10,7 @@
 
 namespace regraft {
 
-// Python's expression syntax, cut down.
+// A syntax tree for a subset of Python's expressions.
 struct Expression {
   enum class Kind : uint8_t {
     literal,
@@ -37,7 +37,7 @@ struct Expression {
 
 // Rejects the recipe on a syntax error.
 Expression parse_expression(std::string_view text);
-// Parses as much as is an expression from `offset`, and leaves `offset` after it.
+// Parses the longest expression that starts at `offset`, and moves `offset` past it.
 Expression parse_expression_at(std::string_view text, size_t& offset);
 
 // Adds the names that it reads.

@@ -12,14 +12,14 @@ namespace regraft {
 std::vector<std::string> function_names();
 // Rejects the recipe for an unknown function or a wrong number of arguments.
 void check_call(const Expression& call);
-// Whether the argument is a group itself, not the text that it captured.
+// Whether the function takes a capture group's name, rather than the captured text.
 inline bool takes_group(std::string_view function) {
   return function == "ordinal" || function == "count";
 }
-// On plain data.
+// The arguments must not be tensors.
 Operand call_function(std::string_view name, std::span<const Operand> arguments);
 
-// Whether the working set answers it, given the name of a tensor.
+// Whether the function looks a tensor up by name in the working set.
 bool asks_about_name(std::string_view function);
 
 }  // namespace regraft

@@ -13,7 +13,7 @@ const Keys& initializer_keys();
 // Rejects an argument that the method does not take.
 void check_initializer_arguments(const std::string& method, const std::vector<std::string>& given);
 
-// From a method's name or a table, to a table with `method` first.
+// Turns a method's name or a table into a table with `method` first.
 Json normalize_initializer(const Json& initializer);
 
 // "normal(std=0.02)"

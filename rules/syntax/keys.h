@@ -29,7 +29,7 @@ enum class Kind : uint8_t {
   text_table,
   integer_table,
   initializer,
-  // Parsed as what they are.
+  // Each of these has its own parser.
   name,
   names,
   name_table,
@@ -57,7 +57,7 @@ inline constexpr std::string_view kRequired = "required";
 std::string with_dashes(std::string_view key);
 const Key* find_key(const Keys& keys, std::string_view name);
 
-// The value in its normal form, such as a list for one text. Rejects one of another kind.
+// Returns the normal form, such as a list for a single text. Rejects a value of the wrong kind.
 Json normalize(const Key& key, Json value);
 
 // The `name` of each row of a table, as "did you mean" needs them.

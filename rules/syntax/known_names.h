@@ -29,7 +29,7 @@ class KnownNames {
   bool has_unknown_groups_ = false;
 };
 
-// Rejects a name that the language has taken. `what` is "param", "group" or "variable".
+// Rejects a reserved or malformed name. `what` is "param", "group" or "variable".
 void check_free_name(const std::string& name, std::string_view what);
 
 }  // namespace regraft

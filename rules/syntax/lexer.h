@@ -11,7 +11,7 @@ namespace regraft {
 struct Token {
   enum class Kind : uint8_t { end, number, string, word, symbol };
   Kind kind = Kind::end;
-  std::string text;  // A string's has its escapes resolved.
+  std::string text;  // In a string, the escapes are resolved.
   size_t start = 0;
   size_t end = 0;
 };

@@ -32,11 +32,11 @@ class Operand {
   // A value inside this one, with no copy.
   Operand part(const Json& inner) const;
 
-  // From now on, what is read out of this table is noted under `path`.
+  // After this, values read from this table are recorded under `path`.
   void watch(ValuesRead& values_read, const std::string& path);
   // The value under a key of this table.
   std::optional<Operand> member(const std::string& key) const;
-  // The value under this key of a table, or the item of a list that is this text. Else null.
+  // Finds the value under a key of a table, or an equal string in a list. Null if there is none.
   const Json* find_text(const std::string& text) const;
 
   std::optional<Json> as_number() const;
@@ -45,8 +45,8 @@ class Operand {
   bool truth() const;
 
  private:
-  // A value that parts point into. A rule may search one of its tables for every tensor, so each
-  // gets an index on its first search.
+  // The value that parts point into. A rule may search one of its tables for every tensor, so each
+  // table is indexed on its first search.
   struct Root {
     explicit Root(Json value) : data(std::move(value)) {}
     const Json data;
@@ -65,11 +65,11 @@ class Operand {
 std::optional<int64_t> parse_digits(std::string_view text);
 std::optional<double> parse_float(std::string_view text);
 
-// As it reads inside a name: a string bare, anything else as JSON.
+// The text to insert into a name: a string without quotes, or anything else as JSON.
 std::string text_of(const Json& data);
-// For messages: cut short if it is long.
+// JSON for a message, truncated if it is long.
 std::string quote(const Json& data);
-// Rejects a value that would hold more than the limit, were it repeated `times`.
+// Rejects a value that would exceed the size limit if it were repeated `times` times.
 void check_size(const Json& data, int64_t times = 1);
 
 }  // namespace regraft

@@ -69,7 +69,7 @@ Operand repeated(const Json& sequence, int64_t times) {
   return Operand(std::move(result));
 }
 
-// Captured digits meet a number as a number, and text as text.
+// Captured digits compare with a number as a number, and with text as text.
 std::partial_ordering order_of(const Operand& left, const Operand& right) {
   const std::optional<Json> a = left.as_number();
   const std::optional<Json> b = right.as_number();
@@ -98,7 +98,7 @@ bool contains_operand(const Operand& container, const Operand& wanted) {
 }
 
 std::string absent_key_help(const Operand& table, const std::string& key) {
-  // A table of names may fail for every tensor, and searching it each time would take minutes.
+  // The lookup may fail for every tensor, and searching a large table each time would take minutes.
   constexpr size_t kMaxKeysSearched = 256;
   if (table.data().empty()) return "the table is empty, as a config is if its file is not there";
   if (table.data().size() > kMaxKeysSearched) return "add it, or use get(table, key, default)";

@@ -29,7 +29,7 @@ class Pattern {
   bool occurs_in(std::string_view name) const;
   // The matches that RE2::GlobalReplace would replace.
   std::vector<Captures> matches(std::string_view name) const;
-  // Of "i" or "$1".
+  // `group` is a name such as "i", or a number such as "$1".
   std::optional<int> group_index(const std::string& group) const;
   std::vector<std::string> group_names() const;
 
@@ -38,14 +38,14 @@ class Pattern {
   Span span_;
 };
 
-// A pattern as it is written.
+// A pattern as written in the recipe, before values are inserted.
 class PatternText {
  public:
   explicit PatternText(const Yaml& node);
 
   const Span& span() const { return span_; }
   const Template& source() const { return source_; }
-  // Its groups, such as "$1" and "i". Unknown if the whole pattern is a value.
+  // Its groups, such as "$1" and "i". Empty if the whole pattern is one expression.
   const std::optional<std::vector<std::string>>& groups() const { return groups_; }
   Pattern bind(const Scope& scope) const;
 

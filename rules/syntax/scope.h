@@ -19,7 +19,7 @@ class Scope {
   virtual ~Scope() = default;
 
   virtual Operand value_of(const std::string& name) const;
-  // A function that needs more than its arguments: ordinal, count, has.
+  // Calls a function that needs more than its arguments: ordinal, count, has or shape_of.
   virtual Operand ask(const std::string& function, const std::string& argument) const;
   // An operator or function with a tensor among its operands. ".shape" is an attribute, and "[]"
   // a subscript with a list of indices, in which a slice is the list [start, stop, step].

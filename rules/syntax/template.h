@@ -15,7 +15,7 @@ class Template {
  public:
   enum class Style : uint8_t {
     value,    // `$$` is a dollar sign.
-    name,     // And `\1`, `$1` and `${1}` are groups.
+    name,     // In addition, `\1`, `$1` and `${1}` are groups.
     pattern,  // Only `${` is special.
   };
   struct Part {
@@ -35,7 +35,7 @@ class Template {
   std::string text(const Scope& scope) const;
   // A sole expression keeps its type.
   Json value(const Scope& scope) const;
-  // One text for each item of the lists in it, and none if a value is null.
+  // Returns a text for each combination of list items in it, and none if a value is null.
   std::vector<std::string> texts(const Scope& scope) const;
 
  private:
@@ -46,7 +46,7 @@ class Template {
   std::vector<Part> parts_;
 };
 
-// A value as a template inserts it. `format` is empty, or like "02d".
+// Formats a value for insertion. `format` is empty, or like "02d".
 std::string format_value(const Operand& value, const std::string& format);
 
 }  // namespace regraft

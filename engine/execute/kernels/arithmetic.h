@@ -4,8 +4,8 @@
 
 #include "engine/plan/expr.h"
 
-// The arithmetic that has one right answer, and so needs no backend. Every dtype here is float32,
-// float64 or int64.
+// Arithmetic that has one correctly rounded result, and so needs no backend. Every dtype here is
+// float32, float64 or int64.
 namespace regraft {
 
 bool is_exact(op::Elementwise::Kind kind);
@@ -16,7 +16,7 @@ bool apply_exact(op::Elementwise::Kind kind, DType dtype, std::byte* values,
                  const std::byte* others, int64_t count);
 
 bool all_finite(DType dtype, const std::byte* values, int64_t count);
-// Puts 1 in the place of each value whose counterpart in `reference` is infinite or NaN.
+// Sets values[i] to 1 wherever reference[i] is infinite or NaN.
 void mask_non_finite(DType dtype, const std::byte* reference, std::byte* values, int64_t count);
 
 }  // namespace regraft

@@ -14,7 +14,7 @@ namespace {
 using number_format::real_dtype;
 using number_format::visit_format;
 
-// Values pass in blocks through the narrowest type, Wide, that holds them all exactly.
+// Values are converted in blocks, through the narrowest type (Wide) that holds them all exactly.
 constexpr int kCastBlock = 1024;
 static_assert(std::numeric_limits<long double>::digits >= 64);
 
@@ -64,7 +64,7 @@ struct DTypeRange {
     if (dtype == DType::uint64) highest = static_cast<Wide>(UINT64_MAX);
   }
 
-  // One quick pass counts, and tells whether any value needs a closer look.
+  // Counts the values that underflow, and returns whether any value may be out of range.
   bool count_and_check(const Wide* values, int count, CastLosses& losses) const {
     int zero = 0;
     int small = 0;
@@ -143,7 +143,7 @@ void convert_reals(const Conversion& cast, const std::byte* values, std::byte* o
   }
 }
 
-// Between a real and a complex dtype. An imaginary part is out of a real dtype's range.
+// Casts between a real and a complex dtype. Losing an imaginary part counts as out of range.
 void convert_mixed(const Conversion& cast, bool from_complex, const std::byte* values,
                    std::byte* out, int64_t count) {
   const int64_t from_bytes = size_bytes(cast.from);

@@ -13,7 +13,7 @@ struct CastLosses {
   int64_t zeroed_count = 0;
 };
 
-// Rounds as PyTorch does, and writes one NaN for all. Neither dtype is packed.
+// Rounds as PyTorch does, and writes every NaN with the same bits. Neither dtype may be packed.
 CastLosses cast_values(DType from, const std::byte* values, DType to, std::byte* out, int64_t count,
                        bool saturate);
 

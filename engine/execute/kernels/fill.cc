@@ -20,7 +20,7 @@ void store_numbers(const Number* numbers, int64_t count, DType dtype, std::byte*
 template <class Number>
 void fill_constant(Number value, DType dtype, int64_t count, std::byte* out) {
   const int64_t total_bytes = count * size_bytes(dtype);
-  if (kind_of(dtype) == DTypeKind::packed) {  // Only zero has a meaning there.
+  if (kind_of(dtype) == DTypeKind::packed) {  // A packed dtype can only be filled with zeros.
     std::memset(out, 0, total_bytes);
     return;
   }
@@ -32,7 +32,7 @@ void fill_constant(Number value, DType dtype, int64_t count, std::byte* out) {
   }
 }
 
-// Row r has its one in column r modulo a group's rows, at the middle of the other axes.
+// Row r gets a 1 in column r % (rows per group), at the centre of the remaining axes.
 void fill_identity(int64_t groups, const Node& node, const Box& box, std::byte* out) {
   fill_constant(int64_t{0}, node.dtype, element_count(box.size), out);
   const Shape strides = dense_strides(box.size, size_bytes(node.dtype));

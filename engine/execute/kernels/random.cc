@@ -129,7 +129,7 @@ double normal_quantile(double probability) {
 }
 
 double normal_probability(double value) {
-  // Positive doubles are in the order of their bits.
+  // Bisect on the bits, since positive doubles sort as their bit patterns do.
   auto low = std::bit_cast<uint64_t>(DBL_MIN);
   auto high = std::bit_cast<uint64_t>(1.0) - 1;
   while (low < high) {

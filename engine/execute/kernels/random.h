@@ -16,10 +16,10 @@ std::array<uint32_t, 4> philox(uint64_t key, uint64_t counter);
 // The values at positions `first` onwards, strictly between 0 and 1.
 void draw_uniform(uint64_t key, int64_t first, std::span<double> out);
 
-// The value that a standard normal stays under with this probability, which is not 0 or 1.
+// The inverse CDF of the standard normal. The probability must not be 0 or 1.
 double normal_quantile(double probability);
 void normal_quantiles(std::span<double> values);  // In place.
-// Its inverse, within the probabilities that are normal doubles.
+// The CDF of the standard normal, clamped so that it is never 0, subnormal or 1.
 double normal_probability(double value);
 
 }  // namespace regraft

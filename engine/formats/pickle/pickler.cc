@@ -13,8 +13,8 @@
 namespace regraft {
 
 std::string Pickler::dump(const Tree& tree, ValueId root, TensorWriter write_tensor) {
-  // A tuple in a cycle is started again from inside itself, which ends once a list or an object on
-  // the way is in the memo. A cycle with neither would never end.
+  // A tuple in a cycle is written again from inside itself. That stops at a list or an object that
+  // is already in the memo, so a cycle with neither needs this limit.
   constexpr int64_t kMaxRepeatedTasks = 1'000'000;
   int64_t repeated_tasks = 0;
   std::unordered_set<ValueId> started;
@@ -51,7 +51,7 @@ void Pickler::run_task(const Task& task) {
       global_memo_[task.bytes] = memo_put();
     }
   } else if (const auto found = node_memo_.find(task.id); found != node_memo_.end()) {
-    // Built twice, through a cycle: the inner one is the one that others refer to.
+    // A cycle built this node twice. Keep the inner copy, since other values refer to that one.
     if (task.kind == Task::Kind::built) out_ += static_cast<char>(Opcode::pop);
     write_memo(Opcode::binget, Opcode::long_binget, found->second);
   } else if (task.kind == Task::Kind::built) {
@@ -63,7 +63,7 @@ void Pickler::run_task(const Task& task) {
   }
 }
 
-// False for a value that is worth a place in the memo.
+// Writes None, a bool or a number. Returns false for other values, which go into the memo.
 bool Pickler::write_constant(const Value& value) {
   if (std::holds_alternative<value::None>(value)) {
     opcode(Opcode::none);

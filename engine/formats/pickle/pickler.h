@@ -15,7 +15,7 @@ namespace regraft {
 // wherever a value allows it. Shared nodes stay shared. It does not recurse.
 class Pickler {
  public:
-  // Spells a tensor, through the functions below, so that it is left on the stack.
+  // Uses the methods below to write the opcodes that leave a tensor on pickle's stack.
   using TensorWriter = std::function<void(Pickler&, const value::Tensor&)>;
 
   // Throws BadInput for a cycle that no pickle can express.
@@ -32,9 +32,9 @@ class Pickler {
   struct Task {
     enum class Kind : uint8_t {
       bytes,
-      global,  // Bytes that are written once, and then recalled.
+      global,  // Bytes that are written once, and then fetched from the memo.
       node,
-      built,  // The node is on the stack, and lacks its items and state.
+      built,  // The node is on the stack, and still needs its items and state.
     };
     Kind kind;
     ValueId id = 0;
@@ -59,7 +59,7 @@ class Pickler {
   const Tree& tree_;
   TensorWriter write_tensor_;
   std::string out_;
-  std::vector<Task> new_tasks_;  // What the step in hand has turned into, in order.
+  std::vector<Task> new_tasks_;  // What the current task has expanded into, in order.
   std::unordered_map<ValueId, uint32_t> node_memo_;
   std::unordered_map<std::string, uint32_t> global_memo_;
   uint32_t memo_size_ = 0;

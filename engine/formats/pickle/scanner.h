@@ -19,17 +19,17 @@ struct PickleSize {
   int64_t size_bytes = 0;
 };
 
-// Cuts a pickle into instructions. Its length is known only once STOP is read.
+// Splits a pickle into instructions. Its length is known only once STOP is read.
 class PickleScanner {
  public:
   PickleScanner(const InputFile& file, int64_t start_bytes)
       : file_(file), start_bytes_(start_bytes), buffer_offset_bytes_(start_bytes) {}
 
-  // The instruction lasts until the next call.
+  // The result is valid until the next call.
   Instruction& next() { return scan(true); }
   int64_t offset_bytes() const { return buffer_offset_bytes_ + static_cast<int64_t>(used_); }
 
-  // Runs to STOP, in no memory, and throws BadInput if the pickle is past a limit.
+  // Scans to STOP without storing anything. Throws BadInput if the pickle exceeds a limit.
   PickleSize measure();
 
  private:

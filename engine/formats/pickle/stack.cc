@@ -32,7 +32,7 @@ bool PickleStack::try_execute(const Instruction& instruction) {
       check_nesting(marks_.size());
       return true;
     case Opcode::pop:
-      // With nothing above the mark, it is the mark that goes.
+      // If nothing is above the mark, POP removes the mark.
       if (!marks_.empty() && marks_.back() == stack_.size()) {
         marks_.pop_back();
       } else {

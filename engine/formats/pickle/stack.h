@@ -8,17 +8,17 @@
 
 namespace regraft {
 
-// The stack, marks and memo of pickle's machine. Misuse is damage to the file, and throws BadInput.
+// The stack, marks and memo of pickle's machine. Misuse means a damaged file, and throws BadInput.
 class PickleStack {
  public:
-  // No pickle needs more places in its memo than it has instructions.
+  // The instruction count limits the memo, since no valid pickle needs more slots than that.
   PickleStack(const Location& path, int64_t instruction_count);
 
-  // Runs an instruction that makes no value. False for any other.
+  // Runs an instruction that makes no value. Returns false for any other.
   bool try_execute(const Instruction& instruction);
 
-  // After any other: the top value now holds what the instruction took off the stack. This refuses
-  // deep nesting as it is built, and not once all of it is in memory.
+  // Call this after any other instruction, to record that the top value holds what was popped. Deep
+  // nesting is then refused while it is being built, before all of it is in memory.
   void update_nesting();
 
   void push(ValueId id) { stack_.push_back({id}); }
@@ -27,7 +27,7 @@ class PickleStack {
   ValueId top() const;
   ValueId pop();
   std::vector<ValueId> pop_last(size_t count);
-  // All above the last mark, which goes too.
+  // Pops all values above the last mark, and the mark itself.
   std::vector<ValueId> pop_to_mark();
 
   // `what` completes "its pickle ".

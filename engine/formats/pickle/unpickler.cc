@@ -10,7 +10,7 @@
 namespace regraft {
 namespace {
 
-// Pickle's stack machine, with a node in the place of every object.
+// Runs pickle's stack machine, but builds tree nodes instead of Python objects.
 class Unpickler {
  public:
   Unpickler(const InputFile& file, int64_t start_bytes, const PickleSize& size)

@@ -8,7 +8,7 @@
 
 namespace regraft {
 
-// A value that lies outside the pickle. Its node is None until someone fills it in.
+// A value stored outside the pickle, such as a storage. Its node is None until the caller sets it.
 struct PersistentValue {
   ValueId node = 0;
   ValueId id = 0;

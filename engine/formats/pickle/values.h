@@ -7,8 +7,8 @@
 
 namespace regraft {
 
-// The value that an instruction spells out by itself: a number, a string, an empty container or a
-// global. Empty for any other instruction, or if it is malformed. Takes the instruction's bytes.
+// The value of an instruction that needs no stack: a number, a string, an empty container or a
+// global. Empty for any other instruction, or if it is malformed. Moves the instruction's bytes.
 std::optional<Value> literal_value(Instruction& instruction);
 
 // The value of a call to one of the built-in types that older protocols have no opcode for.
