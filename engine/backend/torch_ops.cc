@@ -4,7 +4,6 @@
 
 #include <array>
 #include <optional>
-#include <stdexcept>
 
 namespace regraft {
 namespace {

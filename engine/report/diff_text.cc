@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 #include "engine/core/text.h"
 #include "engine/report/changes.h"
-#include "engine/report/fold.h"
 #include "engine/report/render.h"
 #include "engine/report/terminal.h"
 

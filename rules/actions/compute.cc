@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include "engine/core/text.h"
 #include "rules/actions/arithmetic.h"
 #include "rules/actions/context.h"
 #include "rules/actions/tensor_algebra.h"

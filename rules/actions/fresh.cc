@@ -1,4 +1,3 @@
-#include <fmt/format.h>
 
 #include "rules/actions/arithmetic.h"
 #include "rules/actions/context.h"

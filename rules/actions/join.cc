@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "engine/core/checked.h"
 #include "rules/actions/arithmetic.h"
 #include "rules/actions/groups.h"

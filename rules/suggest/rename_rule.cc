@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <map>
 
-#include "engine/core/text.h"
-
 namespace regraft::suggest {
 namespace {
 
