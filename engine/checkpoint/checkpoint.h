@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
@@ -49,7 +50,10 @@ struct Checkpoint {
   std::map<std::string, std::string> format_details;
   Stamp stamp;
 
-  const SideFile* side_file(std::string_view name) const;
+  const SideFile* side_file(std::string_view name) const {
+    const auto found = std::ranges::find(side_files, name, &SideFile::name);
+    return found == side_files.end() ? nullptr : &*found;
+  }
 };
 
 }  // namespace regraft

@@ -1,11 +1,10 @@
-#include "engine/checkpoint/state_dict.h"
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <ranges>
 #include <unordered_set>
 
+#include "engine/checkpoint/weights.h"
 #include "engine/core/errors.h"
 #include "engine/core/limits.h"
 

@@ -6,7 +6,6 @@
 #include <unordered_set>
 
 #include "engine/checkpoint/boxes.h"
-#include "engine/checkpoint/stored_chunk.h"
 #include "engine/core/errors.h"
 #include "engine/storage/inflate.h"
 

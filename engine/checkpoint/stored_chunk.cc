@@ -1,9 +1,9 @@
-#include "engine/checkpoint/stored_chunk.h"
 
 #include <algorithm>
 #include <memory>
 
 #include "engine/checkpoint/boxes.h"
+#include "engine/checkpoint/stored.h"
 #include "engine/checkpoint/strided_copy.h"
 
 namespace regraft {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -142,5 +143,10 @@ class Tree {
  private:
   std::deque<Value> values_;
 };
+
+// Keeps only what the roots reach, and gives them their new ids, from 0. `before_level` is called
+// with each depth, from 1, and may throw.
+void prune_tree(Tree& tree, const std::vector<ValueId*>& roots,
+                const std::function<void(int)>& before_level = {});
 
 }  // namespace regraft

@@ -6,7 +6,6 @@
 #include <set>
 #include <unordered_set>
 
-#include "engine/checkpoint/state_dict.h"
 #include "engine/core/errors.h"
 #include "engine/core/limits.h"
 #include "engine/core/text.h"

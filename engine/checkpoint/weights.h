@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/checkpoint/checkpoint.h"
@@ -34,5 +35,14 @@ std::optional<std::vector<Weight>> state_dict_of(const Checkpoint& checkpoint, V
 
 // The node at "ema/model", "optimizer_states/0" or "/". A key that holds a "/" is found too.
 std::optional<ValueId> find_entry(const Checkpoint& checkpoint, std::string_view entry);
+
+// Whether a node is a whole torch.nn.Module.
+bool is_module(const Tree& tree, ValueId node);
+
+// Every item of a map, tensor or not. Empty if the node is no map, or a key is no string.
+std::optional<std::vector<Weight>> items_as_weights(const Checkpoint& checkpoint, ValueId node);
+
+// "sparse", "quantized" and the like, for a tensor that is carried but whose values we cannot read.
+std::optional<std::string_view> unreadable_kind(const Tree& tree, const Weight& weight);
 
 }  // namespace regraft

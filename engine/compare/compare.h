@@ -7,6 +7,7 @@
 
 #include "engine/checkpoint/source.h"
 #include "engine/checkpoint/weights.h"
+#include "engine/report/render.h"
 #include "engine/report/report.h"
 
 namespace regraft {
@@ -47,5 +48,11 @@ struct Comparison {
 
 // Reads a few megabytes at a time. Throws as Source does.
 Comparison compare_weights(WeightsView a, WeightsView b, const CompareOptions& options);
+
+// Each tensor whose values differ gets a line. Other differences are folded into patterns.
+std::string render_comparison(const Comparison& comparison, const TextStyle& style = {});
+void write_json(std::ostream& out, const Comparison& comparison);
+std::string render_markdown(const Comparison& comparison);
+std::string render_annotations(const Comparison& comparison);
 
 }  // namespace regraft

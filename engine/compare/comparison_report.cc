@@ -1,10 +1,10 @@
-#include "engine/compare/comparison_report.h"
 
 #include <fmt/format.h>
 
 #include <cmath>
 #include <map>
 
+#include "engine/compare/compare.h"
 #include "engine/core/text.h"
 #include "engine/report/fold.h"
 #include "engine/report/json_report.h"

@@ -1,6 +1,5 @@
 #include "engine/core/dtype.h"
 
-#include <algorithm>
 #include <array>
 #include <cfloat>
 

@@ -12,7 +12,7 @@
 #include "engine/formats/folder.h"
 #include "engine/formats/huggingface/huggingface.h"
 #include "engine/formats/numpy/npz.h"
-#include "engine/formats/refusals.h"
+#include "engine/formats/probe.h"
 #include "engine/formats/safetensors/safetensors.h"
 #include "engine/formats/tensorflow/tensorflow.h"
 #include "engine/formats/torch/torch.h"

@@ -1,15 +1,14 @@
-#include "engine/formats/refusals.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/formats/bytes.h"
 #include "engine/formats/folder.h"
 #include "engine/formats/formats.h"
+#include "engine/formats/probe.h"
 
 namespace regraft {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "engine/checkpoint/state_dict.h"
+#include "engine/checkpoint/weights.h"
 #include "engine/core/errors.h"
 
 namespace regraft {

@@ -1,15 +1,23 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <thread>
 #include <vector>
 
-#include "engine/ranks/stores.h"
+#include "engine/backend/store.h"
+#include "engine/ranks/launch.h"
 
 namespace regraft {
+
+// Blocks until it has reached the store. Throws std::runtime_error.
+using Connect = std::function<std::unique_ptr<Store>()>;
+
+// The way to a job's store: the c10d module, which this loads now, or failing that, Python.
+Connect store_of(const Launch& launch, std::chrono::milliseconds timeout);
 
 // Keeps one key of the store up to date, and watches others. The store's calls may block for ever,
 // so they run on a thread of their own, and none of these does.

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "engine/ranks/identity.h"
 #include "engine/ranks/share.h"
 

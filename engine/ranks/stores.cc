@@ -1,4 +1,3 @@
-#include "engine/ranks/stores.h"
 
 #include <arpa/inet.h>
 #include <dlfcn.h>
@@ -11,6 +10,7 @@
 
 #include "engine/execute/backend_module.h"
 #include "engine/platform/process.h"
+#include "engine/ranks/exchange.h"
 
 namespace regraft {
 namespace {

@@ -5,7 +5,7 @@
 #include "frontends/cli/arguments.h"
 #include "frontends/cli/console.h"
 #include "frontends/driver/migration.h"
-#include "frontends/driver/recipe_search.h"
+#include "frontends/driver/recipe_files.h"
 
 namespace regraft::cli {
 namespace {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -47,5 +48,8 @@ Command completion_command();
 
 // `migrate` itself comes first.
 const std::vector<Command>& commands();
+
+// That of `migrate` itself also lists the other commands and the library sets.
+std::string help_text(const Command& command);
 
 }  // namespace regraft::cli

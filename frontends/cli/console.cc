@@ -7,10 +7,13 @@
 #include <cerrno>
 #include <iostream>
 
-#include "engine/compare/comparison_report.h"
+#include "engine/compare/compare.h"
+#include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/platform/process.h"
+#include "engine/storage/storage.h"
 #include "frontends/cli/arguments.h"
+#include "frontends/cli/signals.h"
 
 namespace regraft::cli {
 namespace {
@@ -136,6 +139,17 @@ void Console::show(const Comparison& comparison) {
       print(render_annotations(comparison));
       break;
   }
+}
+
+void deliver_text(std::string_view text, const Arguments& arguments, Console& console,
+                  bool replaceable) {
+  const std::string output = arguments.text("output").value_or("-");
+  if (output == "-") return console.print(text);
+  if (Location(output).exists() && !replaceable && !arguments.has("force")) {
+    throw BadInput(output + " exists", "choose another name, or replace it with --force");
+  }
+  defer_stop_signals();
+  write_small_file(output, text);
 }
 
 }  // namespace regraft::cli

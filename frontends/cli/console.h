@@ -7,6 +7,7 @@
 
 #include "engine/compare/compare.h"
 #include "engine/report/render.h"
+#include "frontends/cli/arguments.h"
 
 namespace regraft::cli {
 
@@ -49,5 +50,10 @@ class Console {
   size_t diagnostics_shown_ = 0;
   bool lost_output_ = false;
 };
+
+// Sends a description or a recipe to --output, else to standard output. A file that exists needs
+// --force, unless it is `replaceable`.
+void deliver_text(std::string_view text, const Arguments& arguments, Console& console,
+                  bool replaceable);
 
 }  // namespace regraft::cli

@@ -1,7 +1,7 @@
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/core/yaml.h"
-#include "frontends/cli/text_result.h"
+#include "frontends/cli/console.h"
 #include "frontends/driver/migration.h"
 
 namespace regraft::cli {

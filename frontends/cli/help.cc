@@ -1,7 +1,7 @@
-#include "frontends/cli/help.h"
 
 #include <fmt/format.h>
 
+#include "frontends/cli/command.h"
 #include "frontends/driver/migration.h"
 
 namespace regraft::cli {

@@ -3,8 +3,8 @@
 
 #include "engine/core/errors.h"
 #include "frontends/cli/arguments.h"
+#include "frontends/cli/command.h"
 #include "frontends/cli/console.h"
-#include "frontends/cli/help.h"
 #include "frontends/cli/signals.h"
 
 namespace regraft::cli {
@@ -55,6 +55,13 @@ int run_and_report(const std::vector<std::string>& words) {
 }
 
 }  // namespace
+const std::vector<Command>& commands() {
+  static const std::vector<Command> all = {migrate_command(), describe_command(),
+                                           diff_command(),    check_command(),
+                                           suggest_command(), completion_command()};
+  return all;
+}
+
 }  // namespace regraft::cli
 
 int main(int argc, char** argv) {

@@ -1,7 +1,5 @@
 #include <fmt/ranges.h>
 
-#include <algorithm>
-
 #include "engine/core/text.h"
 #include "engine/formats/formats.h"
 #include "frontends/cli/arguments.h"

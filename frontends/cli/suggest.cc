@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "engine/core/text.h"
-#include "frontends/cli/text_result.h"
+#include "frontends/cli/console.h"
 
 namespace regraft::cli {
 namespace {

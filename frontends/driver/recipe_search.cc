@@ -1,6 +1,4 @@
-#include "frontends/driver/recipe_search.h"
 
-#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>
@@ -9,6 +7,7 @@
 #include "engine/core/limits.h"
 #include "engine/core/text.h"
 #include "engine/core/yaml.h"
+#include "frontends/driver/recipe_files.h"
 
 namespace regraft {
 namespace {

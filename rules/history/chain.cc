@@ -1,7 +1,5 @@
 #include "rules/history/chain.h"
 
-#include <algorithm>
-
 namespace regraft {
 namespace {
 

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "engine/checkpoint/pruning.h"
+#include "engine/checkpoint/tree.h"
 
 namespace regraft {
 

@@ -1,8 +1,8 @@
-#include "rules/parse/fingerprint.h"
 
 #include <algorithm>
 
 #include "engine/core/text.h"
+#include "rules/parse/rule.h"
 
 namespace regraft {
 namespace {

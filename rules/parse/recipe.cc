@@ -7,7 +7,6 @@
 
 #include "engine/core/limits.h"
 #include "engine/core/text.h"
-#include "rules/parse/fingerprint.h"
 #include "rules/parse/rule.h"
 #include "rules/parse/sections.h"
 #include "rules/syntax/reject.h"

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "engine/core/json.h"
 #include "engine/storage/storage.h"
 #include "rules/actions/action.h"
 #include "rules/library/library.h"
@@ -75,5 +74,8 @@ std::shared_ptr<const Recipe> parse_recipe(const Location& path, RecipeLoader& l
                                            Diagnostics& diagnostics);
 std::shared_ptr<const Recipe> parse_library_set(const LibrarySet& set, RecipeLoader& loader,
                                                 Diagnostics& diagnostics);
+
+// The JSON Schema of recipes, from the tables that the parser reads.
+Json recipe_schema(const std::vector<std::string>& output_formats);
 
 }  // namespace regraft

@@ -1,10 +1,9 @@
-#include "rules/parse/schema.h"
 
-#include <algorithm>
 
 #include "engine/core/dtype.h"
 #include "rules/actions/action.h"
 #include "rules/library/library.h"
+#include "rules/parse/recipe.h"
 #include "rules/parse/sections.h"
 #include "rules/syntax/initializers.h"
 

@@ -38,9 +38,8 @@ def test_every_key_has_help_and_is_in_the_manual():
 
 
 def test_every_code_is_in_the_manual():
-    report = (ROOT / "engine/core/diagnostic.h").read_text()
-    of_recipes = report[report.index("// Exit 1.") : report.index("struct Diagnostic")]
-    names = [name.replace("_", "-") for name in re.findall(r"^  (\w+),", of_recipes, re.MULTILINE)]
+    header = (ROOT / "engine/core/diagnostic.h").read_text()
+    names = [name.replace("_", "-") for name in re.findall(r"ROW\((\w+), 1,", header)]
     assert len(names) > 30
     assert [name for name in names if f"`{name}`" not in MANUAL] == []
 

@@ -8,8 +8,8 @@
 #include "engine/formats/dcp/dcp.h"
 #include "engine/formats/dcp/metadata.h"
 #include "engine/formats/folder.h"
+#include "engine/formats/probe.h"
 #include "engine/formats/reading.h"
-#include "engine/formats/refusals.h"
 #include "engine/formats/torch/torch.h"
 #include "engine/formats/zip/zip_reader.h"
 

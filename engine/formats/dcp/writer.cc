@@ -1,8 +1,6 @@
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <set>
-#include <unordered_map>
 #include <unordered_set>
 
 #include "engine/checkpoint/plain_data.h"

@@ -13,8 +13,8 @@
 #include "engine/formats/description/tensor_table.h"
 #include "engine/formats/folder.h"
 #include "engine/formats/huggingface/huggingface.h"
+#include "engine/formats/probe.h"
 #include "engine/formats/reading.h"
-#include "engine/formats/refusals.h"
 
 namespace regraft {
 namespace {

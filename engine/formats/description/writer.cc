@@ -2,7 +2,7 @@
 #include <unordered_set>
 
 #include "engine/checkpoint/plain_data.h"
-#include "engine/checkpoint/state_dict.h"
+#include "engine/checkpoint/weights.h"
 #include "engine/conventions/peft.h"
 #include "engine/conventions/transformers.h"
 #include "engine/core/text.h"

@@ -4,7 +4,7 @@
 #include <set>
 #include <unordered_set>
 
-#include "engine/checkpoint/state_dict.h"
+#include "engine/checkpoint/weights.h"
 #include "engine/conventions/peft.h"
 #include "engine/conventions/transformers.h"
 #include "engine/conventions/weight_files.h"
@@ -15,8 +15,8 @@
 #include "engine/formats/bytes.h"
 #include "engine/formats/folder.h"
 #include "engine/formats/huggingface/huggingface.h"
+#include "engine/formats/probe.h"
 #include "engine/formats/reading.h"
-#include "engine/formats/refusals.h"
 #include "engine/formats/safetensors/safetensors.h"
 #include "engine/formats/torch/torch.h"
 

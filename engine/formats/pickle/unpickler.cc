@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "engine/checkpoint/tree.h"
+#include "engine/core/limits.h"
 #include "engine/formats/bytes.h"
 #include "engine/formats/pickle/scanner.h"
 #include "engine/formats/pickle/stack.h"
@@ -205,6 +207,15 @@ class Unpickler {
 
 Pickle unpickle(const InputFile& file, int64_t start_bytes) {
   return Unpickler(file, start_bytes, PickleScanner(file, start_bytes).measure()).run();
+}
+
+Tree reachable_part(Tree tree, ValueId root, const Location& path) {
+  prune_tree(tree, {&root}, [&](int depth) {
+    if (depth > kMaxPickleNesting) {
+      fail_past_limit(path, kMaxPickleNesting, "levels of nesting in a pickle");
+    }
+  });
+  return tree;
 }
 
 }  // namespace regraft

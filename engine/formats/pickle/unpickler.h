@@ -26,4 +26,8 @@ struct Pickle {
 // dicts come out the same, however the protocol spells them. Throws BadInput.
 Pickle unpickle(const InputFile& file, int64_t start_bytes = 0);
 
+// Moves what `root` reaches into a new tree, of which it is node 0. Throws BadInput, naming `path`,
+// past the limit on nesting.
+Tree reachable_part(Tree tree, ValueId root, const Location& path);
+
 }  // namespace regraft

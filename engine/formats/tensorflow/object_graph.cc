@@ -1,6 +1,5 @@
 #include "engine/formats/tensorflow/object_graph.h"
 
-#include <algorithm>
 #include <map>
 #include <set>
 #include <vector>

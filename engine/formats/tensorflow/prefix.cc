@@ -1,4 +1,3 @@
-#include "engine/formats/tensorflow/prefix.h"
 
 #include <fmt/format.h>
 

@@ -7,11 +7,11 @@
 #include "engine/core/limits.h"
 #include "engine/formats/bytes.h"
 #include "engine/formats/folder.h"
+#include "engine/formats/probe.h"
 #include "engine/formats/reading.h"
-#include "engine/formats/refusals.h"
 #include "engine/formats/tensorflow/object_graph.h"
 #include "engine/formats/tensorflow/opaque_variable.h"
-#include "engine/formats/tensorflow/prefix.h"
+#include "engine/formats/tensorflow/state_file.h"
 #include "engine/formats/tensorflow/table.h"
 #include "engine/formats/tensorflow/tensorflow.h"
 

@@ -21,4 +21,9 @@ bool is_state_file(const Probe& probe);
 StateFile read_state_file(const Probe& probe);
 std::string state_file_text(const StateFile& state);
 
+inline constexpr std::string_view kIndexExtension = ".index";
+
+// The index of the checkpoint that a probe leads to. Throws BadInput.
+Probe find_index(const Probe& probe);
+
 }  // namespace regraft

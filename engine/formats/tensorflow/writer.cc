@@ -6,7 +6,6 @@
 #include "engine/formats/folder.h"
 #include "engine/formats/tensorflow/object_graph.h"
 #include "engine/formats/tensorflow/opaque_variable.h"
-#include "engine/formats/tensorflow/prefix.h"
 #include "engine/formats/tensorflow/state_file.h"
 #include "engine/formats/tensorflow/table.h"
 #include "engine/formats/tensorflow/tensorflow.h"

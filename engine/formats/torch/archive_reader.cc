@@ -5,7 +5,7 @@
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/formats/bytes.h"
-#include "engine/formats/torch/tensors.h"
+#include "engine/formats/torch/storages.h"
 #include "engine/formats/torch/torch.h"
 #include "engine/formats/torch/torchscript.h"
 #include "engine/formats/zip/zip_reader.h"

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "engine/formats/bytes.h"
-#include "engine/formats/torch/tensors.h"
+#include "engine/formats/torch/storages.h"
 #include "engine/formats/torch/torch.h"
 
 namespace regraft {

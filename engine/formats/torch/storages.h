@@ -28,4 +28,10 @@ struct TorchStorages {
 // index into `all`. Throws BadInput, naming `path`.
 TorchStorages resolve_storages(Pickle& pickle, const Location& path);
 
+// Turns the calls that would rebuild tensors into tensor nodes. Those that cannot be read (sparse,
+// quantized) stay objects, with their storages inside. `storages` has its records located.
+// A pickle of mostly meta tensors gives a checkpoint without data. Throws BadInput.
+StoredCheckpoint rebuild_tensors(Pickle pickle, TorchStorages storages, const Location& path,
+                                 bool big_endian);
+
 }  // namespace regraft

@@ -1,4 +1,3 @@
-#include "engine/formats/torch/tensors.h"
 
 #include <algorithm>
 #include <map>
@@ -7,8 +6,9 @@
 #include "engine/checkpoint/weights.h"
 #include "engine/core/checked.h"
 #include "engine/formats/bytes.h"
-#include "engine/formats/pickle/reachable.h"
+#include "engine/formats/pickle/unpickler.h"
 #include "engine/formats/reading.h"
+#include "engine/formats/torch/storages.h"
 #include "engine/formats/torch/torch_types.h"
 
 namespace regraft {

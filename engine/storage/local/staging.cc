@@ -12,7 +12,6 @@
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/storage/local/folders.h"
-#include "engine/storage/local/stand_in.h"
 #include "engine/storage/local/swap.h"
 
 namespace regraft {

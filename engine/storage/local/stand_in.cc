@@ -1,4 +1,3 @@
-#include "engine/storage/local/stand_in.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -7,6 +6,7 @@
 
 #include "engine/core/errors.h"
 #include "engine/storage/local/folders.h"
+#include "engine/storage/local/swap.h"
 
 namespace regraft {
 namespace {

@@ -1,4 +1,3 @@
-#include "rules/parse/schema.h"
 
 #include <doctest/doctest.h>
 
@@ -6,6 +5,7 @@
 
 #include "engine/formats/formats.h"
 #include "engine/storage/storage.h"
+#include "rules/parse/recipe.h"
 
 namespace regraft {
 namespace {
