@@ -9,8 +9,8 @@
 
 namespace regraft {
 
-Findings Evaluator::compute_tile(std::shared_ptr<const Tiling> tiling, const Box& tile,
-                                 std::byte* out) {
+ValueProblems Evaluator::compute_tile(std::shared_ptr<const Tiling> tiling, const Box& tile,
+                                      std::byte* out) {
   if (tiling != tiling_) cache_ = {};
   tiling_ = std::move(tiling);
   const StridedArray array = dense_array(out, tile.size, tiling_->root->dtype);
@@ -37,7 +37,7 @@ void Evaluator::evaluate_cached(Expr expr, const Box& box, const StridedArray& o
   const ResultCache::Entry* entry = cache_.find(expr, box);
   const Shape strides = dense_strides(box.size, size_bytes(expr->dtype));
   if (entry == nullptr) {
-    Findings before = std::exchange(findings_, {});
+    ValueProblems before = std::exchange(findings_, {});
     const Scratch::Buffer values = scratch_for(expr, box.size);
     dispatch(expr, box, {values.data(), strides});
     std::byte* const end = values.data() + (element_count(box.size) * size_bytes(expr->dtype));
@@ -83,8 +83,8 @@ void Evaluator::compute(const op::Cast& op, Expr expr, const Box& box, std::byte
   evaluate_dense(op.input, box, values.data());
   const CastLosses losses = cast_values(op.input->dtype, values.data(), expr->dtype, out,
                                         element_count(box.size), op.saturate);
-  Findings found{.nonzero_count = static_cast<double>(losses.nonzero_count),
-                 .zeroed_count = static_cast<double>(losses.zeroed_count)};
+  ValueProblems found{.nonzero_count = static_cast<double>(losses.nonzero_count),
+                      .zeroed_count = static_cast<double>(losses.zeroed_count)};
   if (losses.out_of_range) {
     found.overflow_in_cast = true;
     found.overflow = fmt::format(

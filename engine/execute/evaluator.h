@@ -22,7 +22,7 @@ class Evaluator {
       : sources_(sources), devices_(devices), scratch_(scratch), poll_(std::move(poll)) {}
 
   // `out` is dense, and aligned for the dtype.
-  Findings compute_tile(std::shared_ptr<const Tiling> tiling, const Box& tile, std::byte* out);
+  ValueProblems compute_tile(std::shared_ptr<const Tiling> tiling, const Box& tile, std::byte* out);
 
  private:
   // No box may be empty.
@@ -59,7 +59,7 @@ class Evaluator {
   std::function<void()> poll_;
   ResultCache cache_;
   std::shared_ptr<const Tiling> tiling_;
-  Findings findings_;
+  ValueProblems findings_;
 };
 
 // It is cheaper to read through a gap of up to this size than to skip it.

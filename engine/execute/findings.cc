@@ -4,7 +4,7 @@
 
 namespace regraft {
 
-void Findings::add(const Findings& later) {
+void ValueProblems::add(const ValueProblems& later) {
   if (overflow.empty()) {
     overflow = later.overflow;
     overflow_in_cast = later.overflow_in_cast;
@@ -14,7 +14,7 @@ void Findings::add(const Findings& later) {
   zeroed_count += later.zeroed_count;
 }
 
-std::optional<Diagnostic> diagnose(const Findings& findings, const PlannedTensor& tensor) {
+std::optional<Diagnostic> diagnose(const ValueProblems& findings, const PlannedTensor& tensor) {
   Diagnostic diagnostic{.span = tensor.span, .tensor = tensor.name};
   if (findings.not_equal) {
     diagnostic.code = Code::not_equal;

@@ -8,7 +8,7 @@
 namespace regraft {
 
 // Problems found while computing the values of a tensor, or of a part of one.
-struct Findings {
+struct ValueProblems {
   std::string overflow;  // A description of the first overflow.
   bool overflow_in_cast = false;
   bool not_equal = false;
@@ -16,10 +16,10 @@ struct Findings {
   double nonzero_count = 0;
   double zeroed_count = 0;
 
-  void add(const Findings& later);
+  void add(const ValueProblems& later);
 };
 
 // Returns the most serious finding, if there is one.
-std::optional<Diagnostic> diagnose(const Findings& findings, const PlannedTensor& tensor);
+std::optional<Diagnostic> diagnose(const ValueProblems& findings, const PlannedTensor& tensor);
 
 }  // namespace regraft

@@ -15,7 +15,7 @@ class ResultCache {
     Expr expr{};
     Box box;
     std::vector<std::byte> values;
-    Findings findings;
+    ValueProblems findings;
   };
 
   const Entry* find(Expr expr, const Box& box);

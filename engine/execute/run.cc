@@ -37,7 +37,7 @@ class TaskQueue {
     }
     --turns_;
     lock.unlock();
-    Findings findings;
+    ValueProblems findings;
     std::exception_ptr failure;
     try {
       findings = compute(*task);
@@ -61,8 +61,8 @@ class TaskQueue {
  private:
   struct Unfinished {
     int64_t next_index = 0;
-    Findings joined;
-    std::map<int64_t, Findings> early;
+    ValueProblems joined;
+    std::map<int64_t, ValueProblems> early;
   };
 
   std::optional<Task> next_task() {
@@ -81,7 +81,7 @@ class TaskQueue {
   }
 
   // Joined in the tiles' order, so that the report does not depend on which finished first.
-  void note(const Task& task, const Findings& findings) {
+  void note(const Task& task, const ValueProblems& findings) {
     Unfinished& tensor = unfinished_[task.tensor];
     tensor.early.emplace(task.index, findings);
     while (const auto next = tensor.early.extract(tensor.next_index)) {

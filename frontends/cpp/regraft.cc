@@ -58,9 +58,10 @@ std::shared_ptr<Source> as_target(const std::vector<ModelTensor>& model) {
   value::Dict root;
   for (const ModelTensor& tensor : model) {
     const LiveTensor live = live_tensor(tensor);
-    const auto twin = by_address.find(live.data);
-    const bool is_tied = twin != by_address.end() && target->tensor(twin->second).is_same_as(live);
-    const TensorId id = is_tied ? twin->second : target->add_tensor(live, tensor.is_buffer);
+    const auto tied_index = by_address.find(live.data);
+    const bool is_tied =
+        tied_index != by_address.end() && target->tensor(tied_index->second).is_same_as(live);
+    const TensorId id = is_tied ? tied_index->second : target->add_tensor(live, tensor.is_buffer);
     if (live.data) by_address[live.data] = id;
     root.items.emplace_back(tree.add(tensor.name), tree.add(value::Tensor{id}));
   }

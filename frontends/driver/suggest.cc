@@ -21,7 +21,7 @@ suggest::Suggestion suggest_recipe(const Location& source, const Location& targe
                                    const std::optional<std::string>& weights,
                                    const Location& recipe_folder) {
   const auto [from, to] = open_pair(source, target, weights);
-  suggest::Suggestion suggestion = suggest::draft_rules(from.view(), to.view());
+  suggest::Suggestion suggestion = suggest::suggest_rules(from.view(), to.view());
 
   std::vector<std::string> source_keys;
   if (!from.source->checkpoint().has_data) {

@@ -56,7 +56,7 @@ std::vector<Action> split_actions();
 std::vector<Action> join_actions();
 std::vector<Action> value_actions();
 std::vector<Action> compute_actions();
-std::vector<Action> fresh_actions();
+std::vector<Action> initializer_actions();
 std::vector<Action> expect_actions();
 
 }  // namespace regraft

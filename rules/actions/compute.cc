@@ -70,7 +70,7 @@ void check_compute(const Arguments& arguments) {
   if (!with) return;
   for (const std::string& variable : with->variables) {
     if (variable == "x") reject("x is the selected tensor", "choose another name", with->span);
-    at(with->span, [&] { check_free_name(variable, "variable"); });
+    at(with->span, [&] { check_not_reserved(variable, "variable"); });
   }
 }
 

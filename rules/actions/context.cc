@@ -15,7 +15,7 @@ ActionContext::ActionContext(RuleRun& rule, const ActionCall& call, const Span& 
 }
 
 void ActionContext::run() {
-  ++workspace().arena.moment;
+  ++workspace().arena.action_index;
   const Action& action = *call_.action;
   if (action.all) {
     action.all(*this);

@@ -135,7 +135,7 @@ Expr initial_value(Workspace& workspace, const Json& initializer, const std::str
     return filled(identity_fill(initializer.value("groups", int64_t{1}), shape));
   }
   // Names that the target ties must draw the same values.
-  const std::string& seed_name = wanted ? target->tensors[wanted->first_twin].name : name;
+  const std::string& seed_name = wanted ? target->tensors[wanted->first_tied].name : name;
   const uint64_t key = hash_number(seed_name, workspace.seed);
   return filled(random_fill(method, initializer, key, shape, dtype));
 }

@@ -86,7 +86,7 @@ Operand TensorScope::value_of(const std::string& name) const {
 }
 
 Operand TensorScope::ask(const std::string& function, const std::string& argument) const {
-  if (asks_about_name(function)) return Scope::ask(function, argument);
+  if (takes_tensor_name(function)) return Scope::ask(function, argument);
   const std::optional<int> index = item_.found->group_index(argument);
   if (!index) reject_recipe(fmt::format("{} is not a group of the pattern", argument));
   const std::vector<std::string_view>& texts = selection_.distinct_captures(argument);

@@ -19,7 +19,7 @@ struct Change {
   std::string note;
   std::string name;
   Expr value{};
-  int64_t moment = 0;  // Counts the actions that have run.
+  int64_t action_index = 0;  // Counts the actions that have run.
 };
 
 // Where a tensor has been. This belongs to the name, not to the expression.
@@ -61,7 +61,7 @@ struct Drop {
   Span span;
   std::string_view action;
   std::string note;
-  int64_t moment = 0;
+  int64_t action_index = 0;
 };
 
 }  // namespace regraft

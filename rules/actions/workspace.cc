@@ -56,13 +56,14 @@ std::string Workspace::nearest_help(std::string_view name) {
 
 void Workspace::record(Tensor& tensor, const Span& span, std::string_view action,
                        std::string note) {
-  arena.changes.push_back({span, action, std::move(note), tensor.name, tensor.value, arena.moment});
+  arena.changes.push_back(
+      {span, action, std::move(note), tensor.name, tensor.value, arena.action_index});
   tensor.lineage.changes.push_back(&arena.changes.back());
 }
 
 void Workspace::record_drop(const Tensor& tensor, const Span& span, std::string_view action,
                             std::string note) {
-  drops.push_back({tensor.lineage, span, action, std::move(note), arena.moment});
+  drops.push_back({tensor.lineage, span, action, std::move(note), arena.action_index});
 }
 
 }  // namespace regraft

@@ -40,7 +40,7 @@ struct TargetTensor {
   std::string stored_name;  // With its wrappers, under `unwrap`.
   Expr value{};             // Null for `_extra_state`.
   bool buffer = false;
-  size_t first_twin = 0;  // The first name that is tied to this one, or itself.
+  size_t first_tied = 0;  // The first name that is tied to this one, or itself.
 };
 
 struct Target {
@@ -59,7 +59,7 @@ struct Target {
 struct Arena {
   Graph graph;
   std::deque<Change> changes;
-  int64_t moment = 0;
+  int64_t action_index = 0;
   uint64_t identities_made = 0;
 
   uint64_t fresh_identity() { return derive_identity(0, ++identities_made); }

@@ -47,23 +47,23 @@ bool may_reorder(Expr value) {
 
 void check_ties(const MigratedWeights& result, Diagnostics& diagnostics) {
   std::unordered_map<Expr, int> first_names(result.origins.size());
-  std::map<int, int> twins;  // From a later name to the first.
+  std::map<int, int> tied;  // From a later name to the first.
   std::unordered_map<int, std::vector<const Tensor*>> outputs;
   for (int i = 0; i < std::ssize(result.origins); ++i) {
     const Expr value = result.origins[i].value;
     const int first = value ? first_names.try_emplace(value, i).first->second : i;
     if (first == i) continue;
-    twins[i] = first;
+    tied[i] = first;
     outputs[i] = outputs[first] = {};
   }
-  for (size_t i = 0; !twins.empty() && i < result.tensors.size(); ++i) {
+  for (size_t i = 0; !tied.empty() && i < result.tensors.size(); ++i) {
     for (const int origin : result.tensors[i].lineage.origin_list()) {
       if (const auto found = outputs.find(origin); found != outputs.end()) {
         found->second.push_back(&result.tensors[i]);
       }
     }
   }
-  for (const auto& [later, first] : twins) {
+  for (const auto& [later, first] : tied) {
     const std::vector<const Tensor*>& mine = outputs[later];
     const std::vector<const Tensor*>& theirs = outputs[first];
     const auto alike = [](const Tensor* a, const Tensor* b) {
@@ -73,10 +73,10 @@ void check_ties(const MigratedWeights& result, Diagnostics& diagnostics) {
         std::ranges::find_first_of(mine, theirs, alike) != mine.end()) {
       continue;
     }
-    const auto moment = [](const Tensor* tensor) {
-      return tensor->lineage.changes.empty() ? 0 : tensor->lineage.changes.back()->moment;
+    const auto action_index = [](const Tensor* tensor) {
+      return tensor->lineage.changes.empty() ? 0 : tensor->lineage.changes.back()->action_index;
     };
-    const Tensor& changed = *std::ranges::max(theirs.front(), mine.front(), {}, moment);
+    const Tensor& changed = *std::ranges::max(theirs.front(), mine.front(), {}, action_index);
     diagnostics.push_back({Severity::warning, Code::untied,
                            fmt::format("{} and {} are tied in the source, but get different values",
                                        result.origins[first].name, result.origins[later].name),

@@ -47,7 +47,7 @@ class TargetMatcher {
       slots_[wanted->second] = tensor;
       working_order_.push_back(wanted->second);
     }
-    share_among_twins();
+    fill_tied_names();
     for (size_t i = 0; i < slots_.size(); ++i) {
       if (!slots_[i]) unfilled_.push_back(target_.tensors[i].name);
     }
@@ -85,19 +85,19 @@ class TargetMatcher {
     }
   }
 
-  void share_among_twins() {
+  void fill_tied_names() {
     std::map<size_t, std::vector<size_t>> groups;
     for (size_t i = 0; i < slots_.size(); ++i) {
-      const size_t first = target_.tensors[i].first_twin;
+      const size_t first = target_.tensors[i].first_tied;
       if (first != i) groups.try_emplace(first, 1, first).first->second.push_back(i);
     }
-    for (const auto& [first, twins] : groups) share_among(twins);
+    for (const auto& [first, tied] : groups) share_among(tied);
   }
 
-  void share_among(const std::vector<size_t>& twins) {
+  void share_among(const std::vector<size_t>& tied) {
     std::vector<const Tensor*> givers;
-    for (const size_t twin : twins) {
-      if (const std::optional<Tensor>& slot = slots_[twin]; slot && slot->value)
+    for (const size_t tied_index : tied) {
+      if (const std::optional<Tensor>& slot = slots_[tied_index]; slot && slot->value)
         givers.push_back(&*slot);
     }
     if (givers.empty()) return;
@@ -111,7 +111,7 @@ class TargetMatcher {
     std::vector<const Lineage*> lineages;
     for (const Tensor* giver : givers) {
       if (giver->failed || giver->value->shape != shared.value->shape)
-        return fill_gaps(twins, shared);
+        return fill_gaps(tied, shared);
       if (giver->value->dtype != shared.value->dtype) {
         return complain(Code::dtype, Severity::error, giver->name, giver->last_span(),
                         fmt::format("the target ties {} to {}, but their dtypes differ",
@@ -124,18 +124,18 @@ class TargetMatcher {
     shared.value = workspace_.arena.graph.assert_equal(values);
     shared.identity = workspace_.arena.fresh_identity();
     if (shared.value != values.front()) shared.lineage = join_lineages(lineages);
-    for (const size_t twin : twins) {
-      std::optional<Tensor>& slot = slots_[twin];
+    for (const size_t tied_index : tied) {
+      std::optional<Tensor>& slot = slots_[tied_index];
       if (!slot || slot->value != shared.value) slot.reset();
       if (slot) slot->identity = shared.identity;
     }
-    fill_gaps(twins, shared);
+    fill_gaps(tied, shared);
   }
 
-  void fill_gaps(const std::vector<size_t>& twins, const Tensor& shared) {
-    for (const size_t twin : twins) {
-      std::optional<Tensor>& slot = slots_[twin];
-      if (!slot) slot.emplace(shared).name = target_.tensors[twin].name;
+  void fill_gaps(const std::vector<size_t>& tied, const Tensor& shared) {
+    for (const size_t tied_index : tied) {
+      std::optional<Tensor>& slot = slots_[tied_index];
+      if (!slot) slot.emplace(shared).name = target_.tensors[tied_index].name;
     }
   }
 
@@ -230,7 +230,7 @@ void report_leftovers(Workspace& workspace, const Input& input) {
 
 void match_target(Workspace& workspace, const Args& policies, const std::vector<Input>& inputs,
                   MigratedWeights& result) {
-  ++workspace.arena.moment;
+  ++workspace.arena.action_index;
   for (const Input& input : inputs) report_leftovers(workspace, input);
   if (workspace.target) {
     TargetMatcher(workspace, policies, result).run();
@@ -252,7 +252,7 @@ MigratedWeights initialize_from_target(Compilation& compilation, const OpenedRec
                                    span});
   for (size_t i = 0; i < recipe.target()->tensors.size(); ++i) {
     const TargetTensor& wanted = recipe.target()->tensors[i];
-    Tensor tensor{wanted.name, wanted.value, {}, wanted.first_twin, wanted.buffer};
+    Tensor tensor{wanted.name, wanted.value, {}, wanted.first_tied, wanted.buffer};
     if (!wanted.value) tensor.extra = recipe.target_file()->weights.items[i].value;
     workspace.record(tensor, span, "initialize", "the target's value");
     workspace.tensors.insert(workspace.tensors.end(), std::move(tensor));

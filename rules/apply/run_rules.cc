@@ -15,7 +15,7 @@ class WorkspaceScope : public Scope {
   WorkspaceScope(const Scope& outer, Workspace& workspace) : Scope(&outer), workspace_(workspace) {}
 
   Operand ask(const std::string& function, const std::string& argument) const override {
-    if (!asks_about_name(function)) return Scope::ask(function, argument);
+    if (!takes_tensor_name(function)) return Scope::ask(function, argument);
     was_asked_ = true;
     const auto place = workspace_.tensors.find(argument);
     const bool is_held = place != workspace_.tensors.end();
@@ -90,7 +90,8 @@ bool expects_none(const Rule& rule, const Scope& scope) {
 
 class RuleRunner {
  public:
-  RuleRunner(const Scope& facts, Workspace& workspace) : facts_(facts), workspace_(workspace) {}
+  RuleRunner(const Scope& source_variables, Workspace& workspace)
+      : source_variables_(source_variables), workspace_(workspace) {}
 
   void run_all(const std::vector<Rule>& rules, const Surroundings& around) {
     for (const Rule& rule : rules) {
@@ -161,7 +162,7 @@ class RuleRunner {
   }
 
   void run_used(const Rule& rule, const Scope& user, Surroundings around) {
-    Params params(*rule.used, facts_);
+    Params params(*rule.used, source_variables_);
     for (const auto& [name, value] : rule.with) params.set(name, value.value(user));
     around.recipe = rule.used.get();
     around.scope = &params;
@@ -171,7 +172,7 @@ class RuleRunner {
     remove_warnings(workspace_.diagnostics, allowed_warnings({rule.used->keys, params}), known);
   }
 
-  const Scope& facts_;
+  const Scope& source_variables_;
   Workspace& workspace_;
 };
 
@@ -190,7 +191,7 @@ MigratedWeights apply_rules(Compilation& compilation, const OpenedRecipe& recipe
     }
     workspace.tensors.insert(workspace.tensors.end(), untouched(origin, i));
   }
-  RuleRunner(recipe.facts(), workspace)
+  RuleRunner(recipe.source_variables(), workspace)
       .run_all(recipe.recipe().rules, {&recipe.recipe(), &recipe.params()});
   MigratedWeights result{.origins = std::move(origins), .has_order = recipe.source().has_order};
   match_target(workspace, recipe.keys(), recipe.recipe().inputs, result);

@@ -49,7 +49,7 @@ void check_not_applied(Compilation& compilation, const OpenedRecipe& recipe,
 
 MigratedCheckpoint assemble_output(Compilation& compilation, OpenedRecipe& recipe,
                                    MigratedWeights weights, bool is_last) {
-  recipe.define_output_facts([&] { return shapes_of(weights); });
+  recipe.define_output_variables([&] { return shapes_of(weights); });
   AssembleOptions options{.target = recipe.target_file(), .recipe = &recipe, .is_last = is_last};
   options.dependents.add(recipe);
   options.dependents.transform = [&](std::vector<SourceTensor> origins, Diagnostics& diagnostics) {

@@ -24,12 +24,13 @@ struct Event {
 };
 
 // What a life held of the origin just after `moment`, or null.
-Expr value_at(const Life& life, int64_t moment, Expr origin, const RecipeChain& chain) {
-  if (life.drop && life.drop->moment <= moment) return nullptr;
+Expr value_at(const Life& life, int64_t action_index, Expr origin, const RecipeChain& chain) {
+  if (life.drop && life.drop->action_index <= action_index) return nullptr;
   const Change* latest = nullptr;
   Expr value = origin;
   for (const Change* change : life.lineage->changes) {
-    if (!change->value || change->moment > moment || (latest && change->moment < latest->moment))
+    if (!change->value || change->action_index > action_index ||
+        (latest && change->action_index < latest->action_index))
       continue;
     const Expr then = chain.in_origins({change->value}).front();
     // Before a join, the lineage may tell of another member.
@@ -45,14 +46,14 @@ Event losing_event(const std::vector<Life>& lives, Expr origin, const RecipeChai
   std::map<int64_t, Event> events;
   for (const Life& life : lives) {
     for (const Change* change : life.lineage->changes)
-      events[change->moment] = {change->span, change->action};
-    if (life.drop) events[life.drop->moment] = {life.drop->span, life.drop->action};
+      events[change->action_index] = {change->span, change->action};
+    if (life.drop) events[life.drop->action_index] = {life.drop->span, life.drop->action};
   }
-  for (const auto& [moment, event] : events) {
-    if (!origin || moment == events.rbegin()->first) continue;
+  for (const auto& [action_index, event] : events) {
+    if (!origin || action_index == events.rbegin()->first) continue;
     std::vector<Expr> values;
     for (const Life& life : lives) {
-      if (const Expr value = value_at(life, moment, origin, chain)) values.push_back(value);
+      if (const Expr value = value_at(life, action_index, origin, chain)) values.push_back(value);
     }
     if (!recoverable_reads(values).contains(origin)) return event;
   }

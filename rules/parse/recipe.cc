@@ -108,13 +108,15 @@ class RecipeParser {
     }
     for (size_t i = 0; i < params.keys.size(); ++i) {
       const Yaml& key = params.keys[i];
-      Dynamic fallback{Json()};
+      TemplatedValue fallback{Json()};
       attempt_parse(diagnostics_, key.span, [&] {
-        check_free_name(key.text, "param");
-        fallback = Dynamic(params.items[i]);
+        check_not_reserved(key.text, "param");
+        fallback = TemplatedValue(params.items[i]);
         std::vector<std::string> used;
         fallback.collect_names(used);
-        KnownNames(recipe.param_names()).plus_facts().check(used, fallback.span(), diagnostics_);
+        KnownNames(recipe.param_names())
+            .with_source_variables()
+            .check(used, fallback.span(), diagnostics_);
       });
       recipe.params.push_back({key.text, key.span, std::move(fallback)});
     }
@@ -122,7 +124,7 @@ class RecipeParser {
 
   void parse_sections(Recipe& recipe) {
     const KnownNames params(recipe.param_names());
-    const KnownNames facts = params.plus_facts();
+    const KnownNames source_variables = params.with_source_variables();
     const auto read = [&](const Yaml& node, std::string_view owner, const Keys& keys,
                           const KnownNames& known, std::string_view shorthand = {}) {
       Arguments arguments(node, owner, keys, node.kind == Yaml::Kind::null ? "" : shorthand,
@@ -132,14 +134,15 @@ class RecipeParser {
     };
     params.check(recipe.keys, diagnostics_);
     recipe.source = read(section_of(recipe.keys, "source"), "source", source_keys(), params);
-    recipe.target = read(section_of(recipe.keys, "target"), "target", target_keys(), facts, "path");
-    recipe.output =
-        read(section_of(recipe.keys, "output"), "output", output_keys(), facts.plus({"shapes"}));
+    recipe.target =
+        read(section_of(recipe.keys, "target"), "target", target_keys(), source_variables, "path");
+    recipe.output = read(section_of(recipe.keys, "output"), "output", output_keys(),
+                         source_variables.plus({"shapes"}));
 
     const Yaml follow = section_of(recipe.source, "follow");
     const bool is_list = follow.kind == Yaml::Kind::list || follow.kind == Yaml::Kind::null;
     for (const Yaml& entry : is_list ? follow.items : std::vector{follow}) {
-      recipe.follow.push_back(read(entry, "follow", follow_keys(), facts, "entry"));
+      recipe.follow.push_back(read(entry, "follow", follow_keys(), source_variables, "entry"));
     }
     const Yaml checks = section_of(recipe.keys, "checks");
     expect_kind(checks, Yaml::Kind::list, "checks is a list of {source, target, inputs, set}");
@@ -161,7 +164,7 @@ class RecipeParser {
   void parse_rules(Recipe& recipe) {
     const Yaml rules = section_of(recipe.keys, "rules");
     expect_kind(rules, Yaml::Kind::list, "rules is a list: start each rule with `- `");
-    const KnownNames known = KnownNames(recipe.param_names()).plus_facts();
+    const KnownNames known = KnownNames(recipe.param_names()).with_source_variables();
     const LoadUsed load = [&](const std::string& name) { return load_used(recipe, name); };
     for (const Yaml& node : rules.items) {
       const Rule& rule = recipe.rules.emplace_back(parse_rule(node, known, load, diagnostics_));

@@ -22,13 +22,13 @@ struct Rule {
   std::vector<ActionCall> actions{};
   std::vector<Rule> lines{};
   std::shared_ptr<const Recipe> used{};
-  std::vector<std::pair<std::string, Dynamic>> with{};
+  std::vector<std::pair<std::string, TemplatedValue>> with{};
 };
 
 struct Param {
   std::string name;
   Span span;
-  Dynamic fallback;  // Null if a value must be given.
+  TemplatedValue fallback;  // Null if a value must be given.
 };
 
 struct Input {

@@ -35,7 +35,7 @@ void check_groups(const Argument* match, Diagnostics& diagnostics) {
   for (const PatternText& pattern : match->patterns) {
     attempt_parse(diagnostics, pattern.span(), [&] {
       for (const std::string& group : pattern.groups().value_or(std::vector<std::string>())) {
-        if (!group.starts_with('$')) check_free_name(group, "group");
+        if (!group.starts_with('$')) check_not_reserved(group, "group");
       }
     });
   }
@@ -191,7 +191,7 @@ class RuleParser {
                names.empty() ? "it has no params" : spelling_help(key.text, names), key.span);
       }
       std::vector<std::string> used;
-      rule.with.emplace_back(key.text, Dynamic(with.items[i])).second.collect_names(used);
+      rule.with.emplace_back(key.text, TemplatedValue(with.items[i])).second.collect_names(used);
       known_.check(used, with.items[i].span, diagnostics_);
     }
     for (const Param& param : rule.used->params) {

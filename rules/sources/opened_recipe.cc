@@ -31,7 +31,7 @@ Target make_target(const LoadedCheckpoint& loaded, bool unwrap, Graph& graph) {
 }  // namespace
 
 BoundRecipe::BoundRecipe(const Recipe& recipe, const Job& job)
-    : recipe_(recipe), chosen_weights_(job.weights), params_(recipe, facts_) {
+    : recipe_(recipe), chosen_weights_(job.weights), params_(recipe, source_variables_) {
   params_.take_from(job);
 }
 
@@ -75,7 +75,7 @@ OpenedRecipe::OpenedRecipe(Compilation& compilation, const Recipe& recipe, const
                        "give one with --target", recipe.source.span("absent"));
     }
     parts_ = {{*target_file_}};
-    define_facts(compilation);
+    define_source_variables(compilation);
     return;
   }
   for (size_t i = 0; sources && i < files.size(); ++i) {
@@ -86,7 +86,7 @@ OpenedRecipe::OpenedRecipe(Compilation& compilation, const Recipe& recipe, const
     parts_.push_back(open_input(compilation, input, params_));
     report.checkpoints.push_back(parts_.back().loaded.row("input " + input.name));
   }
-  define_facts(compilation);
+  define_source_variables(compilation);
   open_target(compilation, is_last);
 }
 
@@ -106,13 +106,14 @@ void OpenedRecipe::open_target(Compilation& compilation, bool is_last) {
   if (is_last) compilation.report.checkpoints.push_back(target_file_->row("target"));
 }
 
-void OpenedRecipe::define_facts(Compilation& compilation) {
+void OpenedRecipe::define_source_variables(Compilation& compilation) {
   ValuesRead* values_read = &compilation.values_read[recipe_.name];
-  facts_.define("config", [this] { return source().config(source_keys()); }, values_read);
-  facts_.define(
+  source_variables_.define(
+      "config", [this] { return source().config(source_keys()); }, values_read);
+  source_variables_.define(
       "entries", [this] { return plain_entries(*source().checkpoint, source().weights); },
       values_read);
-  facts_.define(
+  source_variables_.define(
       "inputs",
       [this] {
         Json inputs = Json::object();
@@ -130,16 +131,16 @@ void OpenedRecipe::define_facts(Compilation& compilation) {
   source().config_file(source_keys());
 }
 
-void OpenedRecipe::define_output_facts(const std::function<Json()>& shapes) {
+void OpenedRecipe::define_output_variables(const std::function<Json()>& shapes) {
   const auto reads_shapes = [](const Argument& argument) {
     return std::ranges::count(argument.names_used(), "shapes") > 0;
   };
   if (std::ranges::any_of(recipe_.output.all(), reads_shapes)) {
-    facts_.define("shapes", [value = Operand(shapes())] { return value.data(); });
+    source_variables_.define("shapes", [value = Operand(shapes())] { return value.data(); });
   }
   // Do not record these reads: a saved plan must also apply to later epochs.
-  facts_.define("entries",
-                [this] { return plain_entries(*source().checkpoint, source().weights); });
+  source_variables_.define(
+      "entries", [this] { return plain_entries(*source().checkpoint, source().weights); });
 }
 
 }  // namespace regraft

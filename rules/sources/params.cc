@@ -70,7 +70,7 @@ void LazyScope::define(const std::string& name, std::function<Json()> make,
                        ValuesRead* values_read) {
   makers_[name] = [name, values_read, make = std::move(make)] {
     Operand value(make());
-    if (values_read) value.watch(*values_read, name);
+    if (values_read) value.record_reads(*values_read, name);
     return value;
   };
   values_.erase(name);
@@ -83,7 +83,8 @@ Operand LazyScope::value_of(const std::string& name) const {
   return values_.emplace(name, maker->second()).first->second;
 }
 
-Params::Params(const Recipe& recipe, const Scope& facts) : LazyScope(&facts), recipe_(recipe) {
+Params::Params(const Recipe& recipe, const Scope& source_variables)
+    : LazyScope(&source_variables), recipe_(recipe) {
   for (const Param& param : recipe.params) {
     define(param.name, [this, &param] { return param.fallback.value(*this); });
   }

@@ -26,7 +26,7 @@ class LazyScope : public Scope {
 // A recipe's params. A default is evaluated when it is needed, since it may read the config.
 class Params : public LazyScope {
  public:
-  Params(const Recipe& recipe, const Scope& facts);
+  Params(const Recipe& recipe, const Scope& source_variables);
   Params(const Params&) = delete;
   Params& operator=(const Params&) = delete;
 

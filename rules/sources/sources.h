@@ -49,7 +49,7 @@ class BoundRecipe {
   const Recipe& recipe() const { return recipe_; }
   const Params& params() const { return params_; }
   // What expressions see beside the params: `config`, `entries` and `inputs`, once those are open.
-  const Scope& facts() const { return facts_; }
+  const Scope& source_variables() const { return source_variables_; }
   Args keys() const { return {recipe_.keys, params_}; }
   Args source_keys() const { return {recipe_.source, params_}; }
   Args output_keys() const { return {recipe_.output, params_}; }
@@ -65,7 +65,7 @@ class BoundRecipe {
  protected:
   const Recipe& recipe_;
   std::optional<std::string> chosen_weights_;
-  LazyScope facts_;
+  LazyScope source_variables_;
   Params params_;
 };
 
@@ -88,11 +88,11 @@ class OpenedRecipe : public BoundRecipe {
   const Target* target() const { return target_ ? &*target_ : nullptr; }
 
   // Gives the `output` section its view: `shapes` is called if it reads those of the result.
-  void define_output_facts(const std::function<Json()>& shapes);
+  void define_output_variables(const std::function<Json()>& shapes);
 
  private:
   void open_target(Compilation& compilation, bool is_last);
-  void define_facts(Compilation& compilation);
+  void define_source_variables(Compilation& compilation);
 
   std::vector<SourcePart> parts_;
   bool is_source_absent_ = false;

@@ -220,7 +220,7 @@ class RuleWriter {
 
 }  // namespace
 
-Suggestion draft_rules(WeightsView source_view, WeightsView target_view) {
+Suggestion suggest_rules(WeightsView source_view, WeightsView target_view) {
   RecipeBuilder recipe;
   NameList source_names = names_of(source_view.weights);
   NameList target_names = names_of(target_view.weights);

@@ -18,6 +18,6 @@ struct Suggestion {
 
 // Drafts the rules that turn the source into the target. Comments mark each guess, and what it
 // could not place. It reads a few elements of each tensor, if both sides have values.
-Suggestion draft_rules(WeightsView source, WeightsView target);
+Suggestion suggest_rules(WeightsView source, WeightsView target);
 
 }  // namespace regraft::suggest

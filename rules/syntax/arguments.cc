@@ -36,9 +36,9 @@ bool is_text_kind(Kind kind) {
   return kind == Kind::text || kind == Kind::texts || kind == Kind::text_table;
 }
 
-Dynamic parse_data(const Key& key, const Yaml& node) {
-  Dynamic data(node, is_text_kind(key.kind));
-  if (data.constant()) return Dynamic(normalize(key, *data.constant()));
+TemplatedValue parse_data(const Key& key, const Yaml& node) {
+  TemplatedValue data(node, is_text_kind(key.kind));
+  if (data.constant()) return TemplatedValue(normalize(key, *data.constant()));
   if (key.kind == Kind::initializer && node.kind == Yaml::Kind::map) {
     Diagnostics errors;
     const Arguments nested(node, key.name, initializer_keys(), "", errors);
@@ -100,7 +100,7 @@ Arguments::Arguments(const Yaml& node, std::string_view owner, const Keys& keys,
     if (find(key.name) || key.fallback.empty()) continue;
     if (key.fallback != kRequired) {
       arguments_.push_back(
-          {&key, span_, false, Dynamic(normalize(key, Json::parse(key.fallback)))});
+          {&key, span_, false, TemplatedValue(normalize(key, Json::parse(key.fallback)))});
     } else if (was_clean) {
       diagnostics.push_back({.code = Code::invalid_recipe,
                              .message = fmt::format("{} needs the key {}", owner, key.name),

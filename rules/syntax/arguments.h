@@ -7,9 +7,9 @@
 
 #include "engine/core/dtype.h"
 #include "engine/core/shape.h"
-#include "rules/syntax/dynamic.h"
 #include "rules/syntax/keys.h"
 #include "rules/syntax/pattern.h"
+#include "rules/syntax/templated_value.h"
 
 namespace regraft {
 
@@ -18,7 +18,7 @@ struct Argument {
   const Key* key = nullptr;
   Span span;
   bool given = false;  // False for a default.
-  std::optional<Dynamic> data{};
+  std::optional<TemplatedValue> data{};
   std::vector<Template> templates{};
   std::vector<std::string> variables{};  // The keys of a name table, one for each template.
   std::optional<Expression> formula{};

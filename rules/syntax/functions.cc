@@ -143,7 +143,7 @@ const Function& function_named(std::string_view name) {
 
 std::vector<std::string> function_names() { return row_names(kFunctions); }
 
-bool asks_about_name(std::string_view function) {
+bool takes_tensor_name(std::string_view function) {
   return function == "has" || function == "shape_of";
 }
 

@@ -20,6 +20,6 @@ inline bool takes_group(std::string_view function) {
 Operand call_function(std::string_view name, std::span<const Operand> arguments);
 
 // Whether the function looks a tensor up by name in the working set.
-bool asks_about_name(std::string_view function);
+bool takes_tensor_name(std::string_view function);
 
 }  // namespace regraft

@@ -43,7 +43,7 @@ KnownNames KnownNames::plus(const std::vector<std::string>& more) const {
   return wider;
 }
 
-KnownNames KnownNames::plus_facts() const { return plus(fact_names()); }
+KnownNames KnownNames::with_source_variables() const { return plus(fact_names()); }
 
 KnownNames KnownNames::plus_tensor(const Argument* match) const {
   KnownNames wider = plus(tensor_names()).plus({"$0"});
@@ -76,7 +76,7 @@ void KnownNames::check(const Arguments& arguments, Diagnostics& diagnostics) con
   for (const Argument& argument : arguments.all()) check(argument, diagnostics);
 }
 
-void check_free_name(const std::string& name, std::string_view what) {
+void check_not_reserved(const std::string& name, std::string_view what) {
   if (!is_identifier(name)) {
     reject(fmt::format("{} cannot be the name of a {}", name, what),
            "use letters, digits and _, and start with a letter");

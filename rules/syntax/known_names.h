@@ -14,7 +14,7 @@ class KnownNames {
   explicit KnownNames(std::vector<std::string> params) : names_(std::move(params)) {}
 
   KnownNames plus(const std::vector<std::string>& more) const;
-  KnownNames plus_facts() const;  // config, entries, inputs
+  KnownNames with_source_variables() const;  // config, entries, inputs
   // The selected tensor's names, and the groups that every pattern of `match` has.
   KnownNames plus_tensor(const Argument* match) const;
 
@@ -29,6 +29,6 @@ class KnownNames {
 };
 
 // Rejects a reserved or malformed name. `what` is "param", "group" or "variable".
-void check_free_name(const std::string& name, std::string_view what);
+void check_not_reserved(const std::string& name, std::string_view what);
 
 }  // namespace regraft

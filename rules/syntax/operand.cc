@@ -50,7 +50,7 @@ Operand Operand::part(const Json& inner) const {
   return operand;
 }
 
-void Operand::watch(ValuesRead& values_read, const std::string& path) {
+void Operand::record_reads(ValuesRead& values_read, const std::string& path) {
   values_read_ = &values_read;
   path_ = path;
   values_read.try_emplace(path, *data_);
@@ -59,7 +59,7 @@ void Operand::watch(ValuesRead& values_read, const std::string& path) {
 std::optional<Operand> Operand::member(const std::string& key) const {
   const Json* found = data_->is_object() ? find_text(key) : nullptr;
   Operand inner = found ? part(*found) : Operand(nullptr);
-  if (values_read_) inner.watch(*values_read_, path_ + "/" + key);
+  if (values_read_) inner.record_reads(*values_read_, path_ + "/" + key);
   return found ? std::optional(inner) : std::nullopt;
 }
 

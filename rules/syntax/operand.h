@@ -33,7 +33,7 @@ class Operand {
   Operand part(const Json& inner) const;
 
   // After this, values read from this table are recorded under `path`.
-  void watch(ValuesRead& values_read, const std::string& path);
+  void record_reads(ValuesRead& values_read, const std::string& path);
   // The value under a key of this table.
   std::optional<Operand> member(const std::string& key) const;
   // Finds the value under a key of a table, or an equal string in a list. Null if there is none.

@@ -87,7 +87,7 @@ Operand call(const Expression& expression, const Scope& scope) {
   if (takes_group(name)) return scope.ask(name, expression.parts[0].text);
   const std::vector<Operand> operands = evaluate_parts(expression, scope);
   if (holds_tensor(operands)) return scope.apply_to_tensors(name, operands);
-  if (asks_about_name(name)) return scope.ask(name, text_of(operands[0].data()));
+  if (takes_tensor_name(name)) return scope.ask(name, text_of(operands[0].data()));
   return call_function(name, operands);
 }
 

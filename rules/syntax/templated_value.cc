@@ -1,4 +1,4 @@
-#include "rules/syntax/dynamic.h"
+#include "rules/syntax/templated_value.h"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 
 namespace regraft {
 
-Dynamic::Dynamic(const Yaml& node, bool as_text) : span_(node.span) {
+TemplatedValue::TemplatedValue(const Yaml& node, bool as_text) : span_(node.span) {
   if (node.kind == Yaml::Kind::null || node.kind == Yaml::Kind::scalar) {
     Json plain = as_text && node.kind == Yaml::Kind::scalar ? Json(node.text) : to_json(node);
     if (!plain.is_string()) {
@@ -22,18 +22,18 @@ Dynamic::Dynamic(const Yaml& node, bool as_text) : span_(node.span) {
     for (const Yaml& key : node.keys) keys_->push_back(key.text);
   }
   for (const Yaml& item : node.items) items_.emplace_back(item, as_text);
-  if (std::ranges::all_of(items_, &Dynamic::constant)) {
+  if (std::ranges::all_of(items_, &TemplatedValue::constant)) {
     constant_.emplace(value(Scope()));
     items_ = {};
   }
 }
 
-void Dynamic::collect_names(std::vector<std::string>& names) const {
+void TemplatedValue::collect_names(std::vector<std::string>& names) const {
   if (text_) text_->collect_names(names);
-  for (const Dynamic& item : items_) item.collect_names(names);
+  for (const TemplatedValue& item : items_) item.collect_names(names);
 }
 
-Json Dynamic::value(const Scope& scope) const {
+Json TemplatedValue::value(const Scope& scope) const {
   if (constant_) return *constant_;
   if (text_) return at(span_, [&] { return text_->value(scope); });
   Json result = keys_ ? Json::object() : Json::array();

@@ -10,11 +10,11 @@
 namespace regraft {
 
 // A YAML value that may hold `${expression}` at any depth.
-class Dynamic {
+class TemplatedValue {
  public:
   // With `as_text`, plain scalars stay as they are written: `007` is not 7.
-  explicit Dynamic(const Yaml& node, bool as_text = false);
-  explicit Dynamic(Json constant) : constant_(std::in_place, std::move(constant)) {}
+  explicit TemplatedValue(const Yaml& node, bool as_text = false);
+  explicit TemplatedValue(Json constant) : constant_(std::in_place, std::move(constant)) {}
 
   const Span& span() const { return span_; }
   // Null if it holds an expression.
@@ -27,7 +27,7 @@ class Dynamic {
   std::optional<Json> constant_;
   std::optional<Template> text_;
   std::optional<std::vector<std::string>> keys_;  // Of a map.
-  std::vector<Dynamic> items_;
+  std::vector<TemplatedValue> items_;
 };
 
 }  // namespace regraft

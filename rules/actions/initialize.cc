@@ -138,7 +138,7 @@ void lower_add(ActionContext& context) {
 
 }  // namespace
 
-std::vector<Action> fresh_actions() {
+std::vector<Action> initializer_actions() {
   return {
       {.name = "initialize",
        .help = "Gives the target's names fresh values. With no target, replaces selected tensors.",
