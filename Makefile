@@ -101,12 +101,13 @@ bench: all $(TEST_TOOLS)
 bench-suggest: all $(TEST_TOOLS)
 	python3 tests/bench/suggest/score.py
 
-# Every unit test under ASan and UBSan, and the executor's under TSan.
+# Every unit test under ASan and UBSan, and the executor's under TSan on the plain POSIX path.
 sanitize: $(BUILD_TOOLS)
 	$(CONFIGURE) -B $(BUILD)-asan -DCMAKE_BUILD_TYPE=None -DREGRAFT_SANITIZE=address,undefined
 	cmake --build $(BUILD)-asan -j $(JOBS) --target unit_tests
 	ctest --test-dir $(BUILD)-asan -j $(JOBS) --output-on-failure --no-tests=error
-	$(CONFIGURE) -B $(BUILD)-tsan -DCMAKE_BUILD_TYPE=None -DREGRAFT_SANITIZE=thread
+	$(CONFIGURE) -B $(BUILD)-tsan -DCMAKE_BUILD_TYPE=None -DREGRAFT_SANITIZE=thread \
+		-DREGRAFT_PLAIN_POSIX=ON
 	cmake --build $(BUILD)-tsan -j $(JOBS) --target test_execute
 	ctest --test-dir $(BUILD)-tsan --output-on-failure --no-tests=error -R '^execute$$'
 
@@ -131,6 +132,7 @@ lint: all $(LINT_TOOLS)
 		xargs -r dirname | sort -u | xargs -r -n 1 mypy
 	run-clang-tidy -quiet -j $(JOBS) -p $(BUILD) $(TIDY_FLAGS:%=-extra-arg=%)
 	clang-tidy -quiet '-checks=-readability-inconsistent-*' tests/e2e/fault.c --
+	clang-tidy -quiet engine/platform/posix.cc -- -std=c++20 -I .
 	clang-tidy -quiet examples/cpp/load_model.cc -- -std=c++20 -I frontends/cpp $(TORCH_INCLUDES)
 
 format: $(LINT_TOOLS)
