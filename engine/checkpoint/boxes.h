@@ -10,19 +10,19 @@ namespace regraft {
 
 inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// The sum of index times stride.
+// The dot product of an index and strides.
 int64_t offset_of(const Shape& index, const Shape& strides);
-// Where `inner` starts, from the start of `outer`.
+// The offset of `inner`'s first element from `outer`'s first element.
 int64_t offset_within(const Box& inner, const Box& outer, const Shape& strides);
 Shape dense_strides(const Shape& size, int64_t element_bytes);
-// Empty if they share no element.
+// Returns nullopt if the boxes share no element.
 std::optional<Box> intersect(const Box& a, const Box& b);
 
-// The size of the longest row-major run of `size`, of at most `most_elements`, that is a box.
+// The shape of the largest contiguous row-major block of `size` with at most `most_elements`.
 Shape band_size(const Shape& size, int64_t most_elements);
 
 int64_t piece_count(const Shape& size, const Shape& piece_size);
-// Cuts a box into pieces of at most `piece_size`, numbered in row-major order.
+// Cuts a box into pieces of at most `piece_size`, and returns piece `index` in row-major order.
 Box piece_at(const Box& box, const Shape& piece_size, int64_t index);
 
 template <class Visit>
@@ -31,8 +31,8 @@ void for_each_piece(const Box& box, const Shape& piece_size, Visit visit) {
   for (int64_t i = 0; i < count; ++i) visit(piece_at(box, piece_size, i));
 }
 
-// Calls visit(a, b) for each index of `size`, in row-major order, with its offsets under both
-// strides.
+// Calls visit(a, b) for each index of `size` in row-major order, where a and b are the index's
+// offsets under `strides_a` and `strides_b`.
 template <class Visit>
 void for_each_offset(const Shape& size, const Shape& strides_a, const Shape& strides_b,
                      Visit visit) {
@@ -54,8 +54,8 @@ void for_each_offset(const Shape& size, const Shape& strides_a, const Shape& str
   }
 }
 
-// Calls visit(first, count) for each run of the box's elements that are neighbours in a row-major
-// tensor of `shape`, in order.
+// Calls visit(first, count), in order, for each contiguous run of the box's elements within a
+// row-major tensor of `shape`.
 template <class Visit>
 void for_each_run(const Shape& shape, const Box& box, Visit visit) {
   Shape outer = box.size;
@@ -70,7 +70,7 @@ void for_each_run(const Shape& shape, const Box& box, Visit visit) {
                   [&](int64_t offset, int64_t) { visit(start + offset, count); });
 }
 
-// The few boxes that hold, in order, `count` elements of a row-major tensor from `first` on.
+// Splits the flat range [first, first + count) of a row-major tensor into a few boxes, in order.
 std::vector<Box> boxes_of_run(const Shape& shape, int64_t first, int64_t count);
 
 }  // namespace regraft

@@ -7,7 +7,7 @@
 
 namespace regraft {
 
-// The values of a checkpoint's tensors: in files, or in a live model.
+// Provides the values of a checkpoint's tensors, from files or from a live model.
 class Source {
  public:
   virtual ~Source() = default;
@@ -15,15 +15,15 @@ class Source {
   // Fills `out` with the box: dense, row-major, little-endian. Called from many threads.
   virtual void read(TensorId tensor, const Box& box, std::byte* out) const = 0;
 
-  // How far apart neighbours on each axis are stored, in elements: boxes that are long where this
-  // is small read fastest.
+  // The strides of the stored tensor, in elements. A box reads fastest if it is long on the axes
+  // whose strides are small.
   virtual Shape strides(TensorId tensor) const {
     return row_major_strides(checkpoint().tensors[tensor].shape);
   }
 
-  // Call it after the last read, and trust the values only then. Throws BadInput if what was read
+  // Call this after the last read, and trust the values only then. Throws BadInput if the data
   // fails its stored checksum, or if a file has changed. Threads that call it at once share the
-  // work. `poll` is called often, and may throw to stop.
+  // work. `poll` is called often, and may throw to cancel.
   virtual void verify(const std::function<void()>& /*poll*/) const {}
 };
 

@@ -59,7 +59,7 @@ class StoredSource : public Source {
   }
 
   void verify(const std::function<void()>& poll) const override {
-    // A change explains a mismatch, so it is looked for first.
+    // Check for changed files first, since a change would explain a checksum mismatch.
     for (const auto& file : files_) file->check_unchanged();
     std::vector<std::byte> buffer;
     while (const auto unchecked = take_unchecked()) {
@@ -86,7 +86,7 @@ class StoredSource : public Source {
     });
   }
 
-  // A record whose bytes were each read once is checked now. Others are read again at the end.
+  // A record is checked as soon as each byte has been read once. `verify` rereads the others.
   void note_read(int32_t index, const PartialChecksum& part) const {
     const Record& record = stored_.records[index];
     const std::scoped_lock lock(mutex_);
@@ -114,7 +114,7 @@ class StoredSource : public Source {
   StoredCheckpoint stored_;
   std::vector<std::shared_ptr<InputFile>> files_;
   mutable std::mutex mutex_;
-  mutable std::map<int32_t, PartialChecksum> unchecked_;  // By record.
+  mutable std::map<int32_t, PartialChecksum> unchecked_;  // Keyed by record index.
 };
 
 }  // namespace

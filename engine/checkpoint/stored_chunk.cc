@@ -14,7 +14,7 @@ constexpr int64_t kLargestGapBytes = 1024;
 constexpr size_t kMostRanges = 1024;
 constexpr int64_t kChunkScratchBytes = int64_t{512} << 10;
 
-// A box's axes in the order of storage, slowest first, with strides in bytes.
+// A box's axes, sorted from the largest stored stride to the smallest. Strides are in bytes.
 struct StoredAxes {
   Shape size;
   Shape stored;
@@ -49,7 +49,7 @@ void negate_stored(std::span<std::byte> number, bool integer) {
   }
 }
 
-// Turns stored bytes into values.
+// Applies the chunk's byte order and its conj and neg flags in place.
 void decode_stored(const Chunk& chunk, DType dtype, std::span<std::byte> bytes) {
   const bool complex = kind_of(dtype) == DTypeKind::complex;
   const size_t width = size_bytes(dtype) / (complex ? 2 : 1);
@@ -71,7 +71,7 @@ void read_chunk(const Chunk& chunk, int64_t record_offset_bytes, DType dtype, co
   const StoredAxes axes = stored_axes(chunk, element_bytes, part.size, out_strides);
   const bool encoded = chunk.big_endian || chunk.conjugated || chunk.negated;
 
-  // One call reads the axes from `outer` on.
+  // The axes from `outer` on are dense enough to be read as one span.
   size_t outer = axes.size.size();
   int64_t span_bytes = element_bytes;
   bool in_place = !encoded;
@@ -97,7 +97,7 @@ void read_chunk(const Chunk& chunk, int64_t record_offset_bytes, DType dtype, co
   };
   if (in_place) return read_spans(axes.size, start_bytes, span_bytes, out, axes.out);
 
-  // In scratch, each span keeps its stored strides, and the spans lie back to back.
+  // Otherwise read into scratch, with the spans back to back, and copy from there.
   Shape piece_size(axes.size.size(), 1);
   Shape scratch_strides = axes.stored;
   int64_t scratch_bytes = element_bytes;

@@ -22,9 +22,9 @@ struct Plane {
   int64_t unit_bytes = 0;
 };
 
-template <int64_t kUnitBytes>  // 0: as the plane says.
+template <int64_t kUnitBytes>  // Zero means that plane.unit_bytes gives the size.
 void copy_plane(const Plane plane, const std::byte* from, std::byte* to) {
-  // In strips, so that the lines of a transposed source are still cached for the next row.
+  // Copy in strips, so that a transposed source's cache lines are still there for the next row.
   const int64_t strip = std::abs(plane.rows.from) < std::abs(plane.columns.from) ? 32 : INT32_MAX;
   for (int64_t first = 0; first < plane.columns.size; first += strip) {
     const int64_t last = std::min(plane.columns.size, first + strip);
@@ -68,8 +68,8 @@ void transpose_square(const std::byte* from, int64_t from_pitch, std::byte* to, 
   for (int i = 0; i < kLanes; ++i) std::memcpy(to + (i * to_pitch), &rows[i], 16);
 }
 
-// Goes through a small tile, so that both sides are touched in whole cache lines. Pitches that are
-// powers of two, as most are, would otherwise evict each line between its uses.
+// Transposes through a small tile, so that both sides are accessed in whole cache lines. Without
+// it, the usual power-of-two strides would evict each line between its uses.
 template <class T>
 void transpose_plane(const Plane plane, const std::byte* from, std::byte* to) {
   constexpr int64_t kUnit = sizeof(T);
@@ -125,7 +125,7 @@ auto plane_copier(const Plane& plane) {
   }
 }
 
-// The fewest axes that make the same copy, with the destination's densest last.
+// Merges contiguous axes, and sorts them so that the destination's smallest stride comes last.
 std::vector<CopyAxis> merged_axes(const Shape& size, const Shape& from, const Shape& to) {
   std::vector<CopyAxis> axes;
   for (size_t i = 0; i < size.size(); ++i) {

@@ -22,7 +22,7 @@ Path own_folder() { return platform::own_binary().parent_path(); }
 
 std::optional<Path> look_for_module(const char* name) {
   const Path folder = own_folder();
-  // The last is the way from PREFIX/lib/python3.N/site-packages/regraft.
+  // The last of these is relative to PREFIX/lib/python3.N/site-packages/regraft.
   for (const char* place : {".", "../lib/regraft", "../../../../lib/regraft"}) {
     if (Location(folder / place / name).exists()) return (folder / place / name).lexically_normal();
   }
@@ -50,9 +50,9 @@ std::string loader_error() {
   return fmt::format("it did not load: {}", text == nullptr ? "for no known reason" : text);
 }
 
-// That of the `torch` package in a Python environment.
+// Finds LibTorch in the `torch` package of the Python environment at `prefix`.
 std::optional<Path> torch_under(const Path& prefix) {
-  std::vector<std::string> packages = {prefix};  // After `pip install --target`.
+  std::vector<std::string> packages = {prefix};  // `pip install --target` puts packages here.
   for (const FolderItem& item : Location(prefix / "lib").list()) {
     if (!item.name.starts_with("python3")) continue;
     for (const char* name : {"site-packages", "dist-packages"}) {
@@ -67,7 +67,7 @@ std::optional<Path> torch_under(const Path& prefix) {
   return std::nullopt;
 }
 
-// Those of the Pythons that the user's shell would start.
+// The environments of the Pythons on $PATH, and then the user's ~/.local.
 std::vector<Path> python_prefixes() {
   std::vector<Path> prefixes;
   for (const Path folder : split(environment_variable("PATH"), ':')) {
@@ -97,16 +97,16 @@ bool load_first_torch(const std::vector<Path>& prefixes) {
   });
 }
 
-// The whole search for LibTorch: the one already in the process, the one that the user names, that
-// of the environment that Regraft is installed in, whichever the dynamic loader finds for the
-// module, and that of a Python on the path.
+// Looks for LibTorch in this order: already in the process, in $REGRAFT_LIBTORCH, in the
+// environment that Regraft is installed in, wherever the dynamic loader finds it, and in the
+// environment of a Python on $PATH.
 void* open_module(const Path& path) {
   load_named_torch();
   const Path folder = path.parent_path();
   if (!is_backend_loaded() && folder.string().ends_with("/lib/regraft")) {
     load_first_torch({folder.parent_path().parent_path()});
   }
-  // Binding at once turns a LibTorch that is too old into an error here.
+  // With RTLD_NOW, a LibTorch that is too old fails here and not in the middle of a run.
   if (void* module = dlopen(path.c_str(), RTLD_NOW)) return module;
   std::string cause = loader_error();
   if (!is_backend_loaded() && load_first_torch(python_prefixes())) {

@@ -4,16 +4,15 @@
 
 namespace regraft {
 
-// Finds the backend's module and LibTorch, and loads them for good. LibTorch's CUDA half takes
-// seconds and hundreds of megabytes, so it is loaded only if asked for, and if there is one.
-// Throws BadInput if either cannot be loaded.
+// Finds and loads the backend module and LibTorch, which are never unloaded. Throws BadInput if
+// either fails to load. LibTorch's CUDA library costs seconds and hundreds of megabytes, so it is
+// loaded only if `with_cuda` is set and it exists.
 Backend& load_backend(bool with_cuda);
 bool is_backend_loaded();
-// Another module that lies with the backend's and needs LibTorch. Null if it is absent or does not
-// load.
+// Loads another LibTorch module from the backend's folder. Returns null if that fails.
 void* try_load_module(const char* name);
 
-// Asks the NVIDIA driver, without LibTorch.
+// Asks the NVIDIA driver directly, so that LibTorch need not be loaded.
 int cuda_device_count();
 
 }  // namespace regraft

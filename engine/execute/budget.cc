@@ -15,17 +15,17 @@ namespace regraft {
 namespace {
 
 constexpr int64_t kMiB = int64_t{1} << 20;
-// Resident once loaded and used: about 120 MiB, in conda-forge's build and in the CUDA wheel.
+// LibTorch was measured at about 120 MiB resident, in conda-forge's build and in the CUDA wheel.
 constexpr int64_t kLibTorchBytes = 144 * kMiB;
 constexpr int64_t kBackendThreadBytes = 8 * kMiB;  // BLAS's own buffers.
-// A worker's stack, its source's buffers, and the rest of its last huge page.
+// This covers a worker's stack, its read buffers, and the unused part of its last huge page.
 constexpr int64_t kWorkerOverheadBytes = 4 * kMiB;
 constexpr int kWritingWorkers = 2;
-// Unless threads are asked for, more of them are used only within these.
+// Without --threads, extra workers are added only while memory stays under these limits.
 constexpr int64_t kModestMovingBytes = 96 * kMiB;
 constexpr int64_t kModestComputingBytes = 384 * kMiB;
 
-// In coarse steps, so that like runs print the same figure.
+// The peak is rounded up coarsely, so that similar runs print the same figure.
 int64_t process_peak_bytes() {
   constexpr int64_t kStepBytes = 8 * kMiB;
   return std::max<int64_t>(3, divide_up(platform::peak_memory_bytes(), kStepBytes)) * kStepBytes;
@@ -37,13 +37,13 @@ Demand demand_of(const Plan& plan, Sources sources, std::span<const TensorId> te
   Demand demand;
   for (const TensorId tensor : tensors) {
     const Expr value = plan.tensors[tensor].value;
-    // Its place in the layout, its checksum and its headers.
+    // This covers the tensor's entry in the layout, its checksum and its headers.
     demand.bookkeeping_bytes += 512 + (2 * std::ssize(plan.tensors[tensor].name));
     if (element_count(value->shape) == 0) continue;
     const Tiling tiling(value, sources);
     const int64_t tile_bytes = tiling.tile_bytes + Sink::kPageBytes + Scratch::kPaddingBytes;
     demand.scratch_bytes = std::max(demand.scratch_bytes, tile_bytes + tiling.scratch_bytes);
-    // Twice the cache, for the holes that it leaves in the heap.
+    // The cache counts twice, to allow for heap fragmentation.
     demand.other_bytes =
         std::max(demand.other_bytes, (2 * tiling.cache_bytes) + tiling.backend_bytes);
     demand.tile_count += piece_count(tiling.root->shape, tiling.tile_size);

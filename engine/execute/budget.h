@@ -4,9 +4,9 @@
 
 namespace regraft {
 
-// The most that any tensor of a run asks of one worker, and what they ask of the process.
+// What a run needs. The first two sizes are per worker, for the most demanding tensor.
 struct Demand {
-  int64_t scratch_bytes = 0;  // With the tile.
+  int64_t scratch_bytes = 0;  // This includes the output tile.
   int64_t other_bytes = 0;
   int64_t tile_count = 0;
   int64_t output_bytes = 0;
@@ -18,11 +18,11 @@ struct Demand {
 
 Demand demand_of(const Plan& plan, Sources sources, std::span<const TensorId> tensors);
 
-// The memory cap, shared out. Every worker gets the whole of its peak before it starts, so none
-// ever waits for memory, and the cap decides only how many there are.
+// How the memory cap is divided. Each worker is given its peak memory up front, so no worker ever
+// waits for memory, and the cap decides only the number of workers.
 struct Budget {
   int workers = 1;
-  int computing_workers = 1;  // At any one time. The others wait for the disk.
+  int computing_workers = 1;  // How many may compute at once. The others are writing.
   int64_t memory_bytes = 0;
 };
 

@@ -8,7 +8,7 @@
 namespace regraft {
 namespace {
 
-// With more files than this, each is synced and closed as soon as its tensors are in.
+// With more files than this, each is synced and closed as soon as its tensors are written.
 constexpr size_t kFilesKeptOpen = 16;
 
 void copy_file(const InputFile& from, OutputFile& to, int64_t size_bytes, const Poll& poll) {

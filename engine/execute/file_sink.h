@@ -16,21 +16,21 @@ class FileSink : public Sink {
   FileSink(const Checkpoint& output, ChecksumKind checksum_kind, std::span<const FileLayout> files,
            PendingOutput& pending);
 
-  // Those that the files hold, each once, in the order of their first places.
+  // The tensors that the files hold, without repeats, in order of first appearance.
   static std::vector<TensorId> tensors_of(std::span<const FileLayout> files);
 
   void write(TensorId tensor, int64_t offset_bytes, std::span<const std::byte> bytes) override;
   int64_t place_bytes(TensorId tensor) const override;
 
-  // By TensorId, once every tensor is written. Zero for those that are not in these files.
+  // Call this after all writes. It is indexed by TensorId, with zero for tensors in other files.
   std::vector<uint32_t> checksums() const;
-  // Adds the framing and the side files, and syncs everything.
+  // Writes the headers and footers, copies the side files, and syncs everything.
   void finish(std::span<const uint32_t> checksums, const Poll& poll);
 
  private:
   struct File {
     const FileLayout* layout = nullptr;
-    int64_t left_bytes = 0;  // Of its tensors.
+    int64_t left_bytes = 0;  // The tensor bytes that are still to be written.
     std::shared_ptr<OutputFile> open{};
   };
   struct FileOffset {
@@ -45,10 +45,10 @@ class FileSink : public Sink {
 
   ChecksumKind checksum_kind_;
   PendingOutput& pending_;
-  std::vector<FileOffset> places_;  // By tensor.
+  std::vector<FileOffset> places_;  // Sorted by tensor.
   std::mutex mutex_;
   std::deque<File> files_;
-  std::vector<PartialChecksum> checksums_;  // By TensorId.
+  std::vector<PartialChecksum> checksums_;  // Indexed by TensorId.
 };
 
 }  // namespace regraft

@@ -15,17 +15,16 @@ struct Task {
   TensorId tensor = 0;
   std::shared_ptr<const Tiling> tiling;
   int64_t index = 0;
-  int64_t count = 0;  // Of the tensor's tiles.
+  int64_t count = 0;  // The number of tiles in the tensor.
 };
 
-// Hands out tiles in order, to no more workers at once than may compute, and gathers their
-// findings.
+// Hands out tiles in order, limits how many workers compute at once, and collects their findings.
 class TaskQueue {
  public:
   TaskQueue(const Plan& plan, Sources sources, std::span<const TensorId> tensors, int turns)
       : plan_(plan), sources_(sources), waiting_(tensors), turns_(turns) {}
 
-  // Calls `compute` with the next task, and returns that. Empty when none is left.
+  // Waits for a slot, calls `compute` on the next task and returns it, or nullopt if none is left.
   template <class Compute>
   std::optional<Task> take_turn(Compute compute) {
     std::unique_lock lock(mutex_);
@@ -80,7 +79,7 @@ class TaskQueue {
     return task;
   }
 
-  // Joined in the tiles' order, so that the report does not depend on which finished first.
+  // Findings are merged in tile order, so that the report does not depend on thread timing.
   void note(const Task& task, const ValueProblems& findings) {
     Unfinished& tensor = unfinished_[task.tensor];
     tensor.early.emplace(task.index, findings);
@@ -106,7 +105,6 @@ class TaskQueue {
   std::map<TensorId, Diagnostic> diagnostics_;
 };
 
-// Computes and writes tiles until none is left.
 void work_through(TaskQueue& queue, Evaluator& evaluator, Scratch& scratch, Sink& sink,
                   std::atomic<int64_t>& done_bytes) {
   for (;;) {

@@ -5,17 +5,17 @@
 
 namespace regraft {
 
-// Computes some of a plan's tensors into a sink. Making one checks all that can be checked before
-// anything is written: it throws BadInput as `estimate` does, and if LibTorch is needed and absent.
-// It borrows the plan, the sources and the options.
+// Computes some of a plan's tensors into a sink. The constructor checks all that it can before
+// anything is written: it throws BadInput as `estimate` does, and if LibTorch is needed but
+// missing. It borrows the plan, the sources and the options.
 class Run {
  public:
-  // Tensors are started in this order. Each has a value.
+  // Tensors are started in the given order. Each must have a value.
   Run(const Plan& plan, Sources sources, std::vector<TensorId> tensors,
       const ExecuteOptions& options);
 
-  // Returns what the data showed, one diagnostic a tensor, in the plan's order. By then the sources
-  // have been verified.
+  // Verifies the sources after computing. Returns the findings about the data, at most one per
+  // tensor, in the plan's order.
   Diagnostics execute(Sink& sink) const;
 
   int64_t output_bytes() const { return demand_.output_bytes; }

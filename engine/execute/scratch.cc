@@ -18,7 +18,7 @@ Scratch::Buffer::Buffer(Scratch& scratch, int64_t size_bytes)
   scratch.used_bytes_ = end_bytes;
 }
 
-// The kernel aligns a mapping to huge pages if its size is a multiple of them.
+// The size is rounded up, since the kernel then aligns the mapping to huge pages.
 Scratch::Scratch(int64_t size_bytes)
     : limit_bytes_(size_bytes),
       size_bytes_(divide_up(size_bytes, kHugePageBytes) * kHugePageBytes) {

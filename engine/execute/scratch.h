@@ -5,11 +5,11 @@
 
 namespace regraft {
 
-// A worker's memory, handed out as a stack. It starts on a page, and only what is used of it
+// A stack allocator for one worker. Its memory is page-aligned, and only the part that is used
 // becomes resident.
 class Scratch {
  public:
-  // What one buffer may take beyond its size.
+  // Each buffer's size is rounded up to a multiple of this.
   static constexpr int64_t kPaddingBytes = 64;
 
   class Buffer {

@@ -43,7 +43,7 @@ void run_workers(int count, const std::function<void(const Poll& poll)>& work, c
         });
       }
     } catch (const std::system_error& error) {
-      // Fewer workers do the same work.
+      // If at least one thread started, go on with fewer workers.
       if (threads.empty())
         throw OutsideFailure(std::string("cannot start a thread: ") + error.what());
     }

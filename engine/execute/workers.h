@@ -6,9 +6,9 @@
 
 namespace regraft {
 
-// Runs `work` on each of `count` new threads, while this one calls `tick` every few milliseconds.
-// The first exception, from either, makes each worker's `poll` throw, and is thrown again here once
-// all have ended.
+// Runs `work` on each of `count` new threads, while this thread calls `tick` every 10 ms. After the
+// first exception from either, every worker's `poll` throws. That exception is rethrown here once
+// all the workers have ended.
 void run_workers(int count, const std::function<void(const Poll& poll)>& work, const Poll& tick);
 
 }  // namespace regraft

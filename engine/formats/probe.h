@@ -7,20 +7,20 @@
 
 namespace regraft {
 
-// What a format is recognized by.
+// The facts about a path that are used to detect its format.
 struct Probe {
   Location path;
   bool is_folder = false;
-  std::shared_ptr<InputFile> file{};  // Null for a folder, or where nothing is at the path.
+  std::shared_ptr<InputFile> file{};  // Null for a folder, or if the path does not exist.
   std::string head{};                 // The file's first bytes.
 };
 
 Probe probe_path(const Location& path);
 Probe probe_file(std::shared_ptr<InputFile> file);
 
-// Whether the file is of a kind that we know and do not read: an LFS pointer, HTML, HDF5.
+// Whether the file is of a known but unsupported kind, such as an LFS pointer, HTML or HDF5.
 bool is_refused_kind(const Probe& probe);
-// Throws BadInput for what no format took, with whatever its content or name suggests.
+// Throws BadInput for a path that no format recognized, with a hint from its content or name.
 [[noreturn]] void refuse(const Probe& probe);
 
 }  // namespace regraft

@@ -10,16 +10,16 @@
 namespace regraft {
 namespace {
 
-// The ring of integers modulo 2^61 - 1.
+// Fingerprints are computed modulo this prime.
 constexpr uint64_t kPrime = (uint64_t{1} << 61) - 1;
 
 uint64_t times_mod(uint64_t a, uint64_t b) {
   return static_cast<uint64_t>(static_cast<__uint128_t>(a) * b % kPrime);
 }
 
-// The product over the axes of h(end) - h(start), for a hash h of each axis. Cutting a box in two
-// keeps the sum, so boxes tile another just if their sums agree, but for a chance of about 2^-55.
-// Comparing every pair instead would take hours for a million chunks.
+// The product over the axes of hash(end) - hash(start). The fingerprints of a box's two halves add
+// up to that of the box, so comparing sums tests a tiling, with an error rate of about 2^-55.
+// Comparing every pair of boxes instead would take hours for a million chunks.
 uint64_t box_fingerprint(const Box& box) {
   const auto hash = [](size_t axis, int64_t place) {
     uint64_t bits = (static_cast<uint64_t>(place) * kMaxRank + axis + 1) * 0x9e3779b97f4a7c15;

@@ -8,25 +8,25 @@
 
 namespace regraft {
 
-// A checkpoint of a format without entries: its root is the map of weights, so far empty.
+// Creates an empty checkpoint for a format that holds only weights, so its root is the state dict.
 StoredCheckpoint flat_checkpoint(const Location& path, std::string format);
 void add_weight(Checkpoint& flat, std::string name, Value value);
 
 // Throws BadInput unless the shape is within the limits. `name` is for the message.
 void check_shape(const Location& path, std::string_view name, const Shape& shape);
-// Refuses a text that is past the limit on tensors without parsing it, which would take seconds and
-// gigabytes. `mark` is something that it has once for each tensor, and hardly elsewhere.
+// Rejects a text with too many tensors before it is parsed, which would take seconds and gigabytes.
+// `mark` is a string that occurs once for each tensor, and rarely elsewhere.
 void check_row_count(const Location& path, std::string_view text, std::string_view mark);
-// Throws BadInput past the limit on tensors.
+// Throws BadInput if there are too many tensors.
 TensorId add_tensor(StoredCheckpoint& stored, TensorInfo info, std::vector<Chunk> chunks);
-// Adds a record, and returns the row-major chunk that starts with it.
+// Adds a record, and returns a row-major chunk at its start.
 Chunk add_record(StoredCheckpoint& stored, Record record, Box box);
 
-// Throws BadInput unless the chunks' boxes fill the shape, each place once.
+// Throws BadInput unless the chunks' boxes cover each element of the shape exactly once.
 void check_tiling(const Location& path, std::string_view name, const Shape& shape,
                   const std::vector<Chunk>& chunks);
 
-// Moves the values, tensors and records of `part` into `whole`. Returns where its root now is.
+// Moves the values, tensors and records of `part` into `whole`. Returns the new id of its root.
 ValueId absorb(StoredCheckpoint& whole, StoredCheckpoint part);
 
 }  // namespace regraft

@@ -100,7 +100,7 @@ void refuse(const Probe& probe) {
     refuse_as(probe, "a URL, and only local files are read", "download it first");
   }
   if (!probe.file) {
-    probe.path.open();  // Throws, with the system's reason.
+    probe.path.open();  // This throws with the system's reason, unless the file has just appeared.
     refuse_as(probe, "still being written", "try again once it is complete");
   }
   const std::string& head = probe.head;

@@ -11,12 +11,12 @@
 namespace regraft {
 
 struct Node;
-using Expr = const Node*;  // Interned by a Graph: equal expressions are ==.
+using Expr = const Node*;  // A Graph interns nodes, so equal expressions are equal pointers.
 
 struct SourceId {
-  int index = 0;  // Into the sources that the plan is executed with.
-  // An average of files or an earlier step's result. These are numbered apart, and the compiler
-  // substitutes them all before the plan is executed.
+  int index = 0;  // An index into the sources that the plan is executed with.
+  // True for an average of files or an earlier step's result. These are numbered separately, and
+  // the compiler replaces them all before the plan is executed.
   bool is_intermediate = false;
   auto operator<=>(const SourceId&) const = default;
 };
@@ -54,24 +54,24 @@ struct Reshape {
 struct Gather {
   Expr input{};
   int axis = 0;
-  std::vector<int64_t> indices;  // In range, none negative.
+  std::vector<int64_t> indices;  // All are in range, and none is negative.
   bool operator==(const Gather&) const = default;
 };
 
 struct Concat {
-  std::vector<Expr> inputs;  // Two or more, none empty.
+  std::vector<Expr> inputs;  // There are two or more, and none is empty.
   int axis = 0;
   bool operator==(const Concat&) const = default;
 };
 
-// Values that depend on the element's position alone. Their range fits the node's dtype, and they
-// are rounded to it once. Random ones have floating dtypes, and come from Philox under `key`.
+// Values that depend only on the element's position. They fit the node's dtype, and are rounded to
+// it once. Random fills have floating dtypes, and come from Philox with the given `key`.
 struct Fill {
   struct Constant {
     std::variant<int64_t, double> value;
-    bool operator==(const Constant& other) const;  // By bits: -0.0 and NaN are values too.
+    bool operator==(const Constant& other) const;  // Compares bits, because of -0.0 and NaN.
   };
-  // eye_ at rank 2, dirac_ above.
+  // This is torch.nn.init.eye_ at rank 2, and dirac_ at higher ranks.
   struct Identity {
     int64_t groups = 1;
     bool operator==(const Identity&) const = default;
@@ -95,8 +95,8 @@ struct Fill {
   bool operator==(const Fill&) const = default;
 };
 
-// Rounds as PyTorch does. A finite value outside the new dtype's range is an `overflow`, or with
-// `saturate` is clamped. Neither dtype is packed.
+// Rounds as PyTorch does. A finite value outside the new dtype's range is an `overflow`, unless
+// `saturate` is set, which clamps it. Neither dtype may be packed.
 struct Cast {
   Expr input{};
   bool saturate = false;
@@ -112,7 +112,7 @@ struct Elementwise {
     add,
     subtract,
     multiply,
-    divide,  // This one and those from sqrt on are never int64.
+    divide,  // `divide`, and every kind from `sqrt` on, never has int64 inputs.
     power,
     minimum,
     maximum,
@@ -137,14 +137,14 @@ struct Reduce {
   bool operator==(const Reduce&) const = default;
 };
 
-// [..., m, k] by [..., k, n], with equal leading axes.
+// Multiplies [..., m, k] by [..., k, n]. The leading axes must be equal.
 struct Matmul {
   Expr left{};
   Expr right{};
   bool operator==(const Matmul&) const = default;
 };
 
-// F.interpolate over the last `axes` axes (1 to 3), to the node's sizes. Never int64.
+// F.interpolate over the last `axes` axes (1 to 3), to the node's shape. The dtype is never int64.
 struct Interpolate {
   enum class Mode : uint8_t { nearest, nearest_exact, linear, cubic, area };
   Expr input{};
@@ -155,7 +155,7 @@ struct Interpolate {
   bool operator==(const Interpolate&) const = default;
 };
 
-// The first input, and `not-equal` if the bits of another differ from it.
+// Gives the first input, and reports `not-equal` if any other input differs from it in any bit.
 struct AssertEqual {
   std::vector<Expr> inputs;
   bool operator==(const AssertEqual&) const = default;
@@ -170,8 +170,8 @@ struct Node {
   Op op;
   Shape shape;
   DType dtype{};
-  int32_t id = 0;  // In order of making, so a node's inputs have lower ids.
-  int depth = 0;   // Of the longest path to a leaf. At most kMaxDepth in a plan.
+  int32_t id = 0;  // Ids follow the order of creation, so a node's inputs have lower ids.
+  int depth = 0;   // The length of the longest path to a leaf. A plan allows kMaxDepth.
 };
 
 inline constexpr int kMaxDepth = 500;
@@ -188,7 +188,7 @@ inline bool only_moves_data(Expr expr) {
 }
 
 std::vector<Expr> inputs(Expr expr);
-// `roots` and all that they depend on, each once, inputs first.
+// Returns `roots` and every node that they depend on, without repeats, in topological order.
 std::vector<Expr> reachable(const std::vector<Expr>& roots);
 
 }  // namespace regraft

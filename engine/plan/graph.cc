@@ -10,7 +10,7 @@
 namespace regraft {
 namespace {
 
-// Covers what tells most nodes apart. Equality settles the rest.
+// Hashes only the fields that tell most nodes apart. Equality handles the rest.
 size_t hash_node(const Node& node) {
   uint64_t hash = node.op.index();
   const auto mix = [&](uint64_t number) {

@@ -8,8 +8,8 @@
 
 namespace regraft {
 
-// Makes and owns expressions. Callers have checked that the arguments fit.
-// Views fold as they are made, so a transpose and its undoing is the tensor itself.
+// Creates and owns expressions. Callers must have checked that the arguments are valid. Views are
+// folded as they are created, so transposing twice gives back the original tensor.
 class Graph {
  public:
   Graph();
@@ -25,7 +25,7 @@ class Graph {
   Expr reshape(Expr input, Shape shape);
   Expr permute(Expr input, std::span<const int> order);
   Expr slice(Expr input, int axis, int64_t start, int64_t count, int64_t step = 1);
-  Expr broadcast(Expr input, const Shape& shape);  // As NumPy does.
+  Expr broadcast(Expr input, const Shape& shape);  // Follows NumPy's rules.
   Expr gather(Expr input, int axis, std::vector<int64_t> indices);
   Expr concat(const std::vector<Expr>& inputs, int axis);
 
@@ -36,7 +36,7 @@ class Graph {
   Expr interpolate(op::Interpolate interpolate, Shape shape);
   Expr assert_equal(const std::vector<Expr>& inputs);
 
-  // `expr`'s operation on other inputs of the same shapes.
+  // Applies `expr`'s operation to other inputs of the same shapes.
   Expr with_inputs(Expr expr, const std::vector<Expr>& inputs);
 
  private:

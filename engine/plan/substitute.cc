@@ -18,7 +18,7 @@ std::vector<Expr> reads_of(Expr expr) {
   for (std::vector<Expr> pending = {expr}; !pending.empty();) {
     const Expr node = pending.back();
     pending.pop_back();
-    // Until the walk forks, no node can come twice.
+    // No node can repeat before the first fork, so a plain chain never touches `seen`.
     if (!(pending.empty() && reads.empty() && seen.empty()) && !seen.insert(node).second) continue;
     if (is<op::Read>(node)) reads.push_back(node);
     const std::vector<Expr> operands = inputs(node);

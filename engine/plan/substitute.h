@@ -7,8 +7,8 @@
 
 namespace regraft {
 
-// Rebuilds expressions with other values in the place of their reads. Views fold across the seam,
-// which is how a chain of recipes becomes one pass.
+// Rebuilds expressions with their Read nodes replaced by other values. Views on both sides of a
+// replacement are folded together, which is how a chain of recipes becomes one pass.
 class Substitution {
  public:
   // `replace` is given each Read node, and returns a value of the same shape and dtype.

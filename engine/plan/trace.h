@@ -12,14 +12,14 @@ struct Element {
   Shape index;
 };
 
-// The stored element that one element of `expr` is a copy or a cast of. Empty if it is made up or
-// computed.
+// Finds the stored element that `expr[index]` is a copy or a cast of. Returns nullopt if the
+// element comes from a fill or from arithmetic.
 std::optional<Element> trace(Expr expr, Shape index);
 
-// Whether each element of `expr` stands where it does in `read`, whatever became of its value.
+// Whether each element of `expr` has the same index as in `read`, even if its value has changed.
 bool stays_in_place(Expr expr, Expr read);
 
-// The share of an expression's elements that depend on a read for which `counts` is true.
+// The fraction of an expression's elements that depend on a read for which `counts` is true.
 double share_from(Expr expr, const std::function<bool(const op::Read&)>& counts);
 
 }  // namespace regraft

@@ -54,7 +54,7 @@ int Disk::remove(const Path& path) { return std::remove(path.c_str()); }
 
 int64_t Disk::free_bytes(const Path& folder) {
   struct statvfs status{};
-  // Mounts of object stores report no blocks at all.
+  // Mounted object stores report zero blocks, so their free space is unknown.
   if (::statvfs(folder.c_str(), &status) != 0 || status.f_blocks == 0) return -1;
   return static_cast<int64_t>(status.f_bavail * status.f_frsize);
 }

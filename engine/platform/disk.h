@@ -10,7 +10,7 @@
 namespace regraft {
 
 // The system calls that move bytes or change a folder. As in POSIX, each fails with -1 and errno.
-// Tests derive from this, to fail any one of them.
+// Tests override them to inject failures.
 class Disk {
  public:
   enum class Rename : uint8_t { replace, exchange };
@@ -19,19 +19,18 @@ class Disk {
   virtual int open(const Path& path, int flags);
   virtual int64_t read(int descriptor, int64_t offset_bytes, std::span<std::byte> out);
   virtual int64_t write(int descriptor, int64_t offset_bytes, std::span<const std::byte> bytes);
-  // The same range of another file, without the bytes passing through this process.
+  // Copies a range to the same offset of another file, inside the kernel.
   virtual int64_t copy(int from, int to, int64_t offset_bytes, int64_t count_bytes);
   virtual int allocate(int descriptor, int64_t size_bytes);
-  // Writes a range's dirty pages out, and waits for them. Only `sync` makes them durable.
   virtual int flush(int descriptor, int64_t offset_bytes, int64_t count_bytes);
   virtual int sync(int descriptor);
   virtual int rename(const Path& from, const Path& to, Rename mode);
   virtual int link(const Path& from, const Path& to);
   virtual int make_folder(const Path& path);
-  virtual int remove(const Path& path);  // A file, a link or an empty folder.
+  virtual int remove(const Path& path);  // Removes a file, a link or an empty folder.
   virtual int64_t free_bytes(const Path& folder);
 
-  // Input files may keep a quarter of the process's descriptors open. False once those are taken.
+  // Input files may keep a quarter of the descriptor limit open. Returns false once that is used.
   bool reserve_descriptor();
   void release_descriptor() { --reserved_descriptors_; }
 

@@ -63,7 +63,7 @@ int usable_cores() {
   return static_cast<int>(std::max<int64_t>(cores, 1));
 }
 
-// getrusage would count the memory of the parent from before the exec.
+// getrusage is not used, since it also counts what the parent process used before the exec.
 int64_t peak_memory_bytes() {
   std::ifstream status("/proc/self/status");
   int64_t kibibytes = 0;

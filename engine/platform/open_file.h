@@ -11,13 +11,13 @@ namespace regraft {
 // Throws OutsideFailure for errno: "cannot write out.pt: No space left on device".
 [[noreturn]] void throw_system_failure(std::string_view verb, const Path& path);
 
-// A descriptor. Its calls go on after a short count, and throw OutsideFailure.
+// An open file descriptor. It retries partial reads and writes, and throws OutsideFailure.
 class OpenFile {
  public:
-  // Empty on failure, with errno set.
+  // Returns nullopt on failure, with errno set.
   static std::optional<OpenFile> try_open(Disk& disk, const Path& path, int flags);
   static OpenFile open(Disk& disk, const Path& path, int flags);
-  // Takes over an open descriptor.
+  // Takes ownership of an open descriptor.
   OpenFile(Disk& disk, Path path, int descriptor)
       : disk_(&disk), path_(std::move(path)), descriptor_(descriptor) {}
 
@@ -30,10 +30,10 @@ class OpenFile {
 
   int descriptor() const { return descriptor_; }
   const Path& path() const { return path_; }
-  // Messages then give this name, since that of a temporary file means nothing to the user.
+  // Sets the path that errors show, since a temporary file's name means nothing to the user.
   void show_as(Path path) { path_ = std::move(path); }
 
-  // False if the file ends first.
+  // Returns false if the file ends before `out` is full.
   [[nodiscard]] bool read(int64_t offset_bytes, std::span<std::byte> out) const;
   void write(int64_t offset_bytes, std::span<const std::byte> bytes) const;
   void allocate(int64_t size_bytes) const;

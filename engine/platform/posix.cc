@@ -29,7 +29,7 @@ bool is_mount_point(const Path&) { return false; }
 std::optional<Path> library_path(void*) { return std::nullopt; }
 void die_with_parent() {}
 
-// This lock keeps processes apart, but not the threads of one.
+// Unlike flock, this lock excludes other processes but not other threads of this one.
 int try_lock(int descriptor) {
   if (::lockf(descriptor, F_TLOCK, 0) == 0) return 0;
   if (errno == EACCES) errno = EWOULDBLOCK;

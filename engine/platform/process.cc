@@ -16,7 +16,7 @@ namespace {
 // This runs between fork and exec, so it must not allocate.
 [[noreturn]] void become_child(char* const* words, int channel, int inherited) {
   platform::die_with_parent();
-  // After a signal to the whole process group, the parent may still need the child to clean up.
+  // Ctrl-C reaches the whole process group, but the parent needs the child while it cleans up.
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, SIG_IGN);
   ::dup2(channel, STDIN_FILENO);
   ::fcntl(STDIN_FILENO, F_SETFD, 0);

@@ -17,7 +17,7 @@ struct Exchange::Shared {
 
   void serve(Store& store, const std::string& own_key, const std::vector<std::string>& watched,
              std::chrono::milliseconds interval) {
-    // Read before the first write: whoever hears from us can be sure that we will hear from them.
+    // Read the keys before our first write, so that we cannot miss a peer's reply to it.
     std::vector<std::string> values;
     values.reserve(watched.size());
     for (const std::string& key : watched) values.push_back(store.get(key));

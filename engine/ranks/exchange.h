@@ -13,16 +13,16 @@
 
 namespace regraft {
 
-// Blocks until it has reached the store. Throws std::runtime_error.
+// Connects to the store, blocking until it is reached. Throws std::runtime_error.
 using Connect = std::function<std::unique_ptr<Store>()>;
 
-// The way to a job's store: the c10d module, which this loads now, or failing that, Python.
+// Loads the c10d module to reach the job's store. If that fails, a Python process is used.
 Connect store_of(const Launch& launch, std::chrono::milliseconds timeout);
 
-// Keeps one key of the store up to date, and watches others. The store's calls may block for ever,
-// so they run on a thread of their own, and none of these does.
+// Keeps one key of the store up to date, and watches others. Calls to the store may block for ever,
+// so they run on a background thread, and the methods here never wait for them.
 //
-// Keys outlive a restart. So the value that a key has at first is never passed on: only a change
+// Keys survive a restart of the job, so a key's initial value is never reported. Only a change
 // shows that a live process wrote it.
 class Exchange {
  public:
@@ -38,11 +38,11 @@ class Exchange {
   // Sends the last value, unless the store hangs.
   ~Exchange();
 
-  // Replaces a value that is not yet sent.
+  // Queues the key's new value, replacing any value that has not been sent yet.
   void send(std::string value);
   // The changes since the last call, oldest first.
   std::vector<News> take_news();
-  // Why the store is out of reach for good.
+  // The error that ended the connection to the store, if there was one.
   std::optional<std::string> breakdown() const;
 
  private:

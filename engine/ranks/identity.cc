@@ -12,7 +12,7 @@
 namespace regraft {
 namespace {
 
-// Hashes lines without holding them all.
+// Hashes a sequence of lines in bounded memory.
 class Digest {
  public:
   void add(std::string_view line) {
@@ -44,7 +44,7 @@ std::string fill_text(const op::Fill& fill) {
       fill.method);
 }
 
-// All but its inputs. The bindings name every field, so a new one fails to compile here.
+// An operation's arguments, without its inputs. The bindings stop compiling if a field is added.
 std::string arguments_text(const Op& operation) {
   return std::visit(Overloaded{[](const op::Read& read) {
                                  const auto& [source, tensor] = read;

@@ -9,12 +9,12 @@
 
 namespace regraft {
 
-// Hashes of all that decides an output's bytes. All are empty if there is nothing to do.
+// Hashes of everything that determines an output's bytes. All are empty if there is nothing to do.
 struct Identity {
-  std::string plan;    // Every expression, and every byte of the output that is no tensor's.
+  std::string plan;    // Every expression, and every output byte that is not tensor data.
   std::string source;  // The sizes and modification times of the files that are read.
-  // The files themselves, even if one was rewritten with its time put back. Machines that each have
-  // a copy of the source differ in this.
+  // The inodes and change times, which reveal a rewrite that restored the modification time. They
+  // differ between machines that each have their own copy of the source.
   std::string inodes;
   bool writes = false;  // False in a dry run.
 
@@ -22,7 +22,7 @@ struct Identity {
   std::string job_name() const;
 };
 
-// `files` hold the sources' tensors.
+// `files` are the files that hold the sources' tensors.
 Identity identify(const Plan& plan, const OutputLayout& layout,
                   std::span<const std::shared_ptr<InputFile>> files);
 

@@ -19,7 +19,7 @@ struct Launcher {
   const char* local_size;
 };
 
-// Innermost first: torchrun and mpirun inherit the variables of an srun or sbatch around them.
+// The innermost launcher comes first, since torchrun and mpirun inherit Slurm's variables.
 constexpr std::array kLaunchers = {
     Launcher{"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
     Launcher{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
@@ -59,7 +59,7 @@ class Variables {
   const Environment& environment_;
 };
 
-// Of "gpu[07-09,12]-ib,cpu3", that is "gpu07-ib".
+// For "gpu[07-09,12]-ib,cpu3", this returns "gpu07-ib".
 std::string first_slurm_host(std::string_view list) {
   std::string host;
   for (size_t at = 0; at < list.size() && list[at] != ','; ++at) {
@@ -76,7 +76,7 @@ std::string first_slurm_host(std::string_view list) {
 std::string store_host(const Variables& variables, const Launcher& launcher, int size) {
   if (variables.has("MASTER_ADDR")) return variables.text("MASTER_ADDR");
   if (variables.number(launcher.local_size, 1, kMostRanks) == size) return "127.0.0.1";
-  // Under another launcher, the list may be that of the step which runs only its daemons.
+  // Trust the node list only under srun. Other launchers use a Slurm step just for their daemons.
   const bool is_srun = variables.text("SLURM_PROCID") == variables.text(launcher.rank) &&
                        variables.text("SLURM_STEP_NUM_TASKS") == variables.text(launcher.size);
   if (is_srun && variables.has("SLURM_STEP_NODELIST")) {
@@ -86,7 +86,7 @@ std::string store_host(const Variables& variables, const Launcher& launcher, int
                  "set it, for every rank, to the name of the machine that runs rank 0");
 }
 
-// Slurm jobs may share a machine, so each gets a port of its own, below the ephemeral ones.
+// Slurm jobs may share a machine, so each gets its own port, below the ephemeral range.
 int store_port(const Variables& variables) {
   if (const auto port = variables.number("MASTER_PORT", 1, UINT16_MAX)) return *port;
   const std::string job = variables.text("SLURM_JOB_ID");
@@ -104,7 +104,7 @@ std::optional<Launch> find_launch(const Environment& environment) {
   Launch launch;
   launch.size = variables.number(launcher->size, 1, kMostRanks).value_or(1);
   launch.rank = variables.number(launcher->rank, 0, launch.size - 1).value_or(0);
-  // srun gives PMI's rank, but only its own local one.
+  // With srun, the rank may come from PMI, but the local rank comes only from Slurm.
   const char* local = variables.has(launcher->local_rank) ? launcher->local_rank : "SLURM_LOCALID";
   launch.local_rank = variables.number(local, 0, kMostRanks).value_or(launch.rank);
   if (launch.size == 1) return launch;

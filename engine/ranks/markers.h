@@ -4,21 +4,21 @@
 
 namespace regraft {
 
-// What rank 0 needs to know of a shard that another process wrote. Markers alone say what is
-// finished: unlike the store's keys, they go when the shards go.
+// What rank 0 needs to know about a finished shard. Markers are kept with the shards, not in the
+// store, so that deleting the shards deletes their markers too.
 struct Marker {
-  std::vector<uint32_t> checksums;  // By placement.
+  std::vector<uint32_t> checksums;  // One for each of the shard's placements.
   Diagnostics findings;
 };
 
-// The caller has synced the shard. Throws OutsideFailure.
+// The caller must have synced the shard. Throws OutsideFailure.
 void write_marker(PendingOutput& output, const FileLayout& shard, const Marker& marker);
-// Empty unless the marker is whole and its shard is there. A network file system may set a file's
-// time late, so ask for an untouched shard only after a restart.
+// Returns nullopt unless the marker is complete and its shard exists. A network file system may
+// update modification times late, so pass `only_if_untouched` only after a restart.
 std::optional<Marker> read_marker(const PendingOutput& output, const FileLayout& shard,
                                   bool only_if_untouched);
-// Removes all but the finished shards that nothing has touched since. Returns the indices of the
-// shards that are yet to be written.
+// Removes everything except finished shards that have not been modified since. Returns the indices
+// of the shards that still have to be written.
 std::vector<size_t> keep_only_finished(PendingOutput& output, const OutputLayout& layout);
 
 }  // namespace regraft

@@ -33,13 +33,13 @@ ProcessGroup::ProcessGroup(Launch launch, std::chrono::milliseconds timeout, Pol
     keys.push_back(key_of(rank));
   }
   if (peers_.empty()) return;
-  // The store then sees some 3,000 calls a second at most, from up to 1,000 ranks.
+  // With this interval, up to 1,000 ranks make at most about 3,000 calls a second to the store.
   const std::chrono::milliseconds interval(std::clamp(launch_.size, 20, 1000));
   exchange_.emplace(store_of(launch_, timeout), key_of(launch_.rank), std::move(keys), interval);
 }
 
 void ProcessGroup::post(Phase phase, std::string text) {
-  // The peers' time runs from the end of our own planning.
+  // The peers' timeouts start only when this rank has finished planning.
   if (own_.phase == Phase::absent) {
     for (Peer& peer : peers_) peer.heard = Clock::now();
   }
@@ -141,7 +141,7 @@ std::vector<std::string> ProcessGroup::await(Phase phase) {
   return texts;
 }
 
-// A launcher that has sent a signal is ending the other ranks too, so that cuts the wait short.
+// After a signal the wait is cut short, since the launcher is stopping the other ranks too.
 void ProcessGroup::linger_until(const std::function<bool()>& condition) {
   std::optional<Clock::time_point> deadline;
   for (listen(); !condition() && (!deadline || Clock::now() < *deadline); listen()) {
@@ -150,7 +150,7 @@ void ProcessGroup::linger_until(const std::function<bool()>& condition) {
     } catch (...) {
       deadline = Clock::now() + std::chrono::seconds(2);
     }
-    // A rank that has heard the end may be in its next job, and must not hear it again.
+    // Rank 0 goes quiet once all have joined: a peer that has left may already be in its next job.
     const auto is_absent = [](const Peer& peer) { return peer.status.phase == Phase::absent; };
     if (!is_rank_zero() || std::ranges::any_of(peers_, is_absent)) pulse();
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
@@ -177,7 +177,7 @@ bool ProcessGroup::end(Diagnostics& diagnostics) {
   });
   if (is_rank_zero()) return true;
 
-  listen();  // Rank 0's last word may have come just before its store went.
+  listen();  // Rank 0's final status may have arrived just before its store shut down.
   post(Phase::left);
   const Status& leader = peers_.front().status;
   if (leader.phase == Phase::ended) {

@@ -12,9 +12,9 @@
 
 namespace regraft {
 
-// One rank's view of a job. Each rank keeps its status in the store. Rank 0 watches all the others,
-// and they watch rank 0: those are a rank's peers. A peer is lost once its status has stood still
-// for the timeout.
+// One rank's view of a distributed job. Each rank keeps its status in the store. Rank 0's peers are
+// all the other ranks, and their only peer is rank 0. A peer counts as lost if its status does not
+// change within the timeout.
 class ProcessGroup {
  public:
   using Clock = std::chrono::steady_clock;
@@ -28,25 +28,25 @@ class ProcessGroup {
   std::chrono::milliseconds timeout() const { return timeout_; }
 
   void post(Phase phase, std::string text = {});
-  // Shows the peers that this rank is getting on.
+  // Tells the peers that this rank is still making progress.
   void pulse();
   // Throws FatalError if a peer has failed or is lost.
   void check();
-  // Polls, checks and pulses.
+  // Calls `poll`, checks the peers and sends a heartbeat.
   void keep_up();
-  // Waits, with pulses and checks. False if the timeout passed first.
+  // Waits for the condition, calling keep_up meanwhile. Returns false on a timeout.
   bool wait_until(const std::function<bool()>& condition);
-  // Waits until every peer has reached the stage, and returns their texts, in the order of ranks.
+  // Waits until every peer has reached the phase, and returns their texts in rank order.
   std::vector<std::string> await(Phase phase);
 
-  // Every rank's last call, once its own work is done; it does not throw. Rank 0 tells the others
-  // how the job ended, and waits for them to stop. They take its error in the place of their own,
-  // and return false: rank 0 reports for them. One that has lost rank 0 says why, and returns true.
+  // Every rank calls this last. It does not throw, and returns whether this rank should report.
+  // Rank 0 sends out the result, waits for the others and returns true. The others adopt its error
+  // and return false. A rank that has lost rank 0 adds the reason instead, and returns true.
   bool end(Diagnostics& diagnostics);
 
  private:
   struct Status {
-    std::string id{};  // Of the process.
+    std::string id{};  // A random id, which tells apart processes that claim the same rank.
     Phase phase = Phase::absent;
     std::string text{};
     std::optional<Diagnostic> error{};

@@ -17,9 +17,9 @@ std::string sharing_note(std::span<const FileLayout> files, int ranks) {
 
 std::vector<size_t> share_of(int rank, int ranks, std::span<const FileLayout> files,
                              std::vector<size_t> wanted) {
-  // The largest file first, each to the rank that has the least.
+  // Assign the largest files first, each to the rank that has the fewest bytes so far.
   std::ranges::stable_sort(wanted, std::greater(), [&](size_t i) { return files[i].size_bytes; });
-  using Load = std::pair<int64_t, int>;  // Bytes, and the rank.
+  using Load = std::pair<int64_t, int>;
   std::priority_queue<Load, std::vector<Load>, std::greater<>> loads;
   for (int each = 0; each < ranks; ++each) loads.emplace(0, each);
   std::vector<size_t> share;

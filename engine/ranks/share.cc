@@ -12,7 +12,7 @@
 namespace regraft {
 namespace {
 
-// Notes each step of reading. A long sum or a checksum's pass writes nothing meanwhile.
+// Counts reads as progress, since a long reduction or a checksum pass writes nothing for a while.
 class WatchedSource : public Source {
  public:
   WatchedSource(const Source& source, std::atomic<bool>& progressed)
@@ -36,8 +36,8 @@ class WatchedSource : public Source {
   std::atomic<bool>& progressed_;
 };
 
-// Ends the process, unless it is destroyed in time. Nothing else can stop a thread that is stuck in
-// a system call, and srun would wait for it for ever.
+// Ends the process unless it is destroyed within the timeout. Nothing else can stop a thread that
+// is stuck in a system call, and srun would wait for it for ever.
 class ExitTimer {
  public:
   ExitTimer(int rank, std::chrono::milliseconds timeout)
@@ -71,7 +71,7 @@ class ShareWriter {
   }
 
   void write(std::span<const size_t> shards) {
-    // All are made first: a run's budget counts the memory that the process has used so far.
+    // Create every Run first, since a Run's budget counts the process's peak memory so far.
     std::deque<Run> runs;
     for (const size_t shard : shards) {
       runs.emplace_back(work_.plan, sources_, FileSink::tensors_of(file(shard)), options_);
@@ -125,7 +125,7 @@ class ShareWriter {
   std::deque<WatchedSource> watched_;
   std::vector<const Source*> sources_;
   int64_t total_bytes_ = 0;
-  int64_t done_bytes_ = 0;  // Of the shards before this one.
+  int64_t done_bytes_ = 0;  // The total of the shards before the current one.
   int64_t run_done_bytes_ = 0;
   std::optional<ExitTimer> exit_timer_;
 };

@@ -8,7 +8,7 @@
 
 namespace regraft {
 
-// What a rank writes, and how. All of it is borrowed.
+// What the ranks write, and with which options. Every member is borrowed.
 struct Work {
   const Plan& plan;
   Sources sources;
@@ -16,9 +16,9 @@ struct Work {
   const ExecuteOptions& options;
 };
 
-// Writes these shards one after another, each with its marker. The team gets a pulse only while
-// bytes move, so a rank that is stuck in a read or a write falls silent. If the job fails and such
-// a call does not return within the team's timeout, this ends the process.
+// Writes these shards one after another, each with its marker. Heartbeats are sent only while bytes
+// move, so a rank that is stuck in a read or a write times out. If the job fails and such a call
+// does not return within the process group's timeout, this ends the process.
 void write_share(const Work& work, std::span<const size_t> shards, PendingOutput& output,
                  ProcessGroup& group);
 

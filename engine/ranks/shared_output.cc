@@ -16,7 +16,7 @@ namespace {
 constexpr const char* kSharingHelp =
     "give every rank the same output, on a file system that all machines share";
 
-// As one process gives them: one a tensor, in the plan's order, at the rule that last touched it.
+// Sorts the findings as a single process reports them, drops repeats, and restores their spans.
 Diagnostics in_plan_order(const Diagnostics& findings, const Plan& plan) {
   std::map<std::string, Diagnostics> by_tensor;
   for (const Diagnostic& finding : findings) {

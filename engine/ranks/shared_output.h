@@ -5,23 +5,21 @@
 
 namespace regraft {
 
-// An output that a process group writes: what `write_output` is to one process. Keep it until the
-// group has ended, since rank 0's copy owns the pending output, and tidies it once no other rank
-// writes.
+// An output that a process group writes: the distributed form of `write_output`. Keep it alive
+// until the group has ended, since rank 0's destructor cleans up, and no rank may be writing then.
 class SharedOutput {
  public:
   SharedOutput(const Work& work, ProcessGroup& group) : work_(work), group_(group) {}
   SharedOutput(const SharedOutput&) = delete;
   SharedOutput& operator=(const SharedOutput&) = delete;
-  // Leaves the finished shards for a restart, unless the output was published or refused.
+  // Keeps the finished shards for a restart, unless the output was published or rejected.
   ~SharedOutput();
 
-  // Every rank calls this, once the group agrees. Rank 0 hands out the shards that are not
-  // finished, gives what the data showed on all ranks to `accept`, and publishes if that returns
-  // true.
+  // Every rank calls this after `agree`. Rank 0 hands out the unfinished shards, passes all ranks'
+  // findings about the data to `accept`, and publishes the output if that returns true.
   void write(const Identity& identity, const std::function<bool(Diagnostics)>& accept);
 
-  // On rank 0: how many shards an earlier attempt had finished.
+  // The number of shards that an earlier attempt had finished. Only rank 0 knows it.
   int64_t kept_count() const { return kept_count_; }
 
  private:

@@ -15,8 +15,8 @@
 namespace regraft {
 namespace {
 
-// Talks over its standard input: "KEY\n" gets, "KEY VALUE\n" sets. An answer is "+VALUE\n" or
-// "-ERROR\n". The first answer tells whether the store was reached.
+// The script talks over its standard input: "KEY\n" gets, and "KEY VALUE\n" sets. It replies
+// "+VALUE\n" or "-ERROR\n". Its first reply says whether it reached the store.
 constexpr const char* kStoreScript = R"(
 import os, sys
 sys.path[:] = filter(None, sys.path)  # Import nothing from the current folder.
@@ -39,7 +39,7 @@ except Exception as error:
     answers.write("-" + str(error).partition("\n")[0] + hint + "\n")
 )";
 
-// Runs torch.distributed's TCPStore in a child process, and so fits any release of torch.
+// Runs torch.distributed's TCPStore in a child process, so it works with any release of torch.
 class PythonStore : public Store {
  public:
   explicit PythonStore(const StoreAddress& address)
@@ -70,8 +70,8 @@ class PythonStore : public Store {
   ChildProcess child_;
 };
 
-// c10d listens on every interface, and asks for no password. A job that meets on the loopback
-// address needs no other, so it gets a socket that is bound to that alone. Otherwise -1.
+// c10d listens on every interface, without authentication. If the job's host is a loopback address,
+// this returns a socket that is bound to that address alone. Otherwise it returns -1.
 int loopback_listener(const std::string& host, uint16_t port) {
   sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(port)};
   const char* digits = host == "localhost" ? "127.0.0.1" : host.c_str();

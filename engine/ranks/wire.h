@@ -5,11 +5,11 @@
 
 namespace regraft {
 
-// How ranks write to each other, in the store and in markers.
+// The JSON encoding that ranks use in the store and in markers.
 
-// One line of ASCII.
+// Serializes a value as one line of ASCII.
 std::string wire_text(const Json& value);
-// Without its span.
+// The diagnostic's span is left out.
 Json wire_form(const Diagnostic& diagnostic);
 // Throws Json::exception.
 Diagnostic diagnostic_from_wire(const Json& form);

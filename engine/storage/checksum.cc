@@ -10,7 +10,7 @@
 namespace regraft {
 namespace {
 
-// Polynomials over GF(2) are held as a CRC holds them, with x^0 in the top bit.
+// Polynomials over GF(2) are stored in the CRC's bit order, with x^0 in the top bit.
 constexpr uint32_t kPolynomialOne = 0x80000000;
 
 constexpr uint32_t generator_of(ChecksumKind kind) {
@@ -27,7 +27,7 @@ constexpr uint32_t multiply_modulo(ChecksumKind kind, uint32_t a, uint32_t b) {
   return product;
 }
 
-// x^(8 * digit * 16^place), for each place and hex digit of a count of bytes.
+// Entry [place][digit] is x^(8 * digit * 16^place), for each hex digit of a byte count.
 constexpr auto zero_factors(ChecksumKind kind) {
   std::array<std::array<uint32_t, 16>, 16> factors{};
   uint32_t unit = kPolynomialOne >> 8;
@@ -42,7 +42,7 @@ constexpr auto zero_factors(ChecksumKind kind) {
   return factors;
 }
 
-// Appending `count_bytes` zeros multiplies a remainder by this.
+// Appending `count_bytes` zero bytes to the data multiplies its CRC remainder by this.
 uint32_t zeros_factor(ChecksumKind kind, int64_t count_bytes) {
   static constexpr auto kCrc32 = zero_factors(ChecksumKind::crc32);
   static constexpr auto kCrc32c = zero_factors(ChecksumKind::crc32c);
@@ -56,7 +56,7 @@ uint32_t zeros_factor(ChecksumKind kind, int64_t count_bytes) {
   return factor;
 }
 
-// Cheaper mixers will not do: under SplitMix64's, twice an offset often has twice its hash.
+// This needs a strong hash. With SplitMix64's mixer, doubling an offset often doubles its hash.
 uint64_t hash_offset(int64_t offset_bytes) {
   return hash_number({reinterpret_cast<const char*>(&offset_bytes), sizeof(offset_bytes)}, 0);
 }

@@ -26,7 +26,6 @@ class Inflater {
     isal_inflate_init(state_.get());
   }
 
-  // Fills `out` with the next bytes.
   void read(std::span<std::byte> out) {
     state_->next_out = reinterpret_cast<uint8_t*>(out.data());
     state_->avail_out = static_cast<uint32_t>(out.size());
@@ -82,7 +81,7 @@ OpenFile open_spill_file() {
 std::string inflate_prefix(const InputFile& file, int64_t offset_bytes, int64_t stored_bytes,
                            int64_t size_bytes) {
   Inflater inflater(file, "a compressed record", offset_bytes, stored_bytes);
-  // Grown by steps, so that a size that lies costs nothing.
+  // The buffer grows in steps, so that a false size in a header cannot cause a huge allocation.
   std::string bytes;
   while (std::ssize(bytes) < size_bytes) {
     const int64_t done = std::ssize(bytes);
@@ -135,14 +134,14 @@ class InflatedFiles::Member : public InputFile {
   int64_t inflate_to(int64_t end_bytes) const {
     const std::scoped_lock lock(mutex_);
     if (end_bytes <= done_bytes_) return place_bytes_;
-    // Taken out of the member, so that after a failure the next reader starts afresh.
+    // The inflater is moved out, so that after an exception the next reader starts over.
     std::unique_ptr<Inflater> inflater = std::move(inflater_);
     if (!inflater) {
       inflater = std::make_unique<Inflater>(*file_, name_, offset_bytes_, stored_bytes_);
       place_bytes_ = spill_->reserve(size_bytes_);
       done_bytes_ = 0;
     }
-    // Going further lets small members finish, and so give up their inflater's memory.
+    // Reading ahead lets small members finish, which frees their inflater's memory.
     end_bytes = std::min(size_bytes_, end_bytes + (16 * kInflateStepBytes));
     std::vector<std::byte> buffer(std::min(kInflateStepBytes, size_bytes_));
     while (done_bytes_ < end_bytes) {

@@ -13,7 +13,7 @@ class Storage;
 
 struct FileStatus {
   enum class Kind : uint8_t { absent, file, folder, other };
-  Kind kind = Kind::absent;  // For a link, of what it points to.
+  Kind kind = Kind::absent;  // For a link, this describes its target.
   bool is_link = false;
 };
 
@@ -22,10 +22,10 @@ struct FolderItem {
   FileStatus status;
 };
 
-// A path, and the storage that it lies in. The functions of std::filesystem::path keep their names.
+// A path together with the storage that holds it. Methods are named as in std::filesystem::path.
 class Location {
  public:
-  // On the local disk.
+  // A plain path means the local disk.
   template <std::convertible_to<Path> Text = Path>
   Location(Text path = {}) : path_(std::move(path)) {}
   Location(std::shared_ptr<Storage> storage, Path path)
@@ -33,7 +33,7 @@ class Location {
 
   Storage& storage() const;
   const Path& path() const { return path_; }
-  std::string string() const;  // As the user would write it.
+  std::string string() const;  // The path or URL, as the user would write it.
 
   Location with_path(Path path) const { return {storage_, std::move(path)}; }
   Location operator/(const Path& name) const { return with_path(path_ / name); }
@@ -45,12 +45,12 @@ class Location {
   FileStatus status() const;
   bool is_file() const { return status().kind == FileStatus::Kind::file; }
   bool is_folder() const { return status().kind == FileStatus::Kind::folder; }
-  // A broken link exists too.
+  // This is true for a broken link too.
   bool exists() const;
-  // Empty if this is no folder, or cannot be listed.
+  // These return an empty list if this is not a folder or cannot be read.
   std::vector<FolderItem> list() const;
   std::vector<std::string> list_names() const;
-  // Absolute, and with links followed. Two locations of one file have the same.
+  // The absolute location with links resolved, which is the same for every path to one file.
   Location real_location() const;
   std::shared_ptr<InputFile> open() const;
 

@@ -10,7 +10,7 @@
 
 namespace regraft {
 
-// Called often during long work. It may throw to stop that.
+// A callback that long operations call often. It may throw to cancel them.
 using Poll = std::function<void()>;
 
 struct ReadRange {
@@ -23,8 +23,8 @@ struct ReadRange {
 class InputFile {
  public:
   struct Version {
-    std::string content;  // Equal for copies that kept their size and time.
-    std::string file;     // Differs for each copy, and after a rewrite that put the time back.
+    std::string content;  // Copies that kept their size and modification time share this.
+    std::string file;     // Differs between copies, and after a rewrite that restored the time.
   };
 
   explicit InputFile(Location path) : path_(std::move(path)) {}
@@ -33,11 +33,11 @@ class InputFile {
   const Location& path() const { return path_; }
   virtual int64_t size_bytes() const = 0;
   virtual void read(int64_t offset_bytes, std::span<std::byte> out) const = 0;
-  // Calls `on_read` for each range, in order, once it is filled. A storage whose requests are slow
-  // overrides this, to merge neighbouring ranges and to fetch them side by side.
+  // Calls `on_read` for each range, in order, once it is filled. A storage with slow requests can
+  // override this to merge neighbouring ranges and fetch them in parallel.
   virtual void read_ranges(std::span<const ReadRange> ranges,
                            const std::function<void(const ReadRange&)>& on_read) const;
-  // As it was when the file was opened.
+  // The file's version at the time when it was opened.
   virtual Version version() const { return {}; }
   // Throws BadInput if the file was written to since it was opened.
   virtual void check_unchanged() const {}
@@ -53,12 +53,12 @@ class InputFile {
   Location path_;
 };
 
-// A file that many threads fill, each byte once. Its functions throw OutsideFailure.
+// A file that many threads write, each byte exactly once. Its functions throw OutsideFailure.
 class OutputFile {
  public:
   virtual ~OutputFile() = default;
   virtual void write(int64_t offset_bytes, std::span<const std::byte> bytes) = 0;
-  // Copies a range without reading it, if the storage can. Returns how much, which may be nothing.
+  // Copies a range without reading it, if the storage can. Returns the bytes copied, possibly zero.
   virtual int64_t copy(const InputFile& /*from*/, int64_t /*offset_bytes*/,
                        int64_t /*count_bytes*/) {
     return 0;
@@ -70,63 +70,63 @@ class OutputFile {
 struct DestinationFile {
   std::string name;          // Relative to the folder.
   bool entry_point = false;  // Loaders start from it, so it is removed first and added last.
-  bool replaceable = false;  // It may exist, even if the output may not.
+  bool replaceable = false;  // It may be overwritten even if `replace` is false.
 };
 
 // The files that make up one output.
 struct Destination {
-  Path folder;             // Empty for the current one.
+  Path folder;             // Empty for the current folder.
   bool is_folder = false;  // The output is the folder itself, not some files in it.
   std::vector<DestinationFile> files;
-  std::vector<std::string> obsolete{};  // Removed in the same step.
+  std::vector<std::string> obsolete{};  // Old files to remove when the output is published.
   bool replace = false;
 };
 
 // An output that several processes write, and that may take several attempts.
 struct SharedJob {
-  std::string name;    // Files that a job of this name has finished are kept.
-  bool leads = false;  // One process prepares and publishes the output. The others only write.
+  std::string name;    // A job reuses the files that an earlier job of the same name finished.
+  bool leads = false;  // The leader prepares and publishes the output. The others only write.
 };
 
-// An output while it is written. Nobody sees its files until `publish`, and destroying it before
-// then leaves no trace. How that is done is up to the storage: the local disk renames.
+// An output that is being written. Its files are invisible until `publish`, and destroying it
+// before then leaves no trace. Each storage does this in its own way: the local disk renames.
 class PendingOutput {
  public:
   virtual ~PendingOutput() = default;
-  // Throws OutsideFailure if there is less room.
+  // Throws OutsideFailure if less than `size_bytes` is free.
   virtual void check_free_space(int64_t /*size_bytes*/) const {}
-  // Opens one of the destination's files. What was written to it before stays.
+  // Opens one of the destination's files, keeping whatever was already written to it.
   virtual std::unique_ptr<OutputFile> open(const std::string& name, int64_t size_bytes) = 0;
-  // The caller has synced the files. After a throw, the output is as it was.
+  // The caller must have synced the files. If this throws, the old output is unchanged.
   virtual void publish() = 0;
 
-  // The rest is for a shared job. Files that are marked as finished outlive this object.
+  // The remaining functions are for shared jobs. Files marked as finished outlive this object.
 
-  // Whether this process sees what the leader has prepared.
+  // Whether this process can see the output that the leader has prepared.
   virtual bool is_prepared() const = 0;
-  // The caller has synced the file. `note` is for the leader.
+  // The caller must have synced the file. The leader reads `note` back with note_of.
   virtual void mark_finished(const std::string& name, const std::string& note) = 0;
-  // Empty unless the file is marked and has this size. A note may be cut short.
+  // Returns nullopt unless the file is finished and has this size. A crash may truncate the note.
   virtual std::optional<std::string> note_of(const std::string& name, int64_t size_bytes,
                                              bool only_if_untouched) const = 0;
-  // Removes all other files and their marks.
+  // Removes all other files and their markers.
   virtual void keep_only(const std::set<std::string>& names) = 0;
 };
 
-// Where files lie. Every stat, listing, read and publication of a user's files goes through this.
+// A place that holds files. Every stat, listing, read and write of a user's files goes through it.
 class Storage {
  public:
   virtual ~Storage() = default;
   virtual std::string url_of(const Path& path) const = 0;
   virtual Path absolute_path(const Path& path) const { return path.lexically_normal(); }
-  // Also with links followed.
+  // Like absolute_path, but with links resolved.
   virtual Path real_path(const Path& path) const { return absolute_path(path); }
-  // What cannot be looked at is absent.
+  // A path that cannot be inspected is reported as absent.
   virtual FileStatus status(const Path& path) const = 0;
-  // Sorted by name. It gives each item's status, so that a walk takes one request a folder.
-  // Throws BadInput.
+  // Returns the items sorted by name, each with its status, so that a walk needs only one request
+  // per folder. Throws BadInput.
   virtual std::vector<FolderItem> list(const Path& folder) const = 0;
-  // Throws BadInput, naming the path, if it is absent, unreadable or no regular file.
+  // Throws BadInput, naming the path, if it is absent, unreadable or not a regular file.
   virtual std::shared_ptr<InputFile> open(const Location& location) = 0;
 
   // Throws BadInput if the output cannot go there, or exists and is not to be replaced.
@@ -134,15 +134,15 @@ class Storage {
   // Throws as check_destination does, and if another run is writing the same output.
   virtual std::unique_ptr<PendingOutput> begin_output(const Destination& destination,
                                                       const std::optional<SharedJob>& job) = 0;
-  // Finishes the publishing of runs that died at or beside `output`. Call it before opening a
-  // source that may be the output too.
+  // Completes any publishing that a crashed run left half done at or beside `output`. Call this
+  // before opening a source that may also be the output.
   virtual void finish_interrupted_runs(const Path& /*output*/) {}
 };
 
 std::shared_ptr<InputFile> memory_input(Location path, std::string content);
-// A whole text file, decoded. Throws BadInput.
+// Reads and decodes a whole text file. Throws BadInput.
 std::shared_ptr<const TextFile> read_text_file(const Location& path);
-// Atomic and durable. Missing folders are made.
+// Writes a file atomically and durably, creating any missing folders.
 void write_small_file(const Location& path, std::string_view content);
 
 }  // namespace regraft

@@ -30,7 +30,7 @@ std::vector<po::option> parse_words(const Command& command, const std::vector<st
     if (option.letter != 0) name += {',', option.letter};
     description.add_options()(name.c_str(), new po::untyped_value(option.value.empty()));
   }
-  // An abbreviation that works today would break when an option is added.
+  // Abbreviations are not allowed, since one that works today would break when an option is added.
   const int style = po::command_line_style::unix_style & ~po::command_line_style::allow_guessing;
   try {
     return po::command_line_parser(words).options(description).style(style).run().options;
@@ -65,7 +65,7 @@ Arguments::Arguments(const Command& command, const std::vector<std::string>& wor
 void Arguments::add(const Option& option, std::string value) {
   std::vector<std::string>& given = values_[std::string(option.name)];
   if (!option.value.empty()) {
-    // Else `-o --dry-run` would write a checkpoint of that name.
+    // Without this check, `-o --dry-run` would write a checkpoint named "--dry-run".
     if (value.empty() || value.starts_with("--") || value == "-n") {
       fail_usage(fmt::format("--{} needs a value: {}", option.name, option.value));
     }

@@ -13,7 +13,7 @@ namespace regraft::cli {
 
 [[noreturn]] void fail_usage(std::string message, std::string help = {});
 
-// A command line, checked against its command's options. All that reads it throws usage errors.
+// A command line, checked against its command's options. Invalid values throw usage errors.
 class Arguments {
  public:
   Arguments(const Command& command, const std::vector<std::string>& words);

@@ -14,7 +14,7 @@ Add one of these to ~/.bashrc, or to ~/.zshrc after compinit:
   eval "$(migrate completion zsh)"
 )script";
 
-// Where this offers nothing, the shell completes file names.
+// Where this script offers nothing, the shell completes file names.
 constexpr std::string_view kCompletionScript = R"script(_regraft() {{
   local word=${{COMP_WORDS[COMP_CWORD]}} previous=${{COMP_WORDS[COMP_CWORD - 1]}} options words=
   case ${{COMP_WORDS[1]}} in
@@ -47,7 +47,7 @@ std::string completion_script() {
       choices[option.name] = fmt::format("    --{}) words=\"{}\" ;;\n", option.name,
                                          fmt::join(split(option.value, '|'), " "));
     }
-    // In reverse, so that the catch-all of `migrate` itself comes last.
+    // Each case is prepended, so that the catch-all for `migrate` itself comes last.
     options.insert(
         0, fmt::format("    {}) options=\"--{}\" ;;\n", command.name.empty() ? "*" : command.name,
                        fmt::join(names, " --")));

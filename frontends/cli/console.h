@@ -13,24 +13,24 @@ namespace regraft::cli {
 
 class Arguments;
 
-// Prints reports in the form that was asked for.
+// Prints reports in the format that --report selects.
 class Console {
  public:
-  // Looks only for --report, so that even a command line that does not parse gets its JSON.
+  // Looks only for --report, so that even a usage error can be reported as JSON.
   explicit Console(const std::vector<std::string>& words);
   void configure(const Arguments& arguments);
 
   bool shows_progress() const;
-  // Whether standard output failed, for a reason other than its reader having left.
+  // Whether a write to standard output failed for a reason other than a closed pipe.
   bool lost_output() const { return lost_output_; }
 
   void print(std::string_view text);
-  // A line for a person: in text reports only, and not under --quiet.
+  // Prints a status line, but only in text reports and not under --quiet.
   void remark(std::string_view line);
 
-  // In a text report, prints the diff now, ahead of the work.
+  // In a text report, prints the diff now, before the output is written.
   void show_plan(const Report& report);
-  // Prints what show_plan has not.
+  // Prints whatever show_plan has not printed yet.
   void show(const Report& report);
   void show(std::span<const Report> reports);
   void show(const Comparison& comparison);
@@ -51,8 +51,8 @@ class Console {
   bool lost_output_ = false;
 };
 
-// Sends a description or a recipe to --output, else to standard output. A file that exists needs
-// --force, unless it is `replaceable`.
+// Writes a description or a recipe to --output, or to standard output without it. Overwriting a
+// file needs --force, unless `replaceable` is true.
 void deliver_text(std::string_view text, const Arguments& arguments, Console& console,
                   bool replaceable);
 

@@ -40,7 +40,7 @@ void ProgressBar::update(int64_t done_bytes, int64_t total_bytes) {
     line += fmt::format(", {}/s, {}:{:02} left", size_text(static_cast<int64_t>(done / seconds)),
                         left / 60, left % 60);
   }
-  // A line that wrapped could not be drawn over.
+  // The line is cut to the terminal's width, since a wrapped line cannot be redrawn.
   std::cerr << '\r' + line.substr(0, terminal_columns() - 1) + "\x1b[K";
 }
 

@@ -5,7 +5,7 @@
 
 namespace regraft::cli {
 
-// One line of standard error, drawn again and again, and wiped at the end.
+// A one-line progress bar on standard error, which is erased at the end.
 class ProgressBar {
  public:
   explicit ProgressBar(bool visible) : visible_(visible) {}

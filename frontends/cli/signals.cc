@@ -8,7 +8,7 @@
 namespace regraft::cli {
 namespace {
 
-// A handler can reach nothing but a global.
+// This is global because a signal handler cannot reach anything else.
 std::atomic<int> stop_signal = 0;
 
 void note_stop_signal(int number) { stop_signal = number; }
@@ -23,7 +23,7 @@ void ignore_write_signals() {
 void defer_stop_signals() {
   std::signal(SIGINT, note_stop_signal);
   std::signal(SIGTERM, note_stop_signal);
-  // Under nohup it stays ignored.
+  // Under nohup, SIGHUP must stay ignored.
   if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) std::signal(SIGHUP, note_stop_signal);
 }
 

@@ -2,14 +2,14 @@
 
 namespace regraft::cli {
 
-// A closed pipe or a file-size limit then fails a write, which is cleaned up after like any other.
+// Makes a closed pipe or a file-size limit fail the write, instead of killing the process.
 void ignore_write_signals();
 
-// From here on SIGINT, SIGTERM and SIGHUP only ask to stop, so that the run can clean up.
+// After this call, SIGINT, SIGTERM and SIGHUP only request a stop, so that the run can clean up.
 void defer_stop_signals();
-// Throws OutsideFailure if one has come.
+// Throws OutsideFailure if one of those signals has arrived.
 void throw_if_asked_to_stop();
-// Ends the process by that signal, if any. A shell stops its loop for that, and not for an exit.
+// Re-raises that signal, if any. A shell loop stops on death by a signal, but not on an exit code.
 void die_if_asked_to_stop();
 
 }  // namespace regraft::cli

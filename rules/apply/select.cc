@@ -9,7 +9,7 @@
 namespace regraft {
 namespace {
 
-// Earlier rules scatter the names in memory. Fetching ahead saves a quarter of a large scan.
+// Earlier rules scatter the names in memory. Prefetching them saves a quarter of a large scan.
 constexpr ptrdiff_t kNamesAhead = 8;
 
 const Pattern* first_in(const std::vector<Pattern>& patterns, std::string_view name) {
@@ -18,7 +18,7 @@ const Pattern* first_in(const std::vector<Pattern>& patterns, std::string_view n
   return found == patterns.end() ? nullptr : &*found;
 }
 
-// What a name that the pattern was meant for would look like: '\.qvk\.' gives ".qvk.".
+// Guesses the literal text that a pattern was meant to match: '\.qvk\.' gives ".qvk.".
 std::string likely_text(const std::string& pattern) {
   std::string text;
   for (size_t i = 0; i < pattern.size(); ++i) {
@@ -33,7 +33,7 @@ std::string likely_text(const std::string& pattern) {
   return text;
 }
 
-// The fewest edits that turn `text` into some part of `name`.
+// The smallest edit distance between `text` and any substring of `name`.
 size_t edits_to_part(std::string_view text, std::string_view name) {
   std::vector<size_t> row(name.size() + 1, 0);
   for (size_t i = 0; i < text.size(); ++i) {
@@ -122,7 +122,7 @@ void Selector::apply_condition(RuleRun& run) const {
       return !Args(rule_.keys, scope).holds("where");
     } catch (const RecipeError& error) {
       if (error.diagnostic.code == Code::invalid_recipe) throw;
-      // What is no tensor has no shape to ask about, and is simply not selected.
+      // A value that is not a tensor has no shape to test, so it is skipped without an error.
       if (item.tensor.extra || item.tensor.failed) return true;
       Diagnostic& mistake = diagnostics.emplace_back(error.diagnostic);
       mistake.tensor = item.tensor.name;

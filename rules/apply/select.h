@@ -8,20 +8,20 @@
 
 namespace regraft {
 
-// A rule's `match`, `except` and `where`, with the recipe's values inserted.
+// A rule's `match`, `except` and `where`, with the recipe's values filled in.
 class Selector {
  public:
   Selector(const Rule& rule, const Scope& scope);
 
   bool limits_names() const { return has_condition_ || !match_.empty() || !except_.empty(); }
-  // Whether the patterns let a name through.
+  // Whether a name passes `match` and `except`.
   bool admits(std::string_view name) const;
 
-  // Fills the run's items from the visible working set and, if asked, the target's other names.
-  // `sees` limits those target names.
+  // Fills `run.items` with the visible tensors that the rule selects. If `selects` includes the
+  // target, it also adds names that only the target has, provided that `sees` accepts them.
   void select(RuleRun& run, Action::Selects selects, int visibility,
               const std::function<bool(std::string_view)>& sees);
-  // After select(): an error for the rule, or each pattern of it, that selected nothing.
+  // Call this after `select`. It reports the rule, or each of its patterns, if it selected nothing.
   void report_dead(RuleRun& run, Action::Selects selects) const;
 
  private:
@@ -35,7 +35,7 @@ class Selector {
   bool has_condition_;
 };
 
-// Puts a rule's results in the place of the tensors that it selected, all at once.
+// Replaces the tensors that a rule selected with its results, all at once.
 void commit(RuleRun& run, const std::vector<WorkingSet::Iterator>& selected, int visibility,
             bool overwrite);
 

@@ -24,7 +24,7 @@ constexpr std::pair<std::string_view, DType> kNumpyDTypes[] = {
 
 size_t length_field_bytes(std::string_view start) { return start[kNpyMagic.size()] == 1 ? 2 : 4; }
 
-// What follows a key in the header, which is a Python dict with its spaces taken out.
+// Returns the text after a key in the header, which is a Python dict with its spaces removed.
 std::string_view after_key(std::string_view dict, std::string_view key) {
   const std::string quoted = fmt::format("'{}':", key);
   const size_t at = dict.rfind(quoted);
@@ -37,7 +37,7 @@ std::optional<Shape> parse_tuple(std::string_view text) {
   Shape shape;
   for (const std::string& item : split(text.substr(1, end - 1), ',')) {
     if (item.empty()) continue;
-    // Python 2 wrote 3L.
+    // Python 2 wrote long integers with a suffix, as in 3L.
     const char* last = item.data() + item.size() - (item.ends_with('L') ? 1 : 0);
     const auto result = std::from_chars(item.data(), last, shape.emplace_back());
     if (result.ec != std::errc() || result.ptr != last) return std::nullopt;

@@ -9,7 +9,7 @@
 namespace regraft {
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
-// Enough of a file's start for npy_header_bytes.
+// npy_header_bytes needs this many bytes from the start of the file.
 inline constexpr int64_t kNpyPreambleBytes = 12;
 
 struct NpyHeader {
@@ -19,11 +19,11 @@ struct NpyHeader {
   bool fortran_order = false;
 };
 
-// These throw BadInput, naming `path` and the array.
+// The next two functions throw BadInput, naming `path` and the array.
 
-// Where the data starts.
+// Returns the size of the header, which is where the data starts.
 int64_t npy_header_bytes(std::string_view start, const Location& path, std::string_view name);
-// `header` is all that comes before the data.
+// `header` is everything before the data.
 NpyHeader parse_npy_header(std::string_view header, const Location& path, std::string_view name);
 
 // Throws BadInput for a dtype that NumPy lacks.

@@ -19,7 +19,7 @@ namespace regraft {
 namespace {
 
 constexpr std::string_view kArrayExtension = ".npy";
-// The zip comment is this and then the stamp: a member for it would show as a key in np.load.
+// The stamp goes in the zip comment, after this prefix. As a member, np.load would list it.
 constexpr std::string_view kStampComment = "regraft:";
 
 void add_array(StoredCheckpoint& stored, const std::string& name, const NpyHeader& header,
@@ -71,7 +71,7 @@ StoredCheckpoint read_npz(const Probe& probe) {
     if (header.dtype) {
       add_array(stored, name, header, header_bytes, zip.locate(member));
     } else {
-      // Any other array is carried as the bytes of its file.
+      // An array of strings or objects is carried along as the raw bytes of its .npy file.
       other_bytes += member.size_bytes;
       if (other_bytes > kMaxTextBytes)
         fail_past_limit(path, kMaxTextBytes, "bytes of strings and objects");

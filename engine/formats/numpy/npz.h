@@ -9,7 +9,7 @@ bool is_npz(const Probe& probe);
 StoredCheckpoint read_npz(const Probe& probe);
 OutputLayout lay_out_npz(const Checkpoint& output, const WriteOptions& options);
 
-// One array, which is named `tensor`.
+// A .npy file holds one array, which is given the name `tensor`.
 bool is_npy(const Probe& probe);
 StoredCheckpoint read_npy(const Probe& probe);
 

@@ -12,7 +12,7 @@
 namespace regraft {
 namespace {
 
-// Readers skip a field that they do not know. An extra key would be listed as a variable.
+// The stamp is a header field, which TensorFlow skips. An extra key would show up as a variable.
 constexpr int kStampField = 1000;
 
 constexpr std::pair<uint64_t, DType> kTensorflowDTypes[] = {
@@ -38,7 +38,7 @@ constexpr std::pair<uint64_t, DType> kTensorflowDTypes[] = {
     {1, DType::any_float},
 };
 
-// Anything too large to be a size becomes one that every check refuses.
+// Clamps a huge value to one that cannot overflow in a sum, and that every later check rejects.
 int64_t field_size(const ProtoField& field) {
   return static_cast<int64_t>(std::min(field.integer, uint64_t{1} << 60));
 }
@@ -70,8 +70,8 @@ Box parse_slice(std::string_view message, const Location& path) {
   return slice;
 }
 
-// The fewest n bytes whose 7n bits hold the number and its sign, with the top n bits flipped, so
-// that keys sort as the numbers do.
+// Appends a number so that keys sort numerically. It uses the fewest bytes n whose low 7n bits hold
+// the number and its sign, and flips the top n bits.
 void append_ordered_number(std::string& key, int64_t number) {
   int size_bytes = 1;
   while (size_bytes < 9 && (number >> (7 * size_bytes - 1)) != (number < 0 ? -1 : 0)) ++size_bytes;

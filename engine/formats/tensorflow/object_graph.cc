@@ -13,7 +13,7 @@ namespace {
 constexpr std::string_view kAttributesPart = "/.ATTRIBUTES/";
 constexpr std::string_view kSlotPart = "/.OPTIMIZER_SLOT/";
 
-// In one part of a key, "." is ".." and "/" is ".S".
+// Within one part of a key, "." is escaped as ".." and "/" as ".S".
 std::string unescape_part(std::string_view part) {
   std::string name;
   for (size_t i = 0; i < part.size(); ++i) {
@@ -27,7 +27,7 @@ std::string unescape_part(std::string_view part) {
 struct OldGraph {
   std::vector<std::vector<std::pair<std::string, uint64_t>>> children;
   std::set<std::string> attribute_names;
-  std::map<std::string, std::string, std::less<>> full_names;  // By key.
+  std::map<std::string, std::string, std::less<>> full_names;  // Indexed by checkpoint key.
 };
 
 OldGraph parse_old_graph(std::string_view graph, const Location& path) {
@@ -56,13 +56,13 @@ class GraphBuilder {
  public:
   explicit GraphBuilder(OldGraph old) : old_(std::move(old)) {}
 
-  // False if the key is not an object's.
+  // Returns false if the key does not belong to an object.
   bool add_key(std::string_view key) {
     const size_t end = key.find(kAttributesPart);
     if (end == std::string_view::npos) return false;
     const size_t node = object_at(key.substr(0, end));
     std::string name = unescape_part(key.substr(end + kAttributesPart.size()));
-    // One attribute may be stored as several tensors: a table as table-keys and table-values.
+    // One attribute may be stored as several tensors, such as "table-keys" and "table-values".
     const size_t dash = name.rfind('-');
     if (dash != std::string::npos && !old_.attribute_names.contains(name) &&
         old_.attribute_names.contains(name.substr(0, dash))) {
@@ -78,10 +78,10 @@ class GraphBuilder {
     return true;
   }
 
-  // They go after the paths of the keys, so a restore takes them only where it has no other way.
+  // Restores the old graph's extra edges. They come last, so TensorFlow prefers the keys' paths.
   void add_second_paths() {
     if (old_.children.empty()) return;
-    // A key spells the first path to its object, breadth first.
+    // A key gives the first path to its object in breadth-first order, so walk in the same order.
     std::vector<std::optional<size_t>> now(old_.children.size());
     std::vector<bool> seen(old_.children.size());
     std::vector<size_t> queue{0};
@@ -118,7 +118,7 @@ class GraphBuilder {
     std::string other_fields;
   };
 
-  // The child that `parent` has under the name afterwards.
+  // Adds the edge unless `parent` already has a child of that name. Returns the child that it has.
   size_t link(size_t parent, const std::string& name, size_t child) {
     const auto [found, is_new] = nodes_[parent].children.emplace(name, child);
     if (is_new)
@@ -136,7 +136,7 @@ class GraphBuilder {
     return node;
   }
 
-  // A slot's path is VARIABLE/.OPTIMIZER_SLOT/OPTIMIZER/NAME, and it is the child of no node.
+  // A slot's path is VARIABLE/.OPTIMIZER_SLOT/OPTIMIZER/NAME, and its node has no parent.
   size_t object_at(std::string_view path) {
     const size_t marker = path.find(kSlotPart);
     if (marker == std::string_view::npos) return node_at(path);

@@ -4,8 +4,8 @@
 
 namespace regraft {
 
-// Strings and variants are no tensors for us. They are carried as plain data, which a torch file
-// can hold too.
+// A string or variant variable, which we do not treat as a tensor. It is carried along as plain
+// data, so that a torch file can hold it too.
 struct OpaqueVariable {
   BundleEntry entry;
   std::string bytes;
@@ -14,7 +14,7 @@ ValueId add_opaque_variable(Tree& tree, OpaqueVariable variable);
 std::optional<OpaqueVariable> opaque_variable(const Tree& tree, ValueId node);
 
 OpaqueVariable string_scalar(std::string_view text);
-// The text of a variable of strings, joined. Throws BadInput if it fails its checksum.
+// Returns a string variable's elements, concatenated. Throws BadInput if its checksum is wrong.
 std::string_view checked_strings(const OpaqueVariable& variable, const Location& path,
                                  std::string_view name);
 

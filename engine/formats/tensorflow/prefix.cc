@@ -27,7 +27,7 @@ std::vector<std::string> prefixes_in(const Location& folder) {
   return prefixes;
 }
 
-// The index for a prefix, or for another of a checkpoint's files.
+// Finds the index, given a checkpoint's prefix or another of its files.
 std::optional<Location> index_beside(const Location& path) {
   const std::string extension = path.extension();
   const bool is_part = extension == ".meta" || extension.starts_with(".data-");
@@ -43,7 +43,7 @@ std::optional<Probe> state_file_in(const Location& folder) {
   return is_state_file(probe) ? std::optional(std::move(probe)) : std::nullopt;
 }
 
-// The path is often absolute, and from another machine. It is never followed out of the folder.
+// The recorded path is often absolute and from another machine, so look only inside the folder.
 Location index_from_state(const Probe& probe) {
   const Location folder = probe.path.parent_path();
   const std::string latest = read_state_file(probe).latest;
@@ -55,7 +55,7 @@ Location index_from_state(const Probe& probe) {
   for (const std::string& name : {base_name, relative.string()}) {
     if (!stays_inside(name)) continue;
     if (index_of(folder / name).is_file()) return index_of(folder / name);
-    if ((folder / name).is_file()) return folder / name;  // The V1 format, to be refused by name.
+    if ((folder / name).is_file()) return folder / name;  // The reader will report this V1 file.
   }
   const std::vector<std::string> present = prefixes_in(folder);
   throw BadInput(

@@ -142,7 +142,7 @@ StoredCheckpoint read_tensorflow(const Probe& probe) {
   const Probe index = find_index(probe);
   if (index.head.empty() || (is_refused_kind(index) && !has_table_magic(*index.file)))
     refuse(index);
-  // A V1 file is a table too, with the data in it, and may be too large to look into.
+  // A V1 file is also a table, but it holds the tensor data, so it may be too large to parse.
   if (index.path.extension() != kIndexExtension && has_table_magic(*index.file)) {
     throw BadInput(
         index.path.string() + " is in TensorFlow's single-file V1 format, which cannot be read",

@@ -15,14 +15,14 @@ namespace {
 
 constexpr std::string_view kTableMagic = "\x57\xfb\x80\x8b\x24\x75\x47\xdb";
 constexpr int64_t kFooterBytes = 48;
-constexpr int64_t kBlockTrailerBytes = 5;  // The kind of compression, and a checksum.
+constexpr int64_t kBlockTrailerBytes = 5;  // The compression type and a checksum.
 constexpr uint32_t kMaskDelta = 0xa282ead8;
 
 class TableReader {
  public:
   explicit TableReader(const InputFile& file) : file_(file), path_(file.path()) {}
 
-  // The block that a handle at the front of `handle` points to.
+  // Takes a block handle from the front of `handle`, and reads the block that it points to.
   std::string read_block(ByteReader& handle) {
     const int64_t offset_bytes = handle.as_size(handle.varint());
     const int64_t size_bytes = handle.as_size(handle.varint());
@@ -50,7 +50,7 @@ class TableReader {
     return inflated;
   }
 
-  // Each key is stored as what it adds to a start of the one before.
+  // Keys are prefix-compressed: each stores only what differs from the previous key.
   void append_rows(std::string_view block, TableRows& rows) {
     const uint64_t restarts = block.size() < 4 ? 0 : little_endian(block.substr(block.size() - 4));
     if (4 * restarts + 4 > block.size()) fail_damaged(path_, "a block is malformed");
@@ -71,7 +71,7 @@ class TableReader {
   }
 
  private:
-  // Blocks may overlap and keys may share nearly all, so the file's size alone bounds nothing.
+  // Blocks may overlap and keys may share long prefixes, so the file's size does not bound memory.
   void spend(int64_t size_bytes) {
     spent_bytes_ += size_bytes;
     if (spent_bytes_ > kMaxHeaderBytes) fail_past_limit(path_, kMaxHeaderBytes, "bytes of header");
@@ -85,7 +85,7 @@ class TableReader {
   int64_t spent_bytes_ = 0;
 };
 
-// Appends a block in which every key is whole, and returns its handle.
+// Appends a block without prefix compression, and returns its handle.
 std::string append_block(std::string& table, std::span<const TableRows::value_type> rows) {
   const size_t start = table.size();
   std::string restarts;
@@ -120,7 +120,7 @@ TableRows read_table(const InputFile& file) {
   if (!has_table_magic(file)) fail_cut_off(path, "it does not end as a TensorFlow index does");
   const std::string footer = file.read_string(file.size_bytes() - kFooterBytes, kFooterBytes);
   ByteReader handles(footer, path, "its footer");
-  handles.varint();  // The metaindex, which is empty.
+  handles.varint();  // Skip the metaindex, which is empty.
   handles.varint();
 
   TableReader reader(file);

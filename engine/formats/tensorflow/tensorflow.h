@@ -5,7 +5,7 @@
 
 namespace regraft {
 
-// A prefix, one of its files, a state file, a folder with one, or a SavedModel.
+// Accepts a checkpoint's prefix, files or folder, a `checkpoint` state file, or a SavedModel.
 bool is_tensorflow(const Probe& probe);
 StoredCheckpoint read_tensorflow(const Probe& probe);
 OutputLayout lay_out_tensorflow(const Checkpoint& output, const WriteOptions& options);

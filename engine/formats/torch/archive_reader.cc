@@ -13,7 +13,7 @@
 namespace regraft {
 namespace {
 
-// The folder that holds every member. It is the file's stem at the time of saving.
+// Finds the folder that holds every member. torch.save names it after the file's stem.
 std::string archive_prefix(const ZipReader& zip) {
   std::vector<std::string> names;
   for (const ZipMember& member : zip.members()) {

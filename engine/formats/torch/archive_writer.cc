@@ -9,12 +9,12 @@
 namespace regraft {
 namespace {
 
-// Spells tensors as torch.save does, each with a storage of just its size.
+// Pickles tensors as torch.save does, giving each a storage of exactly its own size.
 class TensorSpeller {
  public:
   explicit TensorSpeller(std::span<const TensorInfo> tensors) : tensors_(tensors) {}
 
-  // The tensor of each storage, by its key.
+  // The tensor in each storage, indexed by the storage's key.
   const std::vector<TensorId>& storages() const { return storages_; }
 
   void spell(Pickler& out, const value::Tensor& tensor) {
@@ -50,7 +50,7 @@ class TensorSpeller {
     return dtype == DType::any_float ? DType::float32 : dtype;
   }
 
-  // A cast may have made it a dtype that has no gradient.
+  // The tensor may have been cast to a dtype that cannot have a gradient.
   bool requires_grad(const value::Tensor& tensor) const {
     const DTypeKind kind = kind_of(dtype_of(tensor));
     return tensor.requires_grad && (kind == DTypeKind::floating || kind == DTypeKind::complex);
@@ -119,8 +119,8 @@ class TensorSpeller {
 
 FileLayout lay_out_torch_file(std::string name, const Tree& tree, ValueId root,
                               std::span<const TensorInfo> tensors, const Stamp& stamp) {
-  // A constant, so that the bytes do not depend on the file's name. There is no `.format_version`:
-  // it would promise PyTorch's exact layout, and loaders would compute wrong offsets from it.
+  // The prefix is fixed, so that the bytes do not depend on the file's name. `.format_version` is
+  // left out: it promises PyTorch's exact layout, so loaders would compute wrong offsets.
   const std::string prefix = "archive/";
   TensorSpeller speller(tensors);
   ZipWriter zip;

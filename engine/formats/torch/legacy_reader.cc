@@ -7,7 +7,7 @@
 namespace regraft {
 
 bool is_legacy_torch(const Probe& probe) {
-  // The first pickle is a magic number, after a frame from protocol 4 on, and as text before 2.
+  // The file starts with a pickled magic number. Protocol 4 adds a frame, and 0 and 1 use text.
   const std::string_view head = probe.head;
   const size_t magic = head.substr(0, 32).find("\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19");
   return (head.starts_with('\x80') && (magic == 2 || magic == 11)) ||
@@ -17,13 +17,13 @@ bool is_legacy_torch(const Probe& probe) {
 StoredCheckpoint read_legacy_torch(const Probe& probe) {
   const InputFile& file = *probe.file;
   const Location& path = probe.path;
-  // The magic number, the version of the format, and facts about the machine that saved it.
+  // Skip three pickles: the magic number, the format version, and the system information.
   int64_t offset_bytes = 0;
   for (int i = 0; i < 3; ++i) offset_bytes = unpickle(file, offset_bytes).end_bytes;
   Pickle pickle = unpickle(file, offset_bytes);
   TorchStorages storages = resolve_storages(pickle, path);
 
-  // Then the keys, and for each a count of elements and the bytes.
+  // Next comes the list of storage keys, and then each storage's element count and bytes.
   const Pickle list = unpickle(file, pickle.end_bytes);
   const std::vector<ValueId>* keys = list.tree.elements(list.root);
   if (!keys || keys->size() != storages.records.size()) {

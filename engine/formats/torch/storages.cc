@@ -19,7 +19,7 @@ int64_t element_count_at(const Tree& tree, ValueId node, const Location& path) {
   return *count;
 }
 
-// ('storage', class, key, device, count), and in the legacy format None or (key, offset, count).
+// `id` is ('storage', class, key, device, count). Legacy files add None or (key, offset, count).
 TorchStorage parse_storage(const Tree& tree, const std::vector<ValueId>& id, const Location& path,
                            TorchStorages& storages) {
   constexpr size_t kMaxKeyBytes = 200;
@@ -60,7 +60,7 @@ TorchStorages resolve_storages(Pickle& pickle, const Location& path) {
     const std::vector<ValueId>* id = tree.elements(persistent.id);
     const auto kind = id && id->size() >= 2 ? tree.text(id->front()) : std::nullopt;
     if (kind == "module" && tree.get<value::Global>((*id)[1])) {
-      // The legacy format keeps a module's source beside its class.
+      // The legacy format stores a module's source code beside its class. Only the class is needed.
       tree[persistent.node] = tree[(*id)[1]];
     } else if (kind == "storage" && id->size() >= 5) {
       storages.all.push_back(parse_storage(tree, *id, path, storages));

@@ -18,7 +18,7 @@ using Arguments = std::span<const ValueId>;
 
 constexpr std::string_view kRebuildMeta = "torch._utils._rebuild_meta_tensor_no_storage";
 
-// How many bytes from its first element a view reaches. Empty if it is impossible.
+// The number of bytes that a view spans from its first element, or nullopt if it is invalid.
 std::optional<int64_t> reach_bytes(const Shape& shape, const Shape& strides, DType dtype) {
   if (strides.size() != shape.size()) return std::nullopt;
   if (element_count(shape) == 0) return 0;
@@ -51,7 +51,7 @@ class TensorRebuilder {
         [&](ValueId, const std::string& name, Arguments) { meta_count += name == kRebuildMeta; });
     checkpoint.has_data = meta_count == 0 || meta_count < storages_.size();
 
-    // Wrappers go second, since the oldest get their tensor as state, which comes after them.
+    // Wrappers need a second pass, since in old files a wrapper comes before the tensor it wraps.
     for_each_call([&](ValueId id, const std::string& name, Arguments arguments) {
       if (const auto tensor = rebuild(name, arguments)) tree_[id] = *tensor;
     });
@@ -116,7 +116,7 @@ class TensorRebuilder {
       }
       return tensor;
     }
-    // Before PyTorch 0.2, a tensor was its class with the view as its state.
+    // Before PyTorch 0.2, a tensor was pickled as an object whose state was the view.
     if (function.ends_with("Tensor") && state.size() == 4) return view(state, std::nullopt, 6);
 
     const Arguments source = arguments.empty() ? state : arguments;
@@ -135,7 +135,7 @@ class TensorRebuilder {
     return tensor;
   }
 
-  // (storage, offset, size, stride, requires_grad, ...), with the lazy flags at `flags_index`.
+  // `arguments` is (storage, offset, size, stride, requires_grad, ...), as in _rebuild_tensor_v2.
   std::optional<value::Tensor> view(Arguments arguments, std::optional<DType> own_dtype,
                                     size_t flags_index) {
     const auto* bare = arguments.size() >= 4 ? tree_.get<value::Tensor>(arguments[0]) : nullptr;
@@ -152,7 +152,7 @@ class TensorRebuilder {
         (*reach > 0 && *offset * size_bytes(dtype) + *reach > storage.size_bytes)) {
       fail_damaged(path_, "a tensor of shape " + shape_text(shape) + " does not fit its storage");
     }
-    // Where a stride is never taken, it may be anything.
+    // The strides of empty tensors and of axes of size 1 are arbitrary, so normalize them.
     const Shape row_major = row_major_strides(shape);
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       if (*reach == 0 || shape[axis] == 1) (*strides)[axis] = row_major[axis];
@@ -175,7 +175,7 @@ class TensorRebuilder {
                          .requires_grad = is_true(arguments, 4)};
   }
 
-  // (dtype, size, stride, requires_grad)
+  // `arguments` is (dtype, size, stride, requires_grad).
   std::optional<value::Tensor> meta_tensor(Arguments arguments) {
     const auto dtype = arguments.size() >= 2 ? torch_dtype(tree_, arguments[0]) : std::nullopt;
     if (!dtype) return std::nullopt;
@@ -198,7 +198,7 @@ class TensorRebuilder {
                   true);
   }
 
-  // The same view of one storage gets one id.
+  // Identical views of one storage get the same id.
   TensorId intern(DType dtype, Chunk chunk, bool bare) {
     std::vector<int64_t> key{chunk.record,     chunk.offset_bytes, static_cast<int64_t>(dtype),
                              chunk.conjugated, chunk.negated,      bare};
@@ -213,7 +213,7 @@ class TensorRebuilder {
     return found->second;
   }
 
-  // Model code fixes shapes and not the floating dtype. With keep_vars=True it tells buffers too.
+  // A model fixes shapes, but not the floating dtype. keep_vars=True also reveals the buffers.
   void make_description() {
     Checkpoint& checkpoint = stored_.checkpoint;
     std::vector<bool> is_parameter(checkpoint.tensors.size());

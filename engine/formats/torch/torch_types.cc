@@ -6,7 +6,7 @@
 namespace regraft {
 namespace {
 
-// A dtype's own class comes first.
+// If several classes hold one dtype, the first is the one that is written.
 constexpr std::pair<std::string_view, DType> kStorageClasses[] = {
     {"FloatStorage", DType::float32},
     {"HalfStorage", DType::float16},

@@ -11,7 +11,7 @@ namespace regraft {
 
 // The dtype of a class such as `FloatStorage`. Quantized storages hold plain integers.
 std::optional<DType> storage_dtype(std::string_view class_name);
-// Empty for a dtype that came after the classes did.
+// Returns nullopt for newer dtypes, which have no typed storage class.
 std::optional<std::string_view> storage_class(DType dtype);
 
 // The dtype that a global such as `torch.float32` stands for.
@@ -19,7 +19,7 @@ std::optional<DType> torch_dtype(const Tree& tree, ValueId node);
 // Throws BadInput, naming the format, for a dtype that PyTorch lacks.
 std::string_view torch_dtype_name(DType dtype);
 
-// The integers of a list, a tuple or a torch.Size. Empty past the limit on axes.
+// The integers of a list, a tuple or a torch.Size, or nullopt if there are more than kMaxRank.
 std::optional<Shape> integers_of(const Tree& tree, ValueId node);
 
 }  // namespace regraft

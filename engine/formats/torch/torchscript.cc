@@ -18,10 +18,10 @@ namespace {
 
 using Names = std::set<std::string, std::less<>>;
 
-// Only a class's text tells which of its tensors belong in the state dict.
+// Only a class's source code says which of its tensors belong in the state dict.
 struct ScriptClass {
   Names parameters;
-  std::optional<Names> buffers;  // Before PyTorch 1.6, every other tensor.
+  std::optional<Names> buffers;  // Unset before PyTorch 1.6, when all other tensors were buffers.
 };
 
 // The strings of a line such as `__buffers__ = ["a", "b", ]`.
@@ -67,7 +67,7 @@ void take_script_state_dict(const ZipReader& zip, const std::string& prefix,
   Tree& tree = checkpoint.tree;
   const std::string path = zip.path().string();
 
-  // Each scripted module gets the attributes of an ordinary one, whose walk then serves for both.
+  // Give each scripted module the attributes of an nn.Module, so that state_dict_of can walk it.
   std::set<ValueId> regrouped;
   for (ValueId id = 0, end = static_cast<ValueId>(tree.size()); id < end; ++id) {
     auto* object = std::get_if<value::Object>(&tree[id]);

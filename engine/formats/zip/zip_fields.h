@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-// From PKWARE's APPNOTE.
+// These constants come from PKWARE's APPNOTE, the zip specification.
 namespace regraft::zip {
 
 inline constexpr std::string_view kLocalHeader = "PK\3\4";
@@ -18,7 +18,7 @@ inline constexpr int64_t kEnd64Bytes = 56;
 inline constexpr int64_t kEnd64LocatorBytes = 20;
 
 inline constexpr int64_t kMax16 = 0xffff;
-inline constexpr int64_t kMax32 = 0xffffffff;  // Stands for a value in the zip64 field.
+inline constexpr int64_t kMax32 = 0xffffffff;  // Means that the real value is in the zip64 field.
 inline constexpr uint16_t kZip64Field = 1;
 inline constexpr uint16_t kStored = 0;
 inline constexpr uint16_t kDeflated = 8;

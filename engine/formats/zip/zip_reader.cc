@@ -62,7 +62,7 @@ ZipReader::ZipReader(std::shared_ptr<InputFile> file, int64_t start_bytes, int64
   }
   const std::string bytes = read_range(directory.offset_bytes, directory.size_bytes);
   ByteReader reader(bytes, path(), kDirectoryPart);
-  // Some writers let the count wrap at 65,536, so the size is what tells.
+  // Some writers let the count wrap at 65,536, so go by the directory's size instead.
   while (!reader.done()) {
     if (std::ssize(members_) == kMaxMembers) fail_past_limit(path(), kMaxTensors, "tensors");
     members_.push_back(take_member(reader, path()));
@@ -77,7 +77,7 @@ ZipReader::ZipReader(std::shared_ptr<InputFile> file, int64_t start_bytes, int64
 }
 
 ZipReader::Directory ZipReader::read_end() {
-  // The end record is last but for a comment. Most archives have none, so try a short read first.
+  // Only a comment can follow the end record. Most archives have none, so try a short read first.
   std::string tail;
   size_t end = std::string::npos;
   for (const int64_t reach : {int64_t{0}, zip::kMax16}) {

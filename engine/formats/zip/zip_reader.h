@@ -22,7 +22,7 @@ struct ZipMember {
 
 bool starts_like_zip(std::string_view head);
 
-// The central directory of an archive that fills a range of a file. Throws BadInput.
+// Reads the central directory of an archive that occupies a range of a file. Throws BadInput.
 class ZipReader {
  public:
   ZipReader(std::shared_ptr<InputFile> file, int64_t start_bytes, int64_t size_bytes);
@@ -38,9 +38,9 @@ class ZipReader {
 
   // Where a member's data lies in the file.
   Record locate(const ZipMember& member) const;
-  // The first bytes of a member, or all that it has.
+  // Reads the first `size_bytes` of a member, or all of it if it is shorter.
   std::string read_start(const ZipMember& member, int64_t size_bytes) const;
-  // A whole member, held against its checksum and the limits on headers.
+  // Reads a whole member, checking its checksum and the limits on header size.
   std::string read(const ZipMember& member) const;
 
  private:

@@ -15,7 +15,7 @@ namespace {
 
 constexpr uint16_t kZip64Version = 45;
 
-// The field for those of the values that 32 bits cannot hold. Empty if there is none.
+// Builds the zip64 extra field for the values that do not fit in 32 bits. Empty if all fit.
 std::string zip64_field(std::initializer_list<int64_t> values) {
   std::string large;
   for (const int64_t value : values) {
@@ -28,7 +28,7 @@ std::string zip64_field(std::initializer_list<int64_t> values) {
   return field + large;
 }
 
-// What the local and the central header have in common.
+// Appends the fields that the local and the central header have in common.
 void append_member_fields(std::string& out, const std::string& name, int64_t size_bytes,
                           uint32_t crc, size_t extra_bytes) {
   constexpr uint16_t kUtf8Names = 1 << 11;
@@ -85,7 +85,7 @@ void ZipWriter::place(Member member) {
 
 std::string ZipWriter::local_header(const Member& member, uint32_t crc) {
   std::string extra = zip64_field({member.size_bytes, member.size_bytes});
-  // PyTorch's own field for padding.
+  // Pad with the same extra field that PyTorch uses.
   const int64_t unpadded = member.header_offset_bytes + zip::kLocalHeaderBytes +
                            std::ssize(member.name) + std::ssize(extra) + 4;
   const int64_t padding_bytes = round_up(unpadded, kAlignmentBytes) - unpadded;

@@ -9,8 +9,8 @@
 
 namespace regraft {
 
-// Lays out an uncompressed archive whose members are some bytes and then, perhaps, a tensor.
-// Every member starts at a multiple of 64 bytes, so that it can be mapped.
+// Lays out an uncompressed archive. Each member is some bytes, optionally followed by a tensor.
+// Every member's data starts at a multiple of 64 bytes, so that it can be memory-mapped.
 class ZipWriter {
  public:
   static constexpr int64_t kAlignmentBytes = 64;

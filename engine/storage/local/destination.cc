@@ -12,7 +12,7 @@
 namespace regraft {
 namespace {
 
-// The hub's client keeps a repository as models--OWNER--NAME/{blobs,refs,snapshots}.
+// huggingface_hub stores a repository as models--OWNER--NAME/{blobs,refs,snapshots}.
 bool in_hub_cache(const Path& folder) {
   std::error_code ignored;
   Path above;

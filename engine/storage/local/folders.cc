@@ -55,7 +55,7 @@ void sync_folder(Disk& disk, const Path& folder) {
   const std::optional<OpenFile> file = OpenFile::try_open(disk, folder, O_RDONLY | O_DIRECTORY);
   if (file) {
     file->sync();
-  } else if (errno != EACCES) {  // A drop box may be written to, but not opened.
+  } else if (errno != EACCES) {  // A write-only folder cannot be opened, so it cannot be synced.
     throw_system_failure("sync", folder);
   }
 }

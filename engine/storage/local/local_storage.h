@@ -26,10 +26,10 @@ class LocalStorage : public Storage {
   Disk& disk_;
 };
 
-// `file` is open for writing at `path`.
+// Wraps `file`, which must be open for writing at `path`.
 std::unique_ptr<OutputFile> local_output_file(Disk& disk, const Path& path, OpenFile file,
                                               int64_t size_bytes);
-// The descriptor of a local file that is being kept open, or else -1.
+// Returns the descriptor of a local file that is being kept open, or -1 for any other file.
 int descriptor_of(const InputFile& file);
 
 }  // namespace regraft

@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kLeastDirectBytes = int64_t{256} << 10;
 constexpr int64_t kDirectAlignmentBytes = 4096;
 
-// Long runs bypass the page cache where the file system allows it. That is several times faster
+// Large writes bypass the page cache where the file system allows it. That is several times faster
 // than dirtying pages and syncing them later.
 class LocalOutputFile : public OutputFile {
  public:
@@ -25,12 +25,12 @@ class LocalOutputFile : public OutputFile {
     refuses_direct_ = !direct_;
   }
 
-  // A run can be written directly only if its address and its offset agree modulo the page size.
+  // Direct I/O needs the memory address and the file offset to agree modulo the page size.
   void write(int64_t offset_bytes, std::span<const std::byte> bytes) override {
     const auto address = reinterpret_cast<intptr_t>(bytes.data());
     if (std::ssize(bytes) >= kLeastDirectBytes && !refuses_direct_ &&
         (address - offset_bytes) % kDirectAlignmentBytes == 0) {
-      // Only pages that lie wholly within the run, so that none is ever written both ways.
+      // Only whole pages are written directly, so that no page is written both ways.
       const int64_t page_bytes = ::sysconf(_SC_PAGESIZE);
       const int64_t head_bytes = (page_bytes - (offset_bytes % page_bytes)) % page_bytes;
       const int64_t middle_bytes = (std::ssize(bytes) - head_bytes) / page_bytes * page_bytes;
@@ -43,15 +43,15 @@ class LocalOutputFile : public OutputFile {
     cached_.write(offset_bytes, bytes);
   }
 
-  // If the kernel refuses, the caller's plain copy will find out why.
+  // Errors are ignored here. The caller falls back to read and write, which report the cause.
   int64_t copy(const InputFile& from, int64_t offset_bytes, int64_t count_bytes) override {
     return std::max<int64_t>(
         disk_.copy(descriptor_of(from), cached_.descriptor(), offset_bytes, count_bytes), 0);
   }
 
   void sync(const Poll& poll) override {
-    // One fsync of gigabytes could not be interrupted. An error that a step reports is not reported
-    // again, so none may be passed over.
+    // The file is flushed in steps, since one fsync of gigabytes cannot be interrupted. The kernel
+    // reports a write error only once, so every step must be checked.
     constexpr int64_t kFlushStepBytes = int64_t{128} << 20;
     for (int64_t done = 0; done + kFlushStepBytes < size_bytes_; done += kFlushStepBytes) {
       poll();
@@ -63,7 +63,7 @@ class LocalOutputFile : public OutputFile {
   }
 
  private:
-  // Returns how much was written, which may be nothing.
+  // Returns the number of bytes written, which may be zero.
   int64_t write_direct(int64_t offset_bytes, std::span<const std::byte> bytes) {
     const int64_t count = disk_.write(direct_->descriptor(), offset_bytes, bytes);
     if (count >= 0) return count;

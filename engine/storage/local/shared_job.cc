@@ -14,7 +14,7 @@ void remove_all_but(Disk& disk, const Path& folder, const std::set<Path>& kept) 
     const Path path = (folder / item.name).lexically_normal();
     if (kept.contains(path)) continue;
     if (!item.status.is_link) remove_all_but(disk, path, kept);
-    disk.remove(path);  // A folder stays if something in it does.
+    disk.remove(path);  // This fails, as intended, for a folder that still holds a kept file.
   }
 }
 
@@ -52,7 +52,7 @@ std::optional<std::string> Staging::note_of(const std::string& name, int64_t siz
 }
 
 void Staging::keep_only(const std::set<std::string>& names) {
-  // A swap that was neither finished nor undone still needs its files.
+  // An unfinished swap still needs its files.
   if (Swap::is_begun(staging_)) return;
   std::set<Path> kept;
   for (const std::string& name : names) {

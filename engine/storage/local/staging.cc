@@ -19,7 +19,7 @@ namespace {
 
 constexpr std::string_view kStagingSuffix = ".regraft-partial";
 
-// A rename cannot leave a mount, not even for another one of the same file system.
+// A rename cannot cross a mount point, even between two mounts of the same file system.
 bool can_rename_out_of(const Path& folder) {
   struct stat inner{};
   struct stat outer{};
@@ -29,7 +29,7 @@ bool can_rename_out_of(const Path& folder) {
          !platform::is_mount_point(folder) && ::access(parent.c_str(), W_OK) == 0;
 }
 
-// What the user knows the output as, relative to its folder. Empty if it is the folder.
+// The file that the user named as the output, relative to its folder. Empty for a folder output.
 std::string main_name(const Destination& destination) {
   if (destination.is_folder || destination.files.empty()) return {};
   const auto entry = std::ranges::find_if(destination.files, [](const DestinationFile& file) {
@@ -38,7 +38,7 @@ std::string main_name(const Destination& destination) {
   return entry == destination.files.end() ? destination.files.front().name : entry->name;
 }
 
-// Runs on one output must agree on this, for its lock to keep them apart.
+// All runs on one output must get the same path here, so that its lock keeps them apart.
 Path staging_path(const Destination& destination) {
   const Path& folder = destination.folder;
   std::string name = destination.is_folder ? folder.filename().string() : main_name(destination);
@@ -53,7 +53,7 @@ bool is_own_folder(const Path& path) {
          status.st_uid == ::geteuid();
 }
 
-// Makes the folder if need be. Empty if a live run holds the lock.
+// Creates the staging folder if needed, and locks it. Returns nullopt if another run has the lock.
 std::optional<OpenFile> lock_staging(Disk& disk, const Path& staging) {
   const Path path = staging / "lock";
   for (int attempt = 0; attempt < 100; ++attempt) {
@@ -71,9 +71,9 @@ std::optional<OpenFile> lock_staging(Disk& disk, const Path& staging) {
       errno = error;
       throw_system_failure("write", path);
     }
-    // Any other failure is a file system without locks.
+    // Any other error means that the file system has no locks, so we go on without one.
     if (platform::try_lock(lock->descriptor()) != 0 && errno == EWOULDBLOCK) break;
-    // The run before may have removed the file between our opening and our locking it.
+    // The previous run may have removed the file after we opened it and before we locked it.
     struct stat held{};
     struct stat named{};
     if (::fstat(lock->descriptor(), &held) == 0 && ::lstat(path.c_str(), &named) == 0 &&
@@ -126,7 +126,7 @@ Staging::Staging(const Destination& destination, Disk& disk, std::optional<Share
     }
     finish_swap(disk_, staging_);
     make_ready();
-    storage_.check_destination(destination);  // Now that no other run can change it.
+    storage_.check_destination(destination);  // Check again, now that we hold the lock.
   } catch (...) {
     clean_up();
     throw;
@@ -147,7 +147,7 @@ void Staging::make_ready() const {
 
 void Staging::clean_up() {
   if (job_ && !list_folder(job_folder()).empty()) return;
-  // A swap that could be neither finished nor undone holds files that exist nowhere else.
+  // After an unfinished swap, the staging folder holds files that exist nowhere else.
   if (lock_ && !Swap::is_begun(staging_)) remove_staging(disk_, staging_, lock_);
   for (const Path& folder : std::views::reverse(made_folders_)) disk_.remove(folder);
 }
@@ -175,7 +175,7 @@ std::unique_ptr<OutputFile> Staging::open(const std::string& name, int64_t size_
 
 void Staging::publish() {
   const Path& folder = destination_.folder;
-  storage_.check_destination(destination_);  // Another program may have written there meanwhile.
+  storage_.check_destination(destination_);  // Another program may have written there by now.
   for (const Path& made : made_folders_) sync_folder(disk_, made.parent_path());
   const auto stays_alone = [&](const std::string& name) {
     return name == destination_.files[0].name || !name_exists(folder / name);
@@ -200,7 +200,7 @@ void Staging::publish() {
 
 void Staging::move_in(const Path& from, const Path& to) const {
   const bool replaces = name_exists(to);
-  // A second name keeps the old file, in case the rename cannot be made durable.
+  // A hard link keeps the old file, so that it can be restored if the sync below fails.
   const Path old = staging_ / "old";
   const bool can_undo = !replaces || disk_.link(to, old) == 0;
   if (disk_.rename(from, to, Disk::Rename::replace) != 0) throw_system_failure("write", to);
@@ -224,7 +224,7 @@ void Staging::swap_in() const {
     swap.forward(folder);
     swap.end();
   } catch (const OutsideFailure&) {
-    if (!Swap::is_begun(staging_)) swap.begin();  // Undoing is journalled too.
+    if (!Swap::is_begun(staging_)) swap.begin();  // The rollback needs a journal too.
     swap.backward(folder);
     swap.end();
     throw;

@@ -4,11 +4,11 @@
 
 namespace regraft {
 
-// A hidden, locked folder beside an output. Its files are written there, and then renamed into
-// place together.
+// A hidden, locked folder beside an output. The output's files are written there, and then renamed
+// into place together.
 class Staging : public PendingOutput {
  public:
-  // Finishes or clears what a dead run left.
+  // Finishes or cleans up whatever a crashed run left behind.
   Staging(const Destination& destination, Disk& disk, std::optional<SharedJob> job);
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
@@ -27,7 +27,7 @@ class Staging : public PendingOutput {
 
  private:
   Path path_of(const std::string& name) const { return staging_ / "new" / name; }
-  // Holds a marker file for each finished file. While there is one, the staging folder stays.
+  // Holds a marker for each finished file. The staging folder is kept while any marker exists.
   Path job_folder() const { return staging_ / ("job-" + job_.value_or(SharedJob{}).name); }
   void make_ready() const;
   void move_in(const Path& from, const Path& to) const;
@@ -37,7 +37,7 @@ class Staging : public PendingOutput {
   Disk& disk_;
   LocalStorage storage_;
   Path shown_folder_;
-  Destination destination_;  // With its folder's real path.
+  Destination destination_;  // Its folder has been resolved to a real path.
   Path staging_;
   std::optional<SharedJob> job_;
   std::vector<Path> made_folders_;

@@ -17,14 +17,14 @@ class TreeLinker {
  public:
   explicit TreeLinker(Disk& disk) : disk_(disk) {}
 
-  // Names that `to` already has are passed over.
+  // Hard-links the files under `from` into `to`, skipping names that `to` already has.
   bool link_tree(const Path& from, const Path& to, const std::set<Path>& left_out) {
     struct stat status{};
     if (--links_left_ < 0 || ::lstat(from.c_str(), &status) != 0) return false;
     if (!S_ISDIR(status.st_mode)) {
       return left_out.contains(from) || name_exists(to) || disk_.link(from, to) == 0;
     }
-    // Entries that cannot be listed would go missing.
+    // Give up on a folder that we cannot fully access, since its entries would go missing.
     if (::access(from.c_str(), R_OK | W_OK | X_OK) != 0) return false;
     if (!name_exists(to) && disk_.make_folder(to) != 0) return false;
     if (::chmod(to.c_str(), status.st_mode & 07777) != 0) return false;
@@ -61,7 +61,7 @@ bool swap_behind_stand_in(Disk& disk, const Path& staging, const Destination& de
   const auto exchange = [&] { return disk.rename(aside, folder, Disk::Rename::exchange) == 0; };
   if (!make_stand_in(disk, destination, staging / "new", aside) || !exchange()) return false;
 
-  // The output is whole and new from here on, so dying at any point needs no repair.
+  // From here on the output is complete, so a crash at any point needs no repair.
   bool returned = false;
   try {
     sync_folder(disk, folder.parent_path());

@@ -19,7 +19,7 @@ Swap::Swap(Disk& disk, Path staging, const Destination& destination)
     names.insert(file.name);
     items_.push_back({file.name, file.entry_point, true, version_of(folder_ / file.name)});
   }
-  // An old index may be among these, so they leave with the entry points.
+  // An old index may be among the obsolete files, so they are treated as entry points.
   for (const std::string& name : destination.obsolete) {
     std::error_code ignored;
     if (names.insert(name).second && !is_directory(symlink_status(folder_ / name, ignored))) {
@@ -30,8 +30,8 @@ Swap::Swap(Disk& disk, Path staging, const Destination& destination)
 
 bool Swap::is_begun(const Path& staging) { return name_exists(staging / "journal"); }
 
-// The journal is fields that end in a NUL: the folder, relative to the one that holds the staging
-// folder, then each item's name, flags and old version.
+// The journal is a list of NUL-terminated fields. The first is the output folder, relative to the
+// staging folder's parent. Then come each item's name, flags and old version.
 void Swap::begin() const {
   std::string text = folder_.lexically_relative(staging_.parent_path()).string() + '\0';
   for (const Item& item : items_) {

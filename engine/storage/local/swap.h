@@ -8,19 +8,18 @@
 
 namespace regraft {
 
-// Replaces several files of a folder. Old ones move to STAGING/old, entry points first; then new
-// ones come from STAGING/new, entry points last. So no loader meets a mix, and no byte is lost.
-// A journal in STAGING lets another process take over at any point. Throws OutsideFailure.
+// Replaces several files of a folder so that no loader sees a mix of old and new. The old files
+// move to STAGING/old, entry points first, and the new ones come from STAGING/new, entry points
+// last. A journal in STAGING lets another process finish after a crash. Throws OutsideFailure.
 class Swap {
  public:
   Swap(Disk& disk, Path staging, const Destination& destination);
-  // The swap that a dead process had begun, if any. Throws BadInput if the folder has changed
-  // since.
+  // Loads the swap that a crashed process began, if any. Throws BadInput if the folder has changed.
   static std::optional<Swap> resume(Disk& disk, const Path& staging);
   static bool is_begun(const Path& staging);
 
   void begin() const;
-  // Both do whatever is left to do, in `folder`.
+  // These complete or roll back the swap in `folder`, from whatever state it has reached.
   void forward(const Path& folder) const;
   void backward(const Path& folder) const;
   void end() const;
@@ -31,13 +30,13 @@ class Swap {
   struct Item {
     std::string name;
     bool entry_point = false;
-    bool written = false;  // Else it is only removed.
+    bool written = false;  // False for an obsolete file, which is only removed.
     std::string old_version;
   };
 
   Swap(Disk& disk, Path staging) : disk_(&disk), staging_(std::move(staging)) {}
   bool is_moved_in(const Item& item) const;
-  // Moves the chosen items that `from` has, and syncs.
+  // Moves the chosen items that exist in `from`, and syncs the folders that changed.
   template <class Chosen>
   void move_items(const Path& from, const Path& to, bool entry_points, Chosen chosen) const;
 
@@ -47,9 +46,9 @@ class Swap {
   std::vector<Item> items_;
 };
 
-// Makes a swap in a folder atomic. A finished likeness of the folder, made of hard links, takes its
-// place while the files move. The real one then returns, since shells and jobs may be inside it.
-// False, with nothing changed, where the file system cannot do that.
+// Makes a swap atomic. A hard-linked copy of the finished folder takes the real folder's place
+// while the files move. The real folder is then put back, since it may be some process's working
+// directory. Returns false, with nothing changed, if the file system cannot do this.
 bool swap_behind_stand_in(Disk& disk, const Path& staging, const Destination& destination,
                           const Swap& swap);
 
