@@ -1,4 +1,3 @@
-
 #include <arpa/inet.h>
 #include <dlfcn.h>
 #include <fmt/format.h>

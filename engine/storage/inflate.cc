@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <isa-l/igzip_lib.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>

@@ -11,8 +11,6 @@
 
 namespace regraft::cli {
 
-class Arguments;
-
 // Prints reports in the format that --report selects.
 class Console {
  public:

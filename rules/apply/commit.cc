@@ -1,4 +1,3 @@
-
 #include <fmt/format.h>
 
 #include <unordered_map>
