@@ -38,11 +38,11 @@ std::optional<Box> intersect(const Box& a, const Box& b) {
   return both;
 }
 
-Shape band_size(const Shape& size, int64_t most_elements) {
+Shape band_size(const Shape& size, int64_t max_elements) {
   Shape band(size.size());
   for (size_t axis = size.size(); axis-- > 0;) {
-    band[axis] = std::max<int64_t>(1, std::min(size[axis], most_elements));
-    most_elements /= band[axis];
+    band[axis] = std::max<int64_t>(1, std::min(size[axis], max_elements));
+    max_elements /= band[axis];
   }
   return band;
 }

@@ -18,8 +18,8 @@ Shape dense_strides(const Shape& size, int64_t element_bytes);
 // Returns nullopt if the boxes share no element.
 std::optional<Box> intersect(const Box& a, const Box& b);
 
-// The shape of the largest contiguous row-major block of `size` with at most `most_elements`.
-Shape band_size(const Shape& size, int64_t most_elements);
+// The shape of the largest contiguous row-major block of `size` with at most `max_elements`.
+Shape band_size(const Shape& size, int64_t max_elements);
 
 int64_t piece_count(const Shape& size, const Shape& piece_size);
 // Cuts a box into pieces of at most `piece_size`, and returns piece `index` in row-major order.

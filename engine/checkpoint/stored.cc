@@ -47,7 +47,7 @@ class StoredSource : public Source {
       };
       read_chunk(chunk, record.offset_bytes, dtype, *part, read,
                  out + offset_within(*part, box, strides), strides);
-      if (record.checksum_kind != ChecksumKind::none) note_read(chunk.record, sum);
+      if (record.checksum_kind != ChecksumKind::none) update_checksum(chunk.record, sum);
     }
   }
 
@@ -74,7 +74,7 @@ class StoredSource : public Source {
           read_and_sum(record, {{{record.offset_bytes + at, std::span(buffer).first(count)}}}, sum);
         }
       }
-      if (sum.value() != record.checksum) mismatch(record);
+      if (sum.value() != record.checksum) throw_checksum_mismatch(record);
     }
   }
 
@@ -87,13 +87,13 @@ class StoredSource : public Source {
   }
 
   // A record is checked as soon as each byte has been read once. `verify` rereads the others.
-  void note_read(int32_t index, const PartialChecksum& part) const {
+  void update_checksum(int32_t index, const PartialChecksum& part) const {
     const Record& record = stored_.records[index];
     const std::scoped_lock lock(mutex_);
     PartialChecksum& sum = unchecked_.try_emplace(index, record.checksum_kind).first->second;
     sum.merge(part);
     if (!sum.covers(record.size_bytes)) return;
-    if (sum.value() != record.checksum) mismatch(record);
+    if (sum.value() != record.checksum) throw_checksum_mismatch(record);
     unchecked_.erase(index);
   }
 
@@ -104,7 +104,7 @@ class StoredSource : public Source {
     return std::pair(node.key(), node.mapped());
   }
 
-  [[noreturn]] static void mismatch(const Record& record) {
+  [[noreturn]] static void throw_checksum_mismatch(const Record& record) {
     record.file->check_unchanged();
     throw BadInput(fmt::format("{} is damaged: {} does not match its stored checksum",
                                record.file->path().string(), record.name),

@@ -9,8 +9,8 @@ namespace regraft {
 namespace {
 
 // Reading through a gap of this size costs about as much as another system call.
-constexpr int64_t kLargestGapBytes = 1024;
-constexpr size_t kMostRanges = 1024;
+constexpr int64_t kMaxGapBytes = 1024;
+constexpr size_t kMaxRangesPerBatch = 1024;
 constexpr int64_t kChunkScratchBytes = int64_t{512} << 10;
 
 // A box's axes, sorted from the largest stored stride to the smallest. Strides are in bytes.
@@ -74,7 +74,7 @@ void read_chunk(const Chunk& chunk, int64_t record_offset_bytes, DType dtype, co
   size_t outer = axes.size.size();
   int64_t span_bytes = element_bytes;
   bool in_place = !encoded;
-  for (; outer > 0 && axes.stored[outer - 1] <= span_bytes + kLargestGapBytes; --outer) {
+  for (; outer > 0 && axes.stored[outer - 1] <= span_bytes + kMaxGapBytes; --outer) {
     const size_t axis = outer - 1;
     in_place = in_place && axes.stored[axis] == span_bytes && axes.out[axis] == span_bytes;
     span_bytes += (axes.size[axis] - 1) * axes.stored[axis];
@@ -87,7 +87,7 @@ void read_chunk(const Chunk& chunk, int64_t record_offset_bytes, DType dtype, co
     std::vector<ReadRange> batch;
     for_each_offset(outer_part(size), axes.stored, into_strides, [&](int64_t from, int64_t to) {
       for (int64_t at = 0; at < count_bytes; at += kReadStepBytes) {
-        if (batch.size() == kMostRanges) read(std::exchange(batch, {}));
+        if (batch.size() == kMaxRangesPerBatch) read(std::exchange(batch, {}));
         batch.push_back({first_bytes + from + at,
                          std::span(into + to + at, std::min(kReadStepBytes, count_bytes - at))});
       }

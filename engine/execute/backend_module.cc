@@ -18,7 +18,7 @@ namespace {
 constexpr const char* kModuleName = "libregraft_backend.so";
 constexpr const char* kTorchName = "libtorch_cpu.so";
 
-Path own_folder() { return platform::own_binary().parent_path(); }
+Path own_folder() { return platform::current_binary_path().parent_path(); }
 
 std::optional<Path> look_for_module(const char* name) {
   const Path folder = own_folder();
@@ -38,7 +38,7 @@ Path find_module() {
       "build or install Regraft again");
 }
 
-[[noreturn]] void refuse_torch(const std::string& cause) {
+[[noreturn]] void throw_torch_unavailable(const std::string& cause) {
   throw BadInput(
       fmt::format("this recipe's arithmetic needs LibTorch 2.10 or later, but {}", cause),
       "run `pip install --upgrade torch`, or set REGRAFT_LIBTORCH to the folder that holds "
@@ -81,7 +81,7 @@ std::vector<Path> python_prefixes() {
 }
 
 void load_torch(const Path& library) {
-  if (dlopen(library.c_str(), RTLD_LAZY) == nullptr) refuse_torch(loader_error());
+  if (dlopen(library.c_str(), RTLD_LAZY) == nullptr) throw_torch_unavailable(loader_error());
 }
 
 void load_named_torch() {
@@ -117,7 +117,7 @@ void* open_module(const Path& path) {
   if (torch != nullptr && dlsym(torch, "torch_call_dispatcher") == nullptr) {
     cause = platform::library_path(torch).value_or(kTorchName).string() + " is older";
   }
-  refuse_torch(cause);
+  throw_torch_unavailable(cause);
 }
 
 void load_torch_cuda(void* module) {
@@ -133,7 +133,7 @@ Backend& load_backend(bool with_cuda) {
   void* module = open_module(find_module());
   if (with_cuda) load_torch_cuda(module);
   auto* entry = reinterpret_cast<decltype(&regraft_backend)>(dlsym(module, "regraft_backend"));
-  if (entry == nullptr) refuse_torch(loader_error());
+  if (entry == nullptr) throw_torch_unavailable(loader_error());
   return *entry();
 }
 

@@ -22,8 +22,8 @@ constexpr int64_t kBackendThreadBytes = 8 * kMiB;  // BLAS's own buffers.
 constexpr int64_t kWorkerOverheadBytes = 4 * kMiB;
 constexpr int kWritingWorkers = 2;
 // Without --threads, extra workers are added only while memory stays under these limits.
-constexpr int64_t kModestMovingBytes = 96 * kMiB;
-constexpr int64_t kModestComputingBytes = 384 * kMiB;
+constexpr int64_t kDefaultMaxCopyBytes = 96 * kMiB;
+constexpr int64_t kDefaultMaxComputeBytes = 384 * kMiB;
 
 // The peak is rounded up coarsely, so that similar runs print the same figure.
 int64_t process_peak_bytes() {
@@ -33,36 +33,38 @@ int64_t process_peak_bytes() {
 
 }  // namespace
 
-Demand demand_of(const Plan& plan, Sources sources, std::span<const TensorId> tensors) {
-  Demand demand;
+Requirements requirements_of(const Plan& plan, Sources sources, std::span<const TensorId> tensors) {
+  Requirements requirements;
   for (const TensorId tensor : tensors) {
     const Expr value = plan.tensors[tensor].value;
     // This covers the tensor's entry in the layout, its checksum and its headers.
-    demand.bookkeeping_bytes += 512 + (2 * std::ssize(plan.tensors[tensor].name));
+    requirements.bookkeeping_bytes += 512 + (2 * std::ssize(plan.tensors[tensor].name));
     if (element_count(value->shape) == 0) continue;
     const Tiling tiling(value, sources);
     const int64_t tile_bytes = tiling.tile_bytes + Sink::kPageBytes + Scratch::kPaddingBytes;
-    demand.scratch_bytes = std::max(demand.scratch_bytes, tile_bytes + tiling.scratch_bytes);
+    requirements.scratch_bytes =
+        std::max(requirements.scratch_bytes, tile_bytes + tiling.scratch_bytes);
     // The cache counts twice, to allow for heap fragmentation.
-    demand.other_bytes =
-        std::max(demand.other_bytes, (2 * tiling.cache_bytes) + tiling.backend_bytes);
-    demand.tile_count += piece_count(tiling.root->shape, tiling.tile_size);
-    demand.output_bytes += element_count(value->shape) * size_bytes(value->dtype);
-    demand.computes = demand.computes || tiling.computes;
-    demand.needs_backend = demand.needs_backend || tiling.needs_backend;
-    demand.gains_from_gpu = demand.gains_from_gpu || tiling.gains_from_gpu;
+    requirements.other_bytes =
+        std::max(requirements.other_bytes, (2 * tiling.cache_bytes) + tiling.backend_bytes);
+    requirements.tile_count += piece_count(tiling.root->shape, tiling.tile_size);
+    requirements.output_bytes += element_count(value->shape) * size_bytes(value->dtype);
+    requirements.computes = requirements.computes || tiling.computes;
+    requirements.needs_backend = requirements.needs_backend || tiling.needs_backend;
+    requirements.gains_from_gpu = requirements.gains_from_gpu || tiling.gains_from_gpu;
   }
-  return demand;
+  return requirements;
 }
 
-Budget make_budget(const Demand& demand, const ExecuteOptions& options, bool uses_gpu) {
-  int64_t fixed_bytes = demand.bookkeeping_bytes;
+Budget make_budget(const Requirements& requirements, const ExecuteOptions& options, bool uses_gpu) {
+  int64_t fixed_bytes = requirements.bookkeeping_bytes;
   if (options.cap_covers_process && !uses_gpu) {
     fixed_bytes += process_peak_bytes();
-    if (demand.needs_backend && !is_backend_loaded()) fixed_bytes += kLibTorchBytes;
+    if (requirements.needs_backend && !is_backend_loaded()) fixed_bytes += kLibTorchBytes;
   }
-  const int64_t worker_bytes = demand.scratch_bytes + demand.other_bytes + kWorkerOverheadBytes +
-                               (demand.needs_backend ? kBackendThreadBytes : 0);
+  const int64_t worker_bytes = requirements.scratch_bytes + requirements.other_bytes +
+                               kWorkerOverheadBytes +
+                               (requirements.needs_backend ? kBackendThreadBytes : 0);
   const auto workers_within = [&](int64_t bytes) { return (bytes - fixed_bytes) / worker_bytes; };
   if (workers_within(options.max_memory_bytes) < 1) {
     const int64_t needed = divide_up(fixed_bytes + worker_bytes, kMiB);
@@ -74,11 +76,11 @@ Budget make_budget(const Demand& demand, const ExecuteOptions& options, bool use
 
   const int64_t threads = options.threads > 0 ? options.threads : platform::usable_cores();
   int64_t workers = std::min({threads + kWritingWorkers, workers_within(options.max_memory_bytes),
-                              std::max<int64_t>(demand.tile_count, 1)});
+                              std::max<int64_t>(requirements.tile_count, 1)});
   if (options.threads <= 0) {
-    const int64_t modest =
-        workers_within(demand.computes ? kModestComputingBytes : kModestMovingBytes);
-    workers = std::min(workers, std::max<int64_t>(modest, 2 + kWritingWorkers));
+    const int64_t default_workers =
+        workers_within(requirements.computes ? kDefaultMaxComputeBytes : kDefaultMaxCopyBytes);
+    workers = std::min(workers, std::max<int64_t>(default_workers, 2 + kWritingWorkers));
   }
   return {static_cast<int>(workers), static_cast<int>(std::min(threads, workers)),
           fixed_bytes + (workers * worker_bytes)};

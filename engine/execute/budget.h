@@ -5,7 +5,7 @@
 namespace regraft {
 
 // What a run needs. The first two sizes are per worker, for the most demanding tensor.
-struct Demand {
+struct Requirements {
   int64_t scratch_bytes = 0;  // This includes the output tile.
   int64_t other_bytes = 0;
   int64_t tile_count = 0;
@@ -16,7 +16,7 @@ struct Demand {
   bool gains_from_gpu = false;
 };
 
-Demand demand_of(const Plan& plan, Sources sources, std::span<const TensorId> tensors);
+Requirements requirements_of(const Plan& plan, Sources sources, std::span<const TensorId> tensors);
 
 // How the memory cap is divided. Each worker is given its peak memory up front, so no worker ever
 // waits for memory, and the cap decides only the number of workers.
@@ -27,6 +27,6 @@ struct Budget {
 };
 
 // Throws BadInput if the cap is too low for one worker.
-Budget make_budget(const Demand& demand, const ExecuteOptions& options, bool uses_gpu);
+Budget make_budget(const Requirements& requirements, const ExecuteOptions& options, bool uses_gpu);
 
 }  // namespace regraft

@@ -21,10 +21,11 @@ Estimate estimate(const Plan& plan, Sources sources, const ExecuteOptions& optio
   for (TensorId tensor = 0; tensor < std::ssize(plan.tensors); ++tensor) {
     if (plan.tensors[tensor].value != nullptr) tensors.push_back(tensor);
   }
-  const Demand demand = demand_of(plan, sources, tensors);
-  const Devices devices(options.device, demand.gains_from_gpu, options.backend, options.local_rank);
-  Estimate result{make_budget(demand, options, devices.uses_gpu()).memory_bytes};
-  if (demand.computes) result.device = demand.needs_backend ? devices.name() : "cpu";
+  const Requirements requirements = requirements_of(plan, sources, tensors);
+  const Devices devices(options.device, requirements.gains_from_gpu, options.backend,
+                        options.local_rank);
+  Estimate result{make_budget(requirements, options, devices.uses_gpu()).memory_bytes};
+  if (requirements.computes) result.device = requirements.needs_backend ? devices.name() : "cpu";
   return result;
 }
 

@@ -9,7 +9,7 @@ namespace regraft {
 namespace {
 
 // With more files than this, each is synced and closed as soon as its tensors are written.
-constexpr size_t kFilesKeptOpen = 16;
+constexpr size_t kMaxOpenFiles = 16;
 
 void copy_file(const InputFile& from, OutputFile& to, int64_t size_bytes, const Poll& poll) {
   constexpr int64_t kCopyStepBytes = int64_t{4} << 20;
@@ -45,10 +45,10 @@ FileSink::FileSink(const Checkpoint& output, ChecksumKind checksum_kind,
     for (const Placement& placement : layout.placements) {
       const TensorInfo& tensor = output.tensors[placement.tensor];
       file.left_bytes += element_count(tensor.shape) * size_bytes(tensor.dtype);
-      places_.push_back({placement.tensor, &file, placement.offset_bytes});
+      offsets_.push_back({placement.tensor, &file, placement.offset_bytes});
     }
   }
-  std::ranges::stable_sort(places_, {}, &FileOffset::tensor);
+  std::ranges::stable_sort(offsets_, {}, &FileOffset::tensor);
 }
 
 std::vector<TensorId> FileSink::tensors_of(std::span<const FileLayout> files) {
@@ -62,13 +62,13 @@ std::vector<TensorId> FileSink::tensors_of(std::span<const FileLayout> files) {
   return tensors;
 }
 
-std::span<const FileSink::FileOffset> FileSink::places_of(TensorId tensor) const {
-  const auto found = std::ranges::equal_range(places_, tensor, {}, &FileOffset::tensor);
+std::span<const FileSink::FileOffset> FileSink::offsets_of(TensorId tensor) const {
+  const auto found = std::ranges::equal_range(offsets_, tensor, {}, &FileOffset::tensor);
   return {found.begin(), found.end()};
 }
 
-int64_t FileSink::place_bytes(TensorId tensor) const {
-  return places_of(tensor).front().offset_bytes;
+int64_t FileSink::file_offset_bytes(TensorId tensor) const {
+  return offsets_of(tensor).front().offset_bytes;
 }
 
 void FileSink::write(TensorId tensor, int64_t offset_bytes, std::span<const std::byte> bytes) {
@@ -78,9 +78,9 @@ void FileSink::write(TensorId tensor, int64_t offset_bytes, std::span<const std:
     const std::scoped_lock lock(mutex_);
     checksums_[tensor].merge(part);
   }
-  for (const FileOffset& place : places_of(tensor)) {
+  for (const FileOffset& place : offsets_of(tensor)) {
     open(*place.file)->write(place.offset_bytes + offset_bytes, bytes);
-    note_written(*place.file, std::ssize(bytes));
+    count_written(*place.file, std::ssize(bytes));
   }
 }
 
@@ -90,8 +90,8 @@ std::shared_ptr<OutputFile> FileSink::open(File& file) {
   return file.open;
 }
 
-void FileSink::note_written(File& file, int64_t count_bytes) {
-  if (files_.size() <= kFilesKeptOpen) return;
+void FileSink::count_written(File& file, int64_t count_bytes) {
+  if (files_.size() <= kMaxOpenFiles) return;
   std::unique_lock lock(mutex_);
   file.left_bytes -= count_bytes;
   if (file.left_bytes > 0) return;

@@ -20,7 +20,7 @@ class FileSink : public Sink {
   static std::vector<TensorId> tensors_of(std::span<const FileLayout> files);
 
   void write(TensorId tensor, int64_t offset_bytes, std::span<const std::byte> bytes) override;
-  int64_t place_bytes(TensorId tensor) const override;
+  int64_t file_offset_bytes(TensorId tensor) const override;
 
   // Call this after all writes. It is indexed by TensorId, with zero for tensors in other files.
   std::vector<uint32_t> checksums() const;
@@ -39,13 +39,13 @@ class FileSink : public Sink {
     int64_t offset_bytes = 0;
   };
 
-  std::span<const FileOffset> places_of(TensorId tensor) const;
+  std::span<const FileOffset> offsets_of(TensorId tensor) const;
   std::shared_ptr<OutputFile> open(File& file);
-  void note_written(File& file, int64_t count_bytes);
+  void count_written(File& file, int64_t count_bytes);
 
   ChecksumKind checksum_kind_;
   PendingOutput& pending_;
-  std::vector<FileOffset> places_;  // Sorted by tensor.
+  std::vector<FileOffset> offsets_;  // Sorted by tensor.
   std::mutex mutex_;
   std::deque<File> files_;
   std::vector<PartialChecksum> checksums_;  // Indexed by TensorId.

@@ -21,20 +21,20 @@ struct Task {
 // Hands out tiles in order, limits how many workers compute at once, and collects their findings.
 class TaskQueue {
  public:
-  TaskQueue(const Plan& plan, Sources sources, std::span<const TensorId> tensors, int turns)
-      : plan_(plan), sources_(sources), waiting_(tensors), turns_(turns) {}
+  TaskQueue(const Plan& plan, Sources sources, std::span<const TensorId> tensors, int slots)
+      : plan_(plan), sources_(sources), waiting_(tensors), free_slots_(slots) {}
 
   // Waits for a slot, calls `compute` on the next task and returns it, or nullopt if none is left.
   template <class Compute>
-  std::optional<Task> take_turn(Compute compute) {
+  std::optional<Task> run_next(Compute compute) {
     std::unique_lock lock(mutex_);
-    turn_freed_.wait(lock, [&] { return turns_ > 0; });
+    slot_freed_.wait(lock, [&] { return free_slots_ > 0; });
     std::optional<Task> task = next_task();
     if (!task) {
-      turn_freed_.notify_all();
+      slot_freed_.notify_all();
       return std::nullopt;
     }
-    --turns_;
+    --free_slots_;
     lock.unlock();
     ValueProblems findings;
     std::exception_ptr failure;
@@ -44,10 +44,10 @@ class TaskQueue {
       failure = std::current_exception();
     }
     lock.lock();
-    ++turns_;
-    turn_freed_.notify_all();
+    ++free_slots_;
+    slot_freed_.notify_all();
     if (failure) std::rethrow_exception(failure);
-    note(*task, findings);
+    merge_findings(*task, findings);
     return task;
   }
 
@@ -61,7 +61,7 @@ class TaskQueue {
   struct Unfinished {
     int64_t next_index = 0;
     ValueProblems joined;
-    std::map<int64_t, ValueProblems> early;
+    std::map<int64_t, ValueProblems> out_of_order;
   };
 
   std::optional<Task> next_task() {
@@ -80,10 +80,10 @@ class TaskQueue {
   }
 
   // Findings are merged in tile order, so that the report does not depend on thread timing.
-  void note(const Task& task, const ValueProblems& findings) {
+  void merge_findings(const Task& task, const ValueProblems& findings) {
     Unfinished& tensor = unfinished_[task.tensor];
-    tensor.early.emplace(task.index, findings);
-    while (const auto next = tensor.early.extract(tensor.next_index)) {
+    tensor.out_of_order.emplace(task.index, findings);
+    while (const auto next = tensor.out_of_order.extract(tensor.next_index)) {
       tensor.joined.add(next.mapped());
       ++tensor.next_index;
     }
@@ -97,29 +97,30 @@ class TaskQueue {
   const Plan& plan_;
   Sources sources_;
   std::mutex mutex_;
-  std::condition_variable turn_freed_;
+  std::condition_variable slot_freed_;
   std::span<const TensorId> waiting_;
-  int turns_;
+  int free_slots_;
   Task next_;
   std::map<TensorId, Unfinished> unfinished_;
   std::map<TensorId, Diagnostic> diagnostics_;
 };
 
-void work_through(TaskQueue& queue, Evaluator& evaluator, Scratch& scratch, Sink& sink,
-                  std::atomic<int64_t>& done_bytes) {
+void process_tiles(TaskQueue& queue, Evaluator& evaluator, Scratch& scratch, Sink& sink,
+                   std::atomic<int64_t>& done_bytes) {
   for (;;) {
     std::optional<Scratch::Buffer> buffer;
     Box tile;
     const std::byte* values = nullptr;
-    const std::optional<Task> task = queue.take_turn([&](const Task& next) {
+    const std::optional<Task> task = queue.run_next([&](const Task& next) {
       const Node& root = *next.tiling->root;
       const int64_t element_bytes = size_bytes(root.dtype);
       tile = piece_at(whole_box(root.shape), next.tiling->tile_size, next.index);
-      const int64_t place_bytes = sink.place_bytes(next.tensor) +
-                                  offset_of(tile.start, dense_strides(root.shape, element_bytes));
+      const int64_t file_offset_bytes =
+          sink.file_offset_bytes(next.tensor) +
+          offset_of(tile.start, dense_strides(root.shape, element_bytes));
       buffer.emplace(scratch, next.tiling->tile_bytes + Sink::kPageBytes);
       std::byte* const out =
-          buffer->data() + (place_bytes % Sink::kPageBytes / element_bytes * element_bytes);
+          buffer->data() + (file_offset_bytes % Sink::kPageBytes / element_bytes * element_bytes);
       values = out;
       return evaluator.compute_tile(next.tiling, tile, out);
     });
@@ -142,22 +143,22 @@ Run::Run(const Plan& plan, Sources sources, std::vector<TensorId> tensors,
       sources_(sources),
       tensors_(std::move(tensors)),
       options_(options),
-      demand_(demand_of(plan, sources, tensors_)),
-      devices_(options.device, demand_.gains_from_gpu, options.backend, options.local_rank),
-      budget_(make_budget(demand_, options, devices_.uses_gpu())) {
-  if (demand_.needs_backend) devices_.load();
+      requirements_(requirements_of(plan, sources, tensors_)),
+      devices_(options.device, requirements_.gains_from_gpu, options.backend, options.local_rank),
+      budget_(make_budget(requirements_, options, devices_.uses_gpu())) {
+  if (requirements_.needs_backend) devices_.load();
 }
 
 Diagnostics Run::execute(Sink& sink) const {
   TaskQueue queue(plan_, sources_, tensors_, budget_.computing_workers);
   std::atomic<int64_t> done_bytes = 0;
   const Poll tick = [&] {
-    if (options_.progress) options_.progress(done_bytes, demand_.output_bytes);
+    if (options_.progress) options_.progress(done_bytes, requirements_.output_bytes);
   };
   const auto work = [&](const Poll& poll) {
-    Scratch scratch(std::max(demand_.scratch_bytes, Sink::kPageBytes));
+    Scratch scratch(std::max(requirements_.scratch_bytes, Sink::kPageBytes));
     Evaluator evaluator(sources_, devices_, scratch, poll);
-    work_through(queue, evaluator, scratch, sink, done_bytes);
+    process_tiles(queue, evaluator, scratch, sink, done_bytes);
   };
   const auto verify = [&](const Poll& poll) {
     for (const Source* source : sources_) {

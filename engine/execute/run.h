@@ -18,14 +18,14 @@ class Run {
   // tensor, in the plan's order.
   Diagnostics execute(Sink& sink) const;
 
-  int64_t output_bytes() const { return demand_.output_bytes; }
+  int64_t output_bytes() const { return requirements_.output_bytes; }
 
  private:
   const Plan& plan_;
   Sources sources_;
   std::vector<TensorId> tensors_;
   const ExecuteOptions& options_;
-  Demand demand_;
+  Requirements requirements_;
   Devices devices_;
   Budget budget_;
 };

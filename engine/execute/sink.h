@@ -18,7 +18,7 @@ class Sink {
   virtual void write(TensorId tensor, int64_t offset_bytes, std::span<const std::byte> bytes) = 0;
   // The tensor's offset in its file. For direct I/O, the bytes passed to `write` have addresses
   // that match their file offsets modulo kPageBytes, as far as element alignment allows.
-  virtual int64_t place_bytes(TensorId /*tensor*/) const { return 0; }
+  virtual int64_t file_offset_bytes(TensorId /*tensor*/) const { return 0; }
 };
 
 }  // namespace regraft

@@ -38,7 +38,7 @@ int exchange_names(const Path& a, const Path& b) {
 
 int try_lock(int descriptor) { return ::flock(descriptor, LOCK_EX | LOCK_NB); }
 
-int open_nameless_file(const Path& folder) {
+int open_temporary_file(const Path& folder) {
   return ::open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 }
 
@@ -84,7 +84,7 @@ void* allocate_pages(size_t size_bytes) {
 
 void free_pages(void* memory, size_t size_bytes) { ::munmap(memory, size_bytes); }
 
-Path own_binary() {
+Path current_binary_path() {
   static const char marker = 0;
   Dl_info info{};
   link_map* map = nullptr;

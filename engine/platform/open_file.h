@@ -31,7 +31,7 @@ class OpenFile {
   int descriptor() const { return descriptor_; }
   const Path& path() const { return path_; }
   // Sets the path that errors show, since a temporary file's name means nothing to the user.
-  void show_as(Path path) { path_ = std::move(path); }
+  void set_display_path(Path path) { path_ = std::move(path); }
 
   // Returns false if the file ends before `out` is full.
   [[nodiscard]] bool read(int64_t offset_bytes, std::span<std::byte> out) const;

@@ -36,7 +36,7 @@ int try_lock(int descriptor) {
   return -1;
 }
 
-int open_nameless_file(const Path& folder) {
+int open_temporary_file(const Path& folder) {
   std::string name = folder / "regraft-XXXXXX";
   const int descriptor = ::mkstemp(name.data());
   if (descriptor >= 0) ::unlink(name.c_str());
@@ -57,7 +57,7 @@ void* allocate_pages(size_t size_bytes) {
 
 void free_pages(void* memory, size_t) { std::free(memory); }
 
-Path own_binary() {
+Path current_binary_path() {
   static const char marker = 0;
   Dl_info info{};
   std::error_code ignored;

@@ -14,14 +14,14 @@ namespace regraft {
 namespace {
 
 // This runs between fork and exec, so it must not allocate.
-[[noreturn]] void become_child(char* const* words, int channel, int inherited) {
+[[noreturn]] void exec_child(char* const* argv, int channel, int inherited) {
   platform::die_with_parent();
   // Ctrl-C reaches the whole process group, but the parent needs the child while it cleans up.
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, SIG_IGN);
   ::dup2(channel, STDIN_FILENO);
   ::fcntl(STDIN_FILENO, F_SETFD, 0);
   if (inherited >= 0) ::fcntl(inherited, F_SETFD, 0);
-  ::execvp(words[0], words);
+  ::execvp(argv[0], argv);
   ::_exit(127);
 }
 
@@ -34,16 +34,16 @@ std::string environment_variable(const char* name) {
 
 std::string find_python() {
   if (std::string named = environment_variable("REGRAFT_PYTHON"); !named.empty()) return named;
-  const Path beside = platform::own_binary().replace_filename("python3");
+  const Path beside = platform::current_binary_path().replace_filename("python3");
   return ::access(beside.c_str(), X_OK) == 0 ? beside.string() : "python3";
 }
 
 ChildProcess::ChildProcess(std::vector<std::string> command, int inherited) {
-  std::vector<char*> words(command.size() + 1);
-  for (size_t i = 0; i < command.size(); ++i) words[i] = command[i].data();
+  std::vector<char*> argv(command.size() + 1);
+  for (size_t i = 0; i < command.size(); ++i) argv[i] = command[i].data();
   std::array<int, 2> ends{-1, -1};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0) child_ = ::fork();
-  if (child_ == 0) become_child(words.data(), ends[1], inherited);
+  if (child_ == 0) exec_child(argv.data(), ends[1], inherited);
   const int error = errno;
   channel_ = ends[0];
   ::close(ends[1]);
@@ -59,7 +59,7 @@ ChildProcess::~ChildProcess() {
   ::close(channel_);
 }
 
-std::optional<std::string> ChildProcess::ask(std::string_view text) const {
+std::optional<std::string> ChildProcess::request(std::string_view text) const {
   std::string answer;
   std::array<char, 4096> buffer{};
   while (!answer.ends_with('\n')) {

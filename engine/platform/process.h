@@ -24,7 +24,7 @@ class ChildProcess {
   ~ChildProcess();
 
   // Sends the text and waits for a one-line reply. Returns nullopt if the child is not running.
-  std::optional<std::string> ask(std::string_view text) const;
+  std::optional<std::string> request(std::string_view text) const;
 
  private:
   pid_t child_ = -1;

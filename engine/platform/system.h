@@ -24,7 +24,7 @@ int exchange_names(const Path& a, const Path& b);
 // Fails with EWOULDBLOCK if another run holds the lock. Closing the descriptor releases it.
 int try_lock(int descriptor);
 // Opens a new file that has no name, so that it disappears when the process ends.
-int open_nameless_file(const Path& folder);
+int open_temporary_file(const Path& folder);
 // The flag of `open` that bypasses the page cache, or 0 if there is none.
 int direct_io_flag();
 bool is_mount_point(const Path& folder);
@@ -36,7 +36,7 @@ void* allocate_pages(size_t size_bytes);
 void free_pages(void* memory, size_t size_bytes);
 
 // The program or shared library that holds this code.
-Path own_binary();
+Path current_binary_path();
 // The path of the library behind a handle from dlopen.
 std::optional<Path> library_path(void* handle);
 // Call this in a new child process, so that it is killed when the thread that started it ends.

@@ -149,12 +149,12 @@ Identity identify(const Plan& plan, const OutputLayout& layout,
 
 void agree(ProcessGroup& group, const Identity& identity) {
   const std::string plan = fmt::format("{} {} ", identity.writes, identity.plan);
-  group.post(ProcessGroup::Phase::planned, plan + identity.source);
+  group.set_phase(ProcessGroup::Phase::planned, plan + identity.source);
   if (!group.is_rank_zero()) return;
   std::vector<std::string> other_plans;
   std::vector<std::string> other_sources;
   int rank = 0;
-  for (const std::string& text : group.await(ProcessGroup::Phase::planned)) {
+  for (const std::string& text : group.wait_for_phase(ProcessGroup::Phase::planned)) {
     ++rank;
     if (text == plan + identity.source) continue;
     (text.starts_with(plan) ? other_sources : other_plans).push_back(fmt::format("rank {}", rank));

@@ -28,7 +28,7 @@ constexpr std::array kLaunchers = {
     Launcher{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", ""},
     Launcher{"SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", ""},
 };
-constexpr int kMostRanks = 1 << 16;
+constexpr int kMaxRanks = 1 << 16;
 constexpr int kTorchPort = 29500;
 
 class Variables {
@@ -41,17 +41,17 @@ class Variables {
   }
   bool has(const char* name) const { return !text(name).empty(); }
 
-  std::optional<int> number(const char* name, int least, int most) const {
+  std::optional<int> number(const char* name, int min, int max) const {
     const std::string value = text(name);
     if (value.empty()) return std::nullopt;
     int number = 0;
     const char* end = value.data() + value.size();
     const auto parsed = std::from_chars(value.data(), end, number);
-    if (parsed.ec == std::errc() && parsed.ptr == end && number >= least && number <= most) {
+    if (parsed.ec == std::errc() && parsed.ptr == end && number >= min && number <= max) {
       return number;
     }
     throw BadInput(
-        fmt::format("{} is '{}', but must be a number from {} to {}", name, value, least, most),
+        fmt::format("{} is '{}', but must be a number from {} to {}", name, value, min, max),
         "correct it in the launcher's environment");
   }
 
@@ -75,7 +75,7 @@ std::string first_slurm_host(std::string_view list) {
 
 std::string store_host(const Variables& variables, const Launcher& launcher, int size) {
   if (variables.has("MASTER_ADDR")) return variables.text("MASTER_ADDR");
-  if (variables.number(launcher.local_size, 1, kMostRanks) == size) return "127.0.0.1";
+  if (variables.number(launcher.local_size, 1, kMaxRanks) == size) return "127.0.0.1";
   // Trust the node list only under srun. Other launchers use a Slurm step just for their daemons.
   const bool is_srun = variables.text("SLURM_PROCID") == variables.text(launcher.rank) &&
                        variables.text("SLURM_STEP_NUM_TASKS") == variables.text(launcher.size);
@@ -102,15 +102,15 @@ std::optional<Launch> find_launch(const Environment& environment) {
   });
   if (launcher == kLaunchers.end()) return std::nullopt;
   Launch launch;
-  launch.size = variables.number(launcher->size, 1, kMostRanks).value_or(1);
+  launch.size = variables.number(launcher->size, 1, kMaxRanks).value_or(1);
   launch.rank = variables.number(launcher->rank, 0, launch.size - 1).value_or(0);
   // With srun, the rank may come from PMI, but the local rank comes only from Slurm.
   const char* local = variables.has(launcher->local_rank) ? launcher->local_rank : "SLURM_LOCALID";
-  launch.local_rank = variables.number(local, 0, kMostRanks).value_or(launch.rank);
+  launch.local_rank = variables.number(local, 0, kMaxRanks).value_or(launch.rank);
   if (launch.size == 1) return launch;
   launch.host = store_host(variables, *launcher, launch.size);
   launch.port = static_cast<uint16_t>(store_port(variables));
-  launch.launcher_serves = variables.text("TORCHELASTIC_USE_AGENT_STORE") == "True";
+  launch.launcher_hosts_store = variables.text("TORCHELASTIC_USE_AGENT_STORE") == "True";
   return launch;
 }
 

@@ -14,7 +14,7 @@ struct Launch {
   int local_rank = 0;  // The rank among the processes on this machine.
   std::string host{};  // The store's host. It is empty if there is only one rank.
   uint16_t port = 0;
-  bool launcher_serves = false;  // torchrun hosts the store itself. Otherwise rank 0 does.
+  bool launcher_hosts_store = false;  // torchrun hosts the store itself. Otherwise rank 0 does.
 };
 
 using Environment = std::function<const char*(const char* name)>;

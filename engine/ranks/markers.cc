@@ -7,16 +7,16 @@ namespace regraft {
 
 void write_marker(PendingOutput& output, const FileLayout& shard, const Marker& marker) {
   Json findings = Json::array();
-  for (const Diagnostic& finding : marker.findings) findings.push_back(wire_form(finding));
+  for (const Diagnostic& finding : marker.findings) findings.push_back(diagnostic_to_wire(finding));
   output.mark_finished(shard.name,
                        wire_text({{"checksums", marker.checksums}, {"findings", findings}}));
 }
 
 std::optional<Marker> read_marker(const PendingOutput& output, const FileLayout& shard,
-                                  bool only_if_untouched) {
+                                  bool only_if_unmodified) {
   try {
-    const Json form =
-        Json::parse(output.note_of(shard.name, shard.size_bytes, only_if_untouched).value_or(""));
+    const Json form = Json::parse(
+        output.finished_note(shard.name, shard.size_bytes, only_if_unmodified).value_or(""));
     Marker marker{form.at("checksums").get<std::vector<uint32_t>>(), {}};
     for (const Json& finding : form.at("findings")) {
       marker.findings.push_back(diagnostic_from_wire(finding));

@@ -35,48 +35,49 @@ ProcessGroup::ProcessGroup(Launch launch, std::chrono::milliseconds timeout, Pol
   if (peers_.empty()) return;
   // With this interval, up to 1,000 ranks make at most about 3,000 calls a second to the store.
   const std::chrono::milliseconds interval(std::clamp(launch_.size, 20, 1000));
-  exchange_.emplace(store_of(launch_, timeout), key_of(launch_.rank), std::move(keys), interval);
+  watcher_.emplace(store_factory(launch_, timeout), key_of(launch_.rank), std::move(keys),
+                   interval);
 }
 
-void ProcessGroup::post(Phase phase, std::string text) {
+void ProcessGroup::set_phase(Phase phase, std::string text) {
   // The peers' timeouts start only when this rank has finished planning.
   if (own_.phase == Phase::absent) {
-    for (Peer& peer : peers_) peer.heard = Clock::now();
+    for (Peer& peer : peers_) peer.last_heartbeat = Clock::now();
   }
   own_.phase = phase;
   own_.text = std::move(text);
-  pulse();
+  send_heartbeat();
 }
 
-void ProcessGroup::pulse() {
-  if (!exchange_) return;
-  exchange_->send(wire_text({{"id", own_.id},
-                             {"pulse", ++pulses_},
-                             {"stage", own_.phase},
-                             {"text", own_.text},
-                             {"error", own_.error ? wire_form(*own_.error) : Json()}}));
+void ProcessGroup::send_heartbeat() {
+  if (!watcher_) return;
+  watcher_->send(wire_text({{"id", own_.id},
+                            {"pulse", ++heartbeat_count_},
+                            {"stage", own_.phase},
+                            {"text", own_.text},
+                            {"error", own_.error ? diagnostic_to_wire(*own_.error) : Json()}}));
 }
 
-void ProcessGroup::listen() {
-  if (!exchange_) return;
-  for (const Exchange::News& news : exchange_->take_news()) {
-    Peer& peer = peers_[news.key];
+void ProcessGroup::receive_updates() {
+  if (!watcher_) return;
+  for (const StoreWatcher::Update& update : watcher_->take_updates()) {
+    Peer& peer = peers_[update.key];
     try {
-      const Json form = Json::parse(news.value);
+      const Json form = Json::parse(update.value);
       Status status{form.at("id").get<std::string>(), form.at("stage").get<Phase>(),
                     form.at("text").get<std::string>()};
       if (!form.at("error").is_null()) status.error = diagnostic_from_wire(form.at("error"));
       if (!peer.status.id.empty() && peer.status.id != status.id) peer.is_replaced = true;
       if (peer.is_replaced) continue;
       peer.status = std::move(status);
-      peer.heard = Clock::now();
+      peer.last_heartbeat = Clock::now();
     } catch (const Json::exception&) {
       peer.is_replaced = true;
     }
   }
 }
 
-void ProcessGroup::check_in_touch(const Peer& peer) const {
+void ProcessGroup::check_alive(const Peer& peer) const {
   if (peer.is_replaced) {
     throw OutsideFailure(fmt::format("another process has joined the job as rank {}", peer.rank),
                          "give each job a MASTER_PORT of its own");
@@ -85,12 +86,13 @@ void ProcessGroup::check_in_touch(const Peer& peer) const {
   const bool has_joined = peer.status.phase != Phase::absent;
   constexpr const char* kJoinHelp =
       "check MASTER_ADDR, MASTER_PORT and that every rank was started; --rank-timeout waits longer";
-  if (const auto breakdown = exchange_ ? exchange_->breakdown() : std::nullopt) {
-    throw OutsideFailure(fmt::format("rank {} {} the store at {}: {}", launch_.rank,
-                                     has_joined ? "has lost" : "cannot use", store, *breakdown),
-                         has_joined ? kRestartHelp : kJoinHelp);
+  if (const auto connection_error = watcher_ ? watcher_->connection_error() : std::nullopt) {
+    throw OutsideFailure(
+        fmt::format("rank {} {} the store at {}: {}", launch_.rank,
+                    has_joined ? "has lost" : "cannot use", store, *connection_error),
+        has_joined ? kRestartHelp : kJoinHelp);
   }
-  if (Clock::now() - peer.heard < timeout_) return;
+  if (Clock::now() - peer.last_heartbeat < timeout_) return;
   const double seconds = std::chrono::duration<double>(timeout_).count();
   if (has_joined) {
     throw OutsideFailure(fmt::format("rank {} has died or hangs: it has made no progress for {} s",
@@ -103,37 +105,37 @@ void ProcessGroup::check_in_touch(const Peer& peer) const {
 }
 
 void ProcessGroup::check() {
-  listen();
+  receive_updates();
   for (const Peer& peer : peers_) {
     if (!peer.status.error) continue;
     Diagnostic error = *peer.status.error;
     error.message = fmt::format("rank {}: {}", peer.rank, error.message);
     throw FatalError(std::move(error));
   }
-  for (const Peer& peer : peers_) check_in_touch(peer);
+  for (const Peer& peer : peers_) check_alive(peer);
 }
 
-void ProcessGroup::keep_up() {
+void ProcessGroup::check_and_heartbeat() {
   poll_();
   check();
-  pulse();
+  send_heartbeat();
 }
 
-void ProcessGroup::pause() {
-  keep_up();
+void ProcessGroup::check_and_sleep() {
+  check_and_heartbeat();
   std::this_thread::sleep_for(std::chrono::milliseconds(10));
 }
 
 bool ProcessGroup::wait_until(const std::function<bool()>& condition) {
-  for (const auto deadline = Clock::now() + timeout_; !condition(); pause()) {
+  for (const auto deadline = Clock::now() + timeout_; !condition(); check_and_sleep()) {
     if (Clock::now() > deadline) return false;
   }
   return true;
 }
 
-std::vector<std::string> ProcessGroup::await(Phase phase) {
+std::vector<std::string> ProcessGroup::wait_for_phase(Phase phase) {
   const auto is_behind = [&](const Peer& peer) { return peer.status.phase < phase; };
-  while (std::ranges::any_of(peers_, is_behind)) pause();
+  while (std::ranges::any_of(peers_, is_behind)) check_and_sleep();
   check();
   std::vector<std::string> texts;
   texts.reserve(peers_.size());
@@ -142,9 +144,10 @@ std::vector<std::string> ProcessGroup::await(Phase phase) {
 }
 
 // After a signal the wait is cut short, since the launcher is stopping the other ranks too.
-void ProcessGroup::linger_until(const std::function<bool()>& condition) {
+void ProcessGroup::wait_for_shutdown(const std::function<bool()>& condition) {
   std::optional<Clock::time_point> deadline;
-  for (listen(); !condition() && (!deadline || Clock::now() < *deadline); listen()) {
+  for (receive_updates(); !condition() && (!deadline || Clock::now() < *deadline);
+       receive_updates()) {
     try {
       if (!deadline) poll_();
     } catch (...) {
@@ -152,33 +155,33 @@ void ProcessGroup::linger_until(const std::function<bool()>& condition) {
     }
     // Rank 0 goes quiet once all have joined: a peer that has left may already be in its next job.
     const auto is_absent = [](const Peer& peer) { return peer.status.phase == Phase::absent; };
-    if (!is_rank_zero() || std::ranges::any_of(peers_, is_absent)) pulse();
+    if (!is_rank_zero() || std::ranges::any_of(peers_, is_absent)) send_heartbeat();
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
 }
 
 bool ProcessGroup::end(Diagnostics& diagnostics) {
-  std::optional<Diagnostic> loss;
+  std::optional<Diagnostic> lost_peer_error;
   const auto is_lost = [&](const Peer& peer) {
     try {
-      check_in_touch(peer);
+      check_alive(peer);
     } catch (const FatalError& error) {
-      loss = error.diagnostic;
+      lost_peer_error = error.diagnostic;
       return true;
     }
     return false;
   };
   own_.error = worst_error(diagnostics);
-  post(Phase::ended, own_.text);
+  set_phase(Phase::ended, own_.text);
   const Phase last = is_rank_zero() ? Phase::left : Phase::ended;
-  linger_until([&] {
+  wait_for_shutdown([&] {
     return std::ranges::all_of(
         peers_, [&](const Peer& peer) { return peer.status.phase >= last || is_lost(peer); });
   });
   if (is_rank_zero()) return true;
 
-  listen();  // Rank 0's final status may have arrived just before its store shut down.
-  post(Phase::left);
+  receive_updates();  // Rank 0's final status may have arrived just before its store shut down.
+  set_phase(Phase::left);
   const Status& leader = peers_.front().status;
   if (leader.phase == Phase::ended) {
     diagnostics.clear();
@@ -186,7 +189,7 @@ bool ProcessGroup::end(Diagnostics& diagnostics) {
     return false;
   }
   if (!own_.error) {
-    diagnostics.push_back(loss.value_or(
+    diagnostics.push_back(lost_peer_error.value_or(
         OutsideFailure("the run was interrupted before rank 0 had ended it").diagnostic));
   }
   return true;

@@ -7,8 +7,8 @@
 
 #include "engine/core/diagnostic.h"
 #include "engine/execute/workers.h"
-#include "engine/ranks/exchange.h"
 #include "engine/ranks/launch.h"
+#include "engine/ranks/store_watcher.h"
 
 namespace regraft {
 
@@ -27,17 +27,17 @@ class ProcessGroup {
   bool is_rank_zero() const { return launch_.rank == 0; }
   std::chrono::milliseconds timeout() const { return timeout_; }
 
-  void post(Phase phase, std::string text = {});
+  void set_phase(Phase phase, std::string text = {});
   // Tells the peers that this rank is still making progress.
-  void pulse();
+  void send_heartbeat();
   // Throws FatalError if a peer has failed or is lost.
   void check();
   // Calls `poll`, checks the peers and sends a heartbeat.
-  void keep_up();
-  // Waits for the condition, calling keep_up meanwhile. Returns false on a timeout.
+  void check_and_heartbeat();
+  // Waits for the condition, calling check_and_heartbeat meanwhile. Returns false on a timeout.
   bool wait_until(const std::function<bool()>& condition);
   // Waits until every peer has reached the phase, and returns their texts in rank order.
-  std::vector<std::string> await(Phase phase);
+  std::vector<std::string> wait_for_phase(Phase phase);
 
   // Every rank calls this last. It does not throw, and returns whether this rank should report.
   // Rank 0 sends out the result, waits for the others and returns true. The others adopt its error
@@ -54,22 +54,22 @@ class ProcessGroup {
   struct Peer {
     int rank = 0;
     Status status{};
-    Clock::time_point heard{};
+    Clock::time_point last_heartbeat{};
     bool is_replaced = false;  // Another process has taken its key.
   };
 
-  void listen();
-  void check_in_touch(const Peer& peer) const;
-  void pause();
-  void linger_until(const std::function<bool()>& condition);
+  void receive_updates();
+  void check_alive(const Peer& peer) const;
+  void check_and_sleep();
+  void wait_for_shutdown(const std::function<bool()>& condition);
 
   Launch launch_;
   std::chrono::milliseconds timeout_;
   Poll poll_;
   Status own_;
-  int64_t pulses_ = 0;
+  int64_t heartbeat_count_ = 0;
   std::vector<Peer> peers_;
-  std::optional<Exchange> exchange_;  // A job of one rank needs none.
+  std::optional<StoreWatcher> watcher_;  // A job of one rank needs none.
 };
 
 }  // namespace regraft

@@ -15,8 +15,8 @@ std::string sharing_note(std::span<const FileLayout> files, int ranks) {
   return note + "; to use every rank, write huggingface or dcp with a smaller `output.shard-size`";
 }
 
-std::vector<size_t> share_of(int rank, int ranks, std::span<const FileLayout> files,
-                             std::vector<size_t> wanted) {
+std::vector<size_t> shards_for_rank(int rank, int ranks, std::span<const FileLayout> files,
+                                    std::vector<size_t> wanted) {
   // Assign the largest files first, each to the rank that has the fewest bytes so far.
   std::ranges::stable_sort(wanted, std::greater(), [&](size_t i) { return files[i].size_bytes; });
   using Load = std::pair<int64_t, int>;

@@ -16,7 +16,7 @@ std::string sharing_note(std::span<const FileLayout> files, int ranks);
 
 // Balances the `wanted` files across the ranks by size, and returns one rank's file indices in
 // ascending order. Two ranks' totals never differ by more than the largest file.
-std::vector<size_t> share_of(int rank, int ranks, std::span<const FileLayout> files,
-                             std::vector<size_t> wanted);
+std::vector<size_t> shards_for_rank(int rank, int ranks, std::span<const FileLayout> files,
+                                    std::vector<size_t> wanted);
 
 }  // namespace regraft

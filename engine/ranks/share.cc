@@ -41,24 +41,24 @@ class WatchedSource : public Source {
 class ExitTimer {
  public:
   ExitTimer(int rank, std::chrono::milliseconds timeout)
-      : thread_([rank, timeout, called_off = call_off_.get_future()] {
-          if (called_off.wait_for(timeout) == std::future_status::ready) return;
+      : thread_([rank, timeout, cancelled = cancel_.get_future()] {
+          if (cancelled.wait_for(timeout) == std::future_status::ready) return;
           fmt::print(stderr, "error[outside-failure]: rank {} is stuck, and the job has failed\n",
                      rank);
           std::_Exit(3);
         }) {}
   ExitTimer(const ExitTimer&) = delete;
   ExitTimer& operator=(const ExitTimer&) = delete;
-  ~ExitTimer() { call_off_.set_value(); }
+  ~ExitTimer() { cancel_.set_value(); }
 
  private:
-  std::promise<void> call_off_;
+  std::promise<void> cancel_;
   std::jthread thread_;
 };
 
-class ShareWriter {
+class ShardWriter {
  public:
-  ShareWriter(const Work& work, PendingOutput& output, ProcessGroup& group)
+  ShardWriter(const Work& work, PendingOutput& output, ProcessGroup& group)
       : work_(work), output_(output), group_(group), options_(work.options) {
     for (const Source* source : work.sources) {
       sources_.push_back(source == nullptr ? nullptr
@@ -114,7 +114,7 @@ class ShareWriter {
       exit_timer_.emplace(group_.launch().rank, group_.timeout());
       throw;
     }
-    if (progressed_.exchange(false)) group_.pulse();
+    if (progressed_.exchange(false)) group_.send_heartbeat();
   }
 
   const Work& work_;
@@ -132,9 +132,9 @@ class ShareWriter {
 
 }  // namespace
 
-void write_share(const Work& work, std::span<const size_t> shards, PendingOutput& output,
-                 ProcessGroup& group) {
-  ShareWriter(work, output, group).write(shards);
+void write_shards(const Work& work, std::span<const size_t> shards, PendingOutput& output,
+                  ProcessGroup& group) {
+  ShardWriter(work, output, group).write(shards);
 }
 
 }  // namespace regraft

@@ -19,7 +19,7 @@ struct Work {
 // Writes these shards one after another, each with its marker. Heartbeats are sent only while bytes
 // move, so a rank that is stuck in a read or a write times out. If the job fails and such a call
 // does not return within the process group's timeout, this ends the process.
-void write_share(const Work& work, std::span<const size_t> shards, PendingOutput& output,
-                 ProcessGroup& group);
+void write_shards(const Work& work, std::span<const size_t> shards, PendingOutput& output,
+                  ProcessGroup& group);
 
 }  // namespace regraft

@@ -50,13 +50,13 @@ SharedOutput::~SharedOutput() {
 
 void SharedOutput::write(const Identity& identity, const std::function<bool(Diagnostics)>& accept) {
   const std::vector<size_t> unfinished =
-      group_.is_rank_zero() ? assign(identity) : take_assignment();
+      group_.is_rank_zero() ? assign(identity) : receive_assignment();
   const Launch& launch = group_.launch();
-  write_share(work_, share_of(launch.rank, launch.size, work_.layout.files, unfinished), *output_,
-              group_);
+  write_shards(work_, shards_for_rank(launch.rank, launch.size, work_.layout.files, unfinished),
+               *output_, group_);
   if (group_.is_rank_zero()) {
-    group_.await(ProcessGroup::Phase::ended);
-    conclude(accept);
+    group_.wait_for_phase(ProcessGroup::Phase::ended);
+    finalize(accept);
   }
 }
 
@@ -72,22 +72,22 @@ std::vector<size_t> SharedOutput::assign(const Identity& identity) {
     }
   }
   output_->check_free_space(wanted_bytes);
-  group_.post(ProcessGroup::Phase::assigned,
-              wire_text({{"job", identity.job_name()}, {"shards", unfinished}}));
+  group_.set_phase(ProcessGroup::Phase::assigned,
+                   wire_text({{"job", identity.job_name()}, {"shards", unfinished}}));
   return unfinished;
 }
 
-std::vector<size_t> SharedOutput::take_assignment() {
-  const Json orders = Json::parse(group_.await(ProcessGroup::Phase::assigned).front());
+std::vector<size_t> SharedOutput::receive_assignment() {
+  const Json assignment = Json::parse(group_.wait_for_phase(ProcessGroup::Phase::assigned).front());
   output_ = begin_output(work_.layout, work_.options.force,
-                         SharedJob{orders.at("job").get<std::string>(), false});
+                         SharedJob{assignment.at("job").get<std::string>(), false});
   // A network file system may take a while to show what another machine made.
   if (!group_.wait_until([&] { return output_->is_prepared(); })) {
     throw BadInput(fmt::format("what rank 0 has prepared for {} is not seen here",
                                work_.layout.folder.string()),
                    kSharingHelp);
   }
-  return orders.at("shards").get<std::vector<size_t>>();
+  return assignment.at("shards").get<std::vector<size_t>>();
 }
 
 Marker SharedOutput::await_marker(size_t shard) {
@@ -101,7 +101,7 @@ Marker SharedOutput::await_marker(size_t shard) {
                        kSharingHelp);
 }
 
-void SharedOutput::conclude(const std::function<bool(Diagnostics)>& accept) {
+void SharedOutput::finalize(const std::function<bool(Diagnostics)>& accept) {
   const OutputLayout& layout = work_.layout;
   std::vector<uint32_t> checksums(work_.plan.tensors.size());
   Diagnostics findings;
@@ -113,7 +113,7 @@ void SharedOutput::conclude(const std::function<bool(Diagnostics)>& accept) {
       continue;
     }
     const Marker marker = await_marker(i);
-    group_.pulse();
+    group_.send_heartbeat();
     for (size_t place = 0; place < file.placements.size(); ++place) {
       checksums[file.placements[place].tensor] = marker.checksums[place];
     }
@@ -121,9 +121,9 @@ void SharedOutput::conclude(const std::function<bool(Diagnostics)>& accept) {
   }
   if (accept(in_plan_order(findings, work_.plan))) {
     FileSink(work_.plan.output, layout.checksum_kind, other_files, *output_).finish(checksums, [&] {
-      group_.pulse();
+      group_.send_heartbeat();
     });
-    group_.keep_up();
+    group_.check_and_heartbeat();
     output_->publish();
   }
   output_->keep_only({});

@@ -24,8 +24,8 @@ class SharedOutput {
 
  private:
   std::vector<size_t> assign(const Identity& identity);
-  std::vector<size_t> take_assignment();
-  void conclude(const std::function<bool(Diagnostics)>& accept);
+  std::vector<size_t> receive_assignment();
+  void finalize(const std::function<bool(Diagnostics)>& accept);
   Marker await_marker(size_t shard);
 
   Work work_;

@@ -9,7 +9,7 @@
 
 #include "engine/execute/backend_module.h"
 #include "engine/platform/process.h"
-#include "engine/ranks/exchange.h"
+#include "engine/ranks/store_watcher.h"
 
 namespace regraft {
 namespace {
@@ -46,17 +46,17 @@ class PythonStore : public Store {
                 address.serves ? "1" : "0", std::to_string(address.listener),
                 std::to_string(address.timeout.count())},
                address.listener) {
-    ask("");
+    request("");
   }
 
   void set(const std::string& key, const std::string& value) override {
-    ask(fmt::format("{} {}\n", key, value));
+    request(fmt::format("{} {}\n", key, value));
   }
-  std::string get(const std::string& key) override { return ask(key + '\n'); }
+  std::string get(const std::string& key) override { return request(key + '\n'); }
 
  private:
-  std::string ask(std::string_view line) const {
-    const std::optional<std::string> answer = child_.ask(line);
+  std::string request(std::string_view line) const {
+    const std::optional<std::string> answer = child_.request(line);
     if (!answer) {
       throw std::runtime_error(
           python_ + " did not start, or has died; set REGRAFT_PYTHON to a Python with torch");
@@ -91,14 +91,14 @@ int loopback_listener(const std::string& host, uint16_t port) {
 
 }  // namespace
 
-Connect store_of(const Launch& launch, std::chrono::milliseconds timeout) {
+StoreFactory store_factory(const Launch& launch, std::chrono::milliseconds timeout) {
   void* module = try_load_module("libregraft_store.so");
   auto* entry = reinterpret_cast<decltype(&regraft_open_store)>(
       module == nullptr ? nullptr : dlsym(module, "regraft_open_store"));
   return [=] {
     StoreAddress address{.host = launch.host,
                          .port = launch.port,
-                         .serves = launch.rank == 0 && !launch.launcher_serves,
+                         .serves = launch.rank == 0 && !launch.launcher_hosts_store,
                          .timeout = timeout};
     if (address.serves) address.listener = loopback_listener(address.host, address.port);
     return std::unique_ptr<Store>(entry == nullptr ? new PythonStore(address) : entry(address));

@@ -6,7 +6,7 @@ std::string wire_text(const Json& value) {
   return value.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 
-Json wire_form(const Diagnostic& diagnostic) {
+Json diagnostic_to_wire(const Diagnostic& diagnostic) {
   Json form = {{"error", diagnostic.severity == Severity::error},
                {"code", code_name(diagnostic.code)},
                {"message", diagnostic.message},

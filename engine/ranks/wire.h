@@ -10,7 +10,7 @@ namespace regraft {
 // Serializes a value as one line of ASCII.
 std::string wire_text(const Json& value);
 // The diagnostic's span is left out.
-Json wire_form(const Diagnostic& diagnostic);
+Json diagnostic_to_wire(const Diagnostic& diagnostic);
 // Throws Json::exception.
 Diagnostic diagnostic_from_wire(const Json& form);
 

@@ -96,7 +96,7 @@ void PartialChecksum::add(int64_t offset_bytes, std::span<const std::byte> bytes
   advance_to(offset_bytes);
   remainder_ = ~checksum(kind_, bytes, ~remainder_);
   end_bytes_ += std::ssize(bytes);
-  cover_ += hash_offset(end_bytes_) - hash_offset(offset_bytes);
+  coverage_ += hash_offset(end_bytes_) - hash_offset(offset_bytes);
 }
 
 void PartialChecksum::merge(const PartialChecksum& other) {
@@ -104,11 +104,11 @@ void PartialChecksum::merge(const PartialChecksum& other) {
   aligned.advance_to(std::max(end_bytes_, other.end_bytes_));
   advance_to(aligned.end_bytes_);
   remainder_ ^= aligned.remainder_;
-  cover_ += other.cover_;
+  coverage_ += other.coverage_;
 }
 
 bool PartialChecksum::covers(int64_t size_bytes) const {
-  return cover_ == hash_offset(size_bytes) - hash_offset(0);
+  return coverage_ == hash_offset(size_bytes) - hash_offset(0);
 }
 
 uint32_t PartialChecksum::value() const {

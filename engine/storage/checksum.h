@@ -35,7 +35,7 @@ class PartialChecksum {
   ChecksumKind kind_;
   uint32_t remainder_ = 0;  // Gaps count as zeros, and the CRC's inversions are left out.
   int64_t end_bytes_ = 0;
-  uint64_t cover_ = 0;  // The sum of hash(end) - hash(start). Adjacent parts cancel out.
+  uint64_t coverage_ = 0;  // The sum of hash(end) - hash(start). Adjacent parts cancel out.
   int64_t last_gap_bytes_ = 0;
   uint32_t last_gap_factor_ = 0;
 };

@@ -67,7 +67,7 @@ OpenFile open_spill_file() {
   using std::string_literals::operator""s;
   // /tmp comes last, since it is often held in memory.
   for (const Path folder : {environment_variable("TMPDIR"), "/var/tmp"s, "/tmp"s}) {
-    const int descriptor = folder.empty() ? -1 : platform::open_nameless_file(folder);
+    const int descriptor = folder.empty() ? -1 : platform::open_temporary_file(folder);
     if (descriptor < 0) continue;
     return {real_disk(), "inflated tensors in " + folder.string() + " (set TMPDIR to move them)",
             descriptor};
@@ -122,8 +122,8 @@ class InflatedFiles::Member : public InputFile {
   void check_unchanged() const override { file_->check_unchanged(); }
 
   void read(int64_t offset_bytes, std::span<std::byte> out) const override {
-    const int64_t place_bytes = inflate_to(offset_bytes + std::ssize(out));
-    if (!spill_->file().read(place_bytes + offset_bytes, out)) {
+    const int64_t spill_offset_bytes = inflate_to(offset_bytes + std::ssize(out));
+    if (!spill_->file().read(spill_offset_bytes + offset_bytes, out)) {
       throw BadInput(fmt::format("{} is damaged: {} ends too early", path().string(), name_));
     }
   }
@@ -132,12 +132,12 @@ class InflatedFiles::Member : public InputFile {
   // Returns where the member starts in the spill file.
   int64_t inflate_to(int64_t end_bytes) const {
     const std::scoped_lock lock(mutex_);
-    if (end_bytes <= done_bytes_) return place_bytes_;
+    if (end_bytes <= done_bytes_) return spill_offset_bytes_;
     // The inflater is moved out, so that after an exception the next reader starts over.
     std::unique_ptr<Inflater> inflater = std::move(inflater_);
     if (!inflater) {
       inflater = std::make_unique<Inflater>(*file_, name_, offset_bytes_, stored_bytes_);
-      place_bytes_ = spill_->reserve(size_bytes_);
+      spill_offset_bytes_ = spill_->reserve(size_bytes_);
       done_bytes_ = 0;
     }
     // Reading ahead lets small members finish, which frees their inflater's memory.
@@ -147,11 +147,11 @@ class InflatedFiles::Member : public InputFile {
       const auto step =
           std::span(buffer).first(std::min(std::ssize(buffer), end_bytes - done_bytes_));
       inflater->read(step);
-      spill_->file().write(place_bytes_ + done_bytes_, step);
+      spill_->file().write(spill_offset_bytes_ + done_bytes_, step);
       done_bytes_ += std::ssize(step);
     }
     if (done_bytes_ < size_bytes_) inflater_ = std::move(inflater);
-    return place_bytes_;
+    return spill_offset_bytes_;
   }
 
   std::shared_ptr<Spill> spill_;
@@ -163,7 +163,7 @@ class InflatedFiles::Member : public InputFile {
 
   mutable std::mutex mutex_;
   mutable std::unique_ptr<Inflater> inflater_;
-  mutable int64_t place_bytes_ = 0;
+  mutable int64_t spill_offset_bytes_ = 0;
   mutable int64_t done_bytes_ = 0;
 };
 

@@ -11,9 +11,9 @@
 namespace regraft {
 namespace {
 
-class MemoryInput : public InputFile {
+class MemoryInputFile : public InputFile {
  public:
-  MemoryInput(Location path, std::string content)
+  MemoryInputFile(Location path, std::string content)
       : InputFile(std::move(path)), content_(std::move(content)) {}
 
   int64_t size_bytes() const override { return std::ssize(content_); }
@@ -55,7 +55,7 @@ std::string InputFile::read_string(int64_t offset_bytes, int64_t count_bytes) co
 }
 
 std::shared_ptr<InputFile> memory_input(Location path, std::string content) {
-  return std::make_shared<MemoryInput>(std::move(path), std::move(content));
+  return std::make_shared<MemoryInputFile>(std::move(path), std::move(content));
 }
 
 std::shared_ptr<const TextFile> read_text_file(const Location& path) {

@@ -84,8 +84,8 @@ struct Destination {
 
 // An output that several processes write, and that may take several attempts.
 struct SharedJob {
-  std::string name;    // A job reuses the files that an earlier job of the same name finished.
-  bool leads = false;  // The leader prepares and publishes the output. The others only write.
+  std::string name;        // A job reuses the files that an earlier job of the same name finished.
+  bool is_leader = false;  // The leader prepares and publishes the output. The others only write.
 };
 
 // An output that is being written. Its files are invisible until `publish`, and destroying it
@@ -104,11 +104,11 @@ class PendingOutput {
 
   // Whether this process can see the output that the leader has prepared.
   virtual bool is_prepared() const = 0;
-  // The caller must have synced the file. The leader reads `note` back with note_of.
+  // The caller must have synced the file. The leader reads `note` back with finished_note.
   virtual void mark_finished(const std::string& name, const std::string& note) = 0;
   // Returns nullopt unless the file is finished and has this size. A crash may truncate the note.
-  virtual std::optional<std::string> note_of(const std::string& name, int64_t size_bytes,
-                                             bool only_if_untouched) const = 0;
+  virtual std::optional<std::string> finished_note(const std::string& name, int64_t size_bytes,
+                                                   bool only_if_unmodified) const = 0;
   // Removes all other files and their markers.
   virtual void keep_only(const std::set<std::string>& names) = 0;
 };

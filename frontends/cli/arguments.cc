@@ -80,10 +80,10 @@ void Arguments::add(const Option& option, std::string value) {
   given.push_back(std::move(value));
 }
 
-const std::vector<std::string>& Arguments::operands(size_t least, size_t most) const {
-  if (operands_.size() >= least && operands_.size() <= most) return operands_;
-  fail_usage(operands_.size() < least ? "an argument is missing"
-                                      : "one argument too many: " + operands_[most],
+const std::vector<std::string>& Arguments::operands(size_t min, size_t max) const {
+  if (operands_.size() >= min && operands_.size() <= max) return operands_;
+  fail_usage(operands_.size() < min ? "an argument is missing"
+                                    : "one argument too many: " + operands_[max],
              fmt::format("usage: {}", command_.usage));
 }
 

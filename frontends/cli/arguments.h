@@ -19,7 +19,7 @@ class Arguments {
   Arguments(const Command& command, const std::vector<std::string>& words);
 
   const std::vector<std::string>& operands() const { return operands_; }
-  const std::vector<std::string>& operands(size_t least, size_t most) const;
+  const std::vector<std::string>& operands(size_t min, size_t max) const;
   bool has(const std::string& name) const { return values_.contains(name); }
   std::optional<std::string> text(const std::string& name) const;
   Assignments assignments(const std::string& name) const;
@@ -27,15 +27,15 @@ class Arguments {
   void forbid_together(const std::string& name, const std::string& other) const;
 
   template <class Number>
-  std::optional<Number> number(const std::string& name, Number least) const {
+  std::optional<Number> number(const std::string& name, Number min) const {
     const std::optional<std::string> given = text(name);
     if (!given) return std::nullopt;
     Number value{};
     const char* end = given->data() + given->size();
     const auto result = std::from_chars(given->data(), end, value);
-    if (result.ec == std::errc() && result.ptr == end && value >= least) return value;
+    if (result.ec == std::errc() && result.ptr == end && value >= min) return value;
     fail_usage("--" + name + " takes a " + (std::is_integral_v<Number> ? "whole " : "") +
-               "number from " + std::to_string(static_cast<int>(least)) + " up, not " + *given);
+               "number from " + std::to_string(static_cast<int>(min)) + " up, not " + *given);
   }
 
  private:

@@ -19,7 +19,7 @@ class Commit {
     retired_.push_back(place);
   }
 
-  void drop_the_rest(const Span& span) {
+  void drop_unselected(const Span& span) {
     WorkingSet& tensors = workspace_.tensors;
     for (auto place = tensors.begin(); place != tensors.end(); ++place) {
       if (place->visibility < visibility_ || tensors.find(place->name) != place) continue;
@@ -91,7 +91,7 @@ void commit(RuleRun& run, const std::vector<WorkingSet::Iterator>& selected, int
   }
   Commit change(run, visibility, overwrite);
   for (const WorkingSet::Iterator& place : selected) change.retire(place);
-  if (run.drops_unselected) change.drop_the_rest(*run.drops_unselected);
+  if (run.drops_unselected) change.drop_unselected(*run.drops_unselected);
   for (Item& item : run.finished) change.add(item);
   for (Item& item : run.items) change.add(item);
   change.finish();

@@ -10,16 +10,16 @@ namespace regraft {
 namespace {
 
 // Earlier rules scatter the names in memory. Prefetching them saves a quarter of a large scan.
-constexpr ptrdiff_t kNamesAhead = 8;
+constexpr ptrdiff_t kPrefetchDistance = 8;
 
-const Pattern* first_in(const std::vector<Pattern>& patterns, std::string_view name) {
+const Pattern* first_match(const std::vector<Pattern>& patterns, std::string_view name) {
   const auto found = std::ranges::find_if(
       patterns, [&](const Pattern& pattern) { return pattern.occurs_in(name); });
   return found == patterns.end() ? nullptr : &*found;
 }
 
 // Guesses the literal text that a pattern was meant to match: '\.qvk\.' gives ".qvk.".
-std::string likely_text(const std::string& pattern) {
+std::string guess_literal_text(const std::string& pattern) {
   std::string text;
   for (size_t i = 0; i < pattern.size(); ++i) {
     if (pattern.compare(i, 4, "(?P<") == 0) {
@@ -34,7 +34,7 @@ std::string likely_text(const std::string& pattern) {
 }
 
 // The smallest edit distance between `text` and any substring of `name`.
-size_t edits_to_part(std::string_view text, std::string_view name) {
+size_t substring_edit_distance(std::string_view text, std::string_view name) {
   std::vector<size_t> row(name.size() + 1, 0);
   for (size_t i = 0; i < text.size(); ++i) {
     size_t diagonal = std::exchange(row[0], i + 1);
@@ -48,8 +48,8 @@ size_t edits_to_part(std::string_view text, std::string_view name) {
 
 std::string dead_pattern_help(const Pattern& pattern, const std::vector<std::string>& names,
                               bool is_of_target) {
-  constexpr int64_t kMostSteps = 20'000'000;
-  const std::string text = likely_text(pattern.text());
+  constexpr int64_t kMaxSteps = 20'000'000;
+  const std::string text = guess_literal_text(pattern.text());
   const std::string* best = nullptr;
   size_t fewest = SIZE_MAX;
   int64_t steps = 0;
@@ -59,8 +59,8 @@ std::string dead_pattern_help(const Pattern& pattern, const std::vector<std::str
                          name);
     }
     steps += std::ssize(text) * std::ssize(name);
-    if (steps > kMostSteps) continue;
-    const size_t edits = edits_to_part(text, name);
+    if (steps > kMaxSteps) continue;
+    const size_t edits = substring_edit_distance(text, name);
     if (edits < fewest) std::tie(best, fewest) = std::pair(&name, edits);
   }
   if (!best) return "there is no tensor at this point";
@@ -77,13 +77,13 @@ Selector::Selector(const Rule& rule, const Scope& scope)
       has_condition_(rule.keys.has("where")) {}
 
 bool Selector::admits(std::string_view name) const {
-  return (match_.empty() || first_in(match_, name)) && !first_in(except_, name);
+  return (match_.empty() || first_match(match_, name)) && !first_match(except_, name);
 }
 
-void Selector::consider(RuleRun& run, const Tensor& tensor, std::string_view name,
-                        WorkingSet::Iterator place) {
-  const Pattern* pattern = first_in(match_, name);
-  if ((!pattern && !match_.empty()) || first_in(except_, name)) return;
+void Selector::add_if_matched(RuleRun& run, const Tensor& tensor, std::string_view name,
+                              WorkingSet::Iterator place) {
+  const Pattern* pattern = first_match(match_, name);
+  if ((!pattern && !match_.empty()) || first_match(except_, name)) return;
   run.items.push_back({tensor, &run.selection.add(name, pattern), place});
 }
 
@@ -93,22 +93,23 @@ void Selector::select(RuleRun& run, Action::Selects selects, int visibility,
   WorkingSet& tensors = run.selection.workspace().tensors;
   const Target* target = run.selection.workspace().target;
   if (selects == Selects::tensors_or_one && !limits_names()) {
-    consider(run, {}, "", tensors.end());
+    add_if_matched(run, {}, "", tensors.end());
     return;
   }
   const bool takes_extras = selects == Selects::names || selects == Selects::both;
-  auto ahead = std::ranges::next(tensors.begin(), kNamesAhead, tensors.end());
+  auto ahead = std::ranges::next(tensors.begin(), kPrefetchDistance, tensors.end());
   for (auto place = tensors.begin(); place != tensors.end(); ++place) {
     if (ahead != tensors.end()) __builtin_prefetch(ahead++->name.data());
     if (place->visibility < visibility || (place->extra && !takes_extras)) continue;
     if (selects == Selects::target && target && !target->find(place->name)) continue;
-    consider(run, *place, place->name, place);
+    add_if_matched(run, *place, place->name, place);
   }
   if (target && (selects == Selects::target || selects == Selects::both)) {
     for (const TargetTensor& wanted : target->tensors) {
       if (!wanted.value || tensors.find(wanted.name) != tensors.end() || !sees(wanted.name))
         continue;
-      consider(run, {.name = wanted.name, .buffer = wanted.buffer}, wanted.name, tensors.end());
+      add_if_matched(run, {.name = wanted.name, .buffer = wanted.buffer}, wanted.name,
+                     tensors.end());
     }
   }
   if (has_condition_) apply_condition(run);
@@ -147,8 +148,10 @@ void Selector::report_dead(RuleRun& run, Action::Selects selects) const {
            "if it need not always apply, add `optional: true`");
   }
   for (const Pattern& pattern : match_) {
-    const auto is_its = [&](const Item& item) { return item.found->pattern() == &pattern; };
-    if (std::ranges::any_of(run.items, is_its)) continue;
+    const auto is_from_pattern = [&](const Item& item) {
+      return item.found->pattern() == &pattern;
+    };
+    if (std::ranges::any_of(run.items, is_from_pattern)) continue;
     const bool is_of_target = selects == Action::Selects::target && workspace.target;
     report(match_.size() > 1 ? "pattern" : "rule", pattern.span(),
            dead_pattern_help(pattern,

@@ -25,8 +25,8 @@ class Selector {
   void report_dead(RuleRun& run, Action::Selects selects) const;
 
  private:
-  void consider(RuleRun& run, const Tensor& tensor, std::string_view name,
-                WorkingSet::Iterator place);
+  void add_if_matched(RuleRun& run, const Tensor& tensor, std::string_view name,
+                      WorkingSet::Iterator place);
   void apply_condition(RuleRun& run) const;
 
   const Rule& rule_;

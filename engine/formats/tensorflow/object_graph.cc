@@ -79,13 +79,13 @@ class GraphBuilder {
   }
 
   // Restores the old graph's extra edges. They come last, so TensorFlow prefers the keys' paths.
-  void add_second_paths() {
+  void add_extra_edges() {
     if (old_.children.empty()) return;
     // A key gives the first path to its object in breadth-first order, so walk in the same order.
-    std::vector<std::optional<size_t>> now(old_.children.size());
+    std::vector<std::optional<size_t>> new_ids(old_.children.size());
     std::vector<bool> seen(old_.children.size());
     std::vector<size_t> queue{0};
-    now[0] = 0;
+    new_ids[0] = 0;
     seen[0] = true;
     for (size_t i = 0; i < queue.size(); ++i) {
       const size_t parent = queue[i];
@@ -93,14 +93,15 @@ class GraphBuilder {
         if (child >= seen.size() || seen[child]) continue;
         seen[child] = true;
         queue.push_back(child);
-        if (!now[parent]) continue;
-        const auto found = nodes_[*now[parent]].children.find(name);
-        if (found != nodes_[*now[parent]].children.end()) now[child] = found->second;
+        if (!new_ids[parent]) continue;
+        const auto found = nodes_[*new_ids[parent]].children.find(name);
+        if (found != nodes_[*new_ids[parent]].children.end()) new_ids[child] = found->second;
       }
     }
     for (const size_t parent : queue) {
       for (const auto& [name, child] : old_.children[parent]) {
-        if (now[parent] && child < now.size() && now[child]) link(*now[parent], name, *now[child]);
+        if (new_ids[parent] && child < new_ids.size() && new_ids[child])
+          link(*new_ids[parent], name, *new_ids[child]);
       }
     }
   }
@@ -174,7 +175,7 @@ std::optional<std::string> make_object_graph(std::span<const std::string> names,
   bool any_object = false;
   for (const std::string& name : names) any_object |= builder.add_key(name);
   if (!any_object) return std::nullopt;
-  builder.add_second_paths();
+  builder.add_extra_edges();
   return builder.message();
 }
 

@@ -27,7 +27,7 @@ class TableReader {
     const int64_t offset_bytes = handle.as_size(handle.varint());
     const int64_t size_bytes = handle.as_size(handle.varint());
     if (offset_bytes + size_bytes + kBlockTrailerBytes > file_.size_bytes()) handle.fail();
-    spend(size_bytes);
+    count_header_bytes(size_bytes);
     std::string block = file_.read_string(offset_bytes, size_bytes + kBlockTrailerBytes);
     const std::string_view checked = std::string_view(block).substr(0, size_bytes + 1);
     if (mask_crc(checksum(ChecksumKind::crc32c, checked)) !=
@@ -45,7 +45,7 @@ class TableReader {
         inflated_bytes / kMaxInflation > block.size()) {
       handle.fail();
     }
-    spend(static_cast<int64_t>(inflated_bytes));
+    count_header_bytes(static_cast<int64_t>(inflated_bytes));
     if (!snappy::Uncompress(block.data(), block.size(), &inflated)) handle.fail();
     return inflated;
   }
@@ -65,24 +65,25 @@ class TableReader {
       if (!rows.empty() && key <= rows.back().first) reader.fail();
       // The slices of a partitioned variable have rows of their own.
       if (std::ssize(rows) > 2 * kMaxTensors) fail_past_limit(path_, kMaxTensors, "tensors");
-      spend(static_cast<int64_t>(shared_bytes));
+      count_header_bytes(static_cast<int64_t>(shared_bytes));
       rows.emplace_back(key, reader.take(value_bytes));
     }
   }
 
  private:
   // Blocks may overlap and keys may share long prefixes, so the file's size does not bound memory.
-  void spend(int64_t size_bytes) {
-    spent_bytes_ += size_bytes;
-    if (spent_bytes_ > kMaxHeaderBytes) fail_past_limit(path_, kMaxHeaderBytes, "bytes of header");
-    if (spent_bytes_ > kFreelyInflatedBytes && spent_bytes_ / kMaxInflation > file_.size_bytes()) {
+  void count_header_bytes(int64_t size_bytes) {
+    header_bytes_ += size_bytes;
+    if (header_bytes_ > kMaxHeaderBytes) fail_past_limit(path_, kMaxHeaderBytes, "bytes of header");
+    if (header_bytes_ > kFreelyInflatedBytes &&
+        header_bytes_ / kMaxInflation > file_.size_bytes()) {
       fail_past_limit(path_, kMaxInflation, "to 1 on inflating a header");
     }
   }
 
   const InputFile& file_;
   const Location& path_;
-  int64_t spent_bytes_ = 0;
+  int64_t header_bytes_ = 0;
 };
 
 // Appends a block without prefix compression, and returns its handle.
@@ -135,11 +136,12 @@ TableRows read_table(const InputFile& file) {
 }
 
 std::string write_table(const TableRows& rows) {
-  constexpr size_t kRowsInBlock = 1024;
+  constexpr size_t kMaxRowsPerBlock = 1024;
   std::string table;
   TableRows blocks;
-  for (size_t first = 0; first < rows.size(); first += kRowsInBlock) {
-    const auto block = std::span(rows).subspan(first, std::min(kRowsInBlock, rows.size() - first));
+  for (size_t first = 0; first < rows.size(); first += kMaxRowsPerBlock) {
+    const auto block =
+        std::span(rows).subspan(first, std::min(kMaxRowsPerBlock, rows.size() - first));
     blocks.emplace_back(block.back().first, append_block(table, block));
   }
   std::string footer = append_block(table, {});

@@ -10,36 +10,36 @@ namespace regraft {
 namespace {
 
 // Pickles tensors as torch.save does, giving each a storage of exactly its own size.
-class TensorSpeller {
+class TensorPickler {
  public:
-  explicit TensorSpeller(std::span<const TensorInfo> tensors) : tensors_(tensors) {}
+  explicit TensorPickler(std::span<const TensorInfo> tensors) : tensors_(tensors) {}
 
   // The tensor in each storage, indexed by the storage's key.
   const std::vector<TensorId>& storages() const { return storages_; }
 
-  void spell(Pickler& out, const value::Tensor& tensor) {
+  void write(Pickler& out, const value::Tensor& tensor) {
     if (tensor.bare_storage) {
-      spell_storage(out, tensor);
+      write_storage(out, tensor);
     } else if (tensor.parameter) {
       out.global("torch._utils",
                  tensor.attributes ? "_rebuild_parameter_with_state" : "_rebuild_parameter");
       out.opcode(Opcode::mark);
-      spell(out, {.id = tensor.id});
+      write(out, {.id = tensor.id});
       out.boolean(requires_grad(tensor));
-      spell_no_hooks(out);
+      write_empty_hooks(out);
       if (tensor.attributes) out.node(*tensor.attributes);
       finish_call(out);
     } else if (tensor.type && tensor.attributes) {
       out.global("torch._tensor", "_rebuild_from_type_v2");
       out.opcode(Opcode::mark);
-      spell_function(out, tensor);
+      write_function(out, tensor);
       out.node(*tensor.type);
-      spell_arguments(out, tensor);
+      write_arguments(out, tensor);
       out.node(*tensor.attributes);
       finish_call(out);
     } else {
-      spell_function(out, tensor);
-      spell_arguments(out, tensor);
+      write_function(out, tensor);
+      write_arguments(out, tensor);
       out.opcode(Opcode::reduce);
     }
   }
@@ -56,25 +56,25 @@ class TensorSpeller {
     return tensor.requires_grad && (kind == DTypeKind::floating || kind == DTypeKind::complex);
   }
 
-  void spell_function(Pickler& out, const value::Tensor& tensor) const {
+  void write_function(Pickler& out, const value::Tensor& tensor) const {
     out.global("torch._utils",
                storage_class(dtype_of(tensor)) ? "_rebuild_tensor_v2" : "_rebuild_tensor_v3");
   }
 
-  void spell_arguments(Pickler& out, const value::Tensor& tensor) {
+  void write_arguments(Pickler& out, const value::Tensor& tensor) {
     const Shape& shape = tensors_[tensor.id].shape;
     out.opcode(Opcode::mark);
-    spell_storage(out, tensor);
+    write_storage(out, tensor);
     out.integer(0);
-    spell_integers(out, shape);
-    spell_integers(out, row_major_strides(shape));
+    write_integers(out, shape);
+    write_integers(out, row_major_strides(shape));
     out.boolean(requires_grad(tensor));
-    spell_no_hooks(out);
+    write_empty_hooks(out);
     if (!storage_class(dtype_of(tensor))) out.global("torch", torch_dtype_name(dtype_of(tensor)));
     out.opcode(Opcode::tuple);
   }
 
-  void spell_storage(Pickler& out, const value::Tensor& tensor) {
+  void write_storage(Pickler& out, const value::Tensor& tensor) {
     const TensorInfo& info = tensors_[tensor.id];
     const auto [key, is_new] = keys_.emplace(tensor.id, storages_.size());
     if (is_new) storages_.push_back(tensor.id);
@@ -93,13 +93,13 @@ class TensorSpeller {
     out.opcode(Opcode::binpersid);
   }
 
-  static void spell_integers(Pickler& out, const Shape& integers) {
+  static void write_integers(Pickler& out, const Shape& integers) {
     out.opcode(Opcode::mark);
     for (const int64_t integer : integers) out.integer(integer);
     out.opcode(Opcode::tuple);
   }
 
-  static void spell_no_hooks(Pickler& out) {
+  static void write_empty_hooks(Pickler& out) {
     out.global("collections", "OrderedDict");
     out.opcode(Opcode::empty_tuple);
     out.opcode(Opcode::reduce);
@@ -122,15 +122,15 @@ FileLayout lay_out_torch_file(std::string name, const Tree& tree, ValueId root,
   // The prefix is fixed, so that the bytes do not depend on the file's name. `.format_version` is
   // left out: it promises PyTorch's exact layout, so loaders would compute wrong offsets.
   const std::string prefix = "archive/";
-  TensorSpeller speller(tensors);
+  TensorPickler tensor_pickler(tensors);
   ZipWriter zip;
   zip.add(prefix + "data.pkl",
           Pickler::dump(tree, root, [&](Pickler& out, const value::Tensor& tensor) {
-            speller.spell(out, tensor);
+            tensor_pickler.write(out, tensor);
           }));
   zip.add(prefix + "byteorder", "little");
-  for (size_t key = 0; key < speller.storages().size(); ++key) {
-    const TensorId id = speller.storages()[key];
+  for (size_t key = 0; key < tensor_pickler.storages().size(); ++key) {
+    const TensorId id = tensor_pickler.storages()[key];
     zip.add(prefix + "data/" + std::to_string(key), "", id, tensor_bytes(tensors[id]));
   }
   zip.add(prefix + "version", "3\n");

@@ -18,7 +18,7 @@ using Arguments = std::span<const ValueId>;
 constexpr std::string_view kRebuildMeta = "torch._utils._rebuild_meta_tensor_no_storage";
 
 // The number of bytes that a view spans from its first element, or nullopt if it is invalid.
-std::optional<int64_t> reach_bytes(const Shape& shape, const Shape& strides, DType dtype) {
+std::optional<int64_t> extent_bytes(const Shape& shape, const Shape& strides, DType dtype) {
   if (strides.size() != shape.size()) return std::nullopt;
   if (element_count(shape) == 0) return 0;
   std::optional<int64_t> elements = 1;
@@ -146,15 +146,15 @@ class TensorRebuilder {
     std::optional<Shape> strides = integers_of(tree_, arguments[3]);
     // Before PyTorch 0.4 there were no scalars, and no axes meant no elements.
     if (shape.empty() && storage.size_bytes == 0) strides = shape = {0};
-    const auto reach = strides ? reach_bytes(shape, *strides, dtype) : std::nullopt;
-    if (!reach || !offset || *offset < 0 || *offset > kMaxElements ||
-        (*reach > 0 && *offset * size_bytes(dtype) + *reach > storage.size_bytes)) {
+    const auto extent = strides ? extent_bytes(shape, *strides, dtype) : std::nullopt;
+    if (!extent || !offset || *offset < 0 || *offset > kMaxElements ||
+        (*extent > 0 && *offset * size_bytes(dtype) + *extent > storage.size_bytes)) {
       fail_damaged(path_, "a tensor of shape " + shape_text(shape) + " does not fit its storage");
     }
     // The strides of empty tensors and of axes of size 1 are arbitrary, so normalize them.
     const Shape row_major = row_major_strides(shape);
     for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (*reach == 0 || shape[axis] == 1) (*strides)[axis] = row_major[axis];
+      if (*extent == 0 || shape[axis] == 1) (*strides)[axis] = row_major[axis];
     }
     const auto has_flag = [&](std::string_view name) {
       const Items* flags =
@@ -166,7 +166,7 @@ class TensorRebuilder {
     Chunk chunk{
         .box = whole_box(shape),
         .record = storage.record,
-        .offset_bytes = *reach == 0 ? 0 : storage.offset_bytes + *offset * size_bytes(dtype),
+        .offset_bytes = *extent == 0 ? 0 : storage.offset_bytes + *offset * size_bytes(dtype),
         .strides = std::move(*strides),
         .conjugated = has_flag("conj"),
         .negated = has_flag("neg")};
@@ -220,11 +220,11 @@ class TensorRebuilder {
       const auto* tensor = checkpoint.tree.get<value::Tensor>(static_cast<ValueId>(id));
       if (tensor && tensor->parameter) is_parameter[tensor->id] = true;
     }
-    const bool tells_buffers = std::count(is_parameter.begin(), is_parameter.end(), true) > 0;
+    const bool marks_parameters = std::count(is_parameter.begin(), is_parameter.end(), true) > 0;
     for (size_t id = 0; id < checkpoint.tensors.size(); ++id) {
       TensorInfo& info = checkpoint.tensors[id];
       if (is_floating(info.dtype)) info.dtype = DType::any_float;
-      info.buffer = tells_buffers && !is_parameter[id];
+      info.buffer = marks_parameters && !is_parameter[id];
     }
     if (state_dict_of(checkpoint, checkpoint.root)) {
       checkpoint.weights_entry = "/";

@@ -61,8 +61,8 @@ std::map<std::string, ScriptClass> module_classes(const ZipReader& zip, const st
 
 }  // namespace
 
-void take_script_state_dict(const ZipReader& zip, const std::string& prefix,
-                            Checkpoint& checkpoint) {
+void extract_script_state_dict(const ZipReader& zip, const std::string& prefix,
+                               Checkpoint& checkpoint) {
   const std::map<std::string, ScriptClass> classes = module_classes(zip, prefix);
   Tree& tree = checkpoint.tree;
   const std::string path = zip.path().string();

@@ -7,7 +7,7 @@
 namespace regraft {
 
 // Replaces the scripted module at the checkpoint's root by its state dict. Throws BadInput.
-void take_script_state_dict(const ZipReader& zip, const std::string& prefix,
-                            Checkpoint& checkpoint);
+void extract_script_state_dict(const ZipReader& zip, const std::string& prefix,
+                               Checkpoint& checkpoint);
 
 }  // namespace regraft

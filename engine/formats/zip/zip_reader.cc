@@ -80,8 +80,8 @@ ZipReader::Directory ZipReader::read_end() {
   // Only a comment can follow the end record. Most archives have none, so try a short read first.
   std::string tail;
   size_t end = std::string::npos;
-  for (const int64_t reach : {int64_t{0}, zip::kMax16}) {
-    const int64_t tail_bytes = std::min(size_bytes_, zip::kEndBytes + reach);
+  for (const int64_t max_comment_bytes : {int64_t{0}, zip::kMax16}) {
+    const int64_t tail_bytes = std::min(size_bytes_, zip::kEndBytes + max_comment_bytes);
     if (tail_bytes < zip::kEndBytes) break;
     tail = read_range(size_bytes_ - tail_bytes, tail_bytes);
     end = tail.rfind(zip::kEnd, tail.size() - zip::kEndBytes);
@@ -126,7 +126,7 @@ const ZipMember* ZipReader::find(std::string_view name) const {
 }
 
 Record ZipReader::locate(const ZipMember& member) const {
-  constexpr int64_t kBestDeflateRatio = 1032;
+  constexpr int64_t kMaxDeflateRatio = 1032;
   const bool deflated = member.method == zip::kDeflated;
   if (member.encrypted || (!deflated && member.method != zip::kStored)) {
     throw BadInput(fmt::format("{}: {} is {}", path().string(), member.name,
@@ -138,7 +138,7 @@ Record ZipReader::locate(const ZipMember& member) const {
   const int64_t offset_bytes = member.header_offset_bytes + zip::kLocalHeaderBytes +
                                static_cast<int64_t>(little_endian(header.substr(26, 2)) +
                                                     little_endian(header.substr(28, 2)));
-  const bool sizes_agree = deflated ? member.size_bytes / kBestDeflateRatio <= member.stored_bytes
+  const bool sizes_agree = deflated ? member.size_bytes / kMaxDeflateRatio <= member.stored_bytes
                                     : member.size_bytes == member.stored_bytes;
   if (!header.starts_with(zip::kLocalHeader) || !sizes_agree ||
       offset_bytes + member.stored_bytes > size_bytes_) {

@@ -14,13 +14,13 @@ namespace {
 // huggingface_hub stores a repository as models--OWNER--NAME/{blobs,refs,snapshots}.
 bool in_hub_cache(const Path& folder) {
   std::error_code ignored;
-  Path above;
+  Path ancestor;
   for (const Path& part : weakly_canonical(absolute(folder / "."), ignored)) {
-    above /= part;
+    ancestor /= part;
     const std::string name = part.string();
     if ((name.starts_with("models--") || name.starts_with("datasets--") ||
          name.starts_with("spaces--")) &&
-        (name_exists(above / "snapshots") || name_exists(above / "blobs"))) {
+        (name_exists(ancestor / "snapshots") || name_exists(ancestor / "blobs"))) {
       return true;
     }
   }
@@ -28,12 +28,12 @@ bool in_hub_cache(const Path& folder) {
 }
 
 void check_output_folder(const Path& folder) {
-  Path above;
+  Path ancestor;
   for (const Path& part : folder) {
-    above /= part;
+    ancestor /= part;
     std::error_code ignored;
-    if (name_exists(above) && !is_directory(above, ignored)) {
-      throw BadInput(fmt::format("{} exists, and is not a folder", above.string()),
+    if (name_exists(ancestor) && !is_directory(ancestor, ignored)) {
+      throw BadInput(fmt::format("{} exists, and is not a folder", ancestor.string()),
                      "move it away, or choose another output");
     }
   }
@@ -44,7 +44,7 @@ void check_output_folder(const Path& folder) {
   }
 }
 
-[[noreturn]] void refuse_existing(const Path& path) {
+[[noreturn]] void throw_already_exists(const Path& path) {
   throw BadInput(fmt::format("{} already exists", path.string()),
                  "pass --force to replace it, or choose another output");
 }
@@ -73,7 +73,7 @@ void LocalStorage::check_destination(const Destination& destination) const {
   }
   if (destination.is_folder && !destination.replace &&
       !std::ranges::all_of(list_folder(destination.folder / "."), is_staging_folder)) {
-    refuse_existing(destination.folder);
+    throw_already_exists(destination.folder);
   }
   for (const DestinationFile& file : destination.files) {
     const Path path = destination.folder / file.name;
@@ -86,7 +86,7 @@ void LocalStorage::check_destination(const Destination& destination) const {
       throw BadInput(fmt::format("{} is a pipe or a device", path.string()),
                      "name an ordinary file");
     }
-    if (!destination.replace && !file.replaceable) refuse_existing(path);
+    if (!destination.replace && !file.replaceable) throw_already_exists(path);
   }
 }
 

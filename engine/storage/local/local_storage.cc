@@ -20,24 +20,25 @@ struct stat status_of(const OpenFile& file, const Path& path) {
   return status;
 }
 
-class DiskInput : public InputFile {
+class LocalInputFile : public InputFile {
  public:
-  DiskInput(Disk& disk, Location path, OpenFile file, const struct stat& status)
+  LocalInputFile(Disk& disk, Location path, OpenFile file, const struct stat& status)
       : InputFile(std::move(path)), disk_(disk), status_(status) {
-    if (disk_.reserve_descriptor()) kept_ = std::move(file);
+    if (disk_.reserve_descriptor()) file_ = std::move(file);
   }
-  DiskInput(const DiskInput&) = delete;
-  DiskInput& operator=(const DiskInput&) = delete;
-  ~DiskInput() override {
-    if (kept_) disk_.release_descriptor();
+  LocalInputFile(const LocalInputFile&) = delete;
+  LocalInputFile& operator=(const LocalInputFile&) = delete;
+  ~LocalInputFile() override {
+    if (file_) disk_.release_descriptor();
   }
 
-  int descriptor() const { return kept_ ? kept_->descriptor() : -1; }
+  int descriptor() const { return file_ ? file_->descriptor() : -1; }
   int64_t size_bytes() const override { return status_.st_size; }
 
   void read(int64_t offset_bytes, std::span<std::byte> out) const override {
     check_range(offset_bytes, std::ssize(out));
-    if (!(kept_ ? kept_->read(offset_bytes, out) : reopen().read(offset_bytes, out))) changed();
+    if (!(file_ ? file_->read(offset_bytes, out) : reopen().read(offset_bytes, out)))
+      throw_changed();
   }
 
   Version version() const override {
@@ -47,8 +48,8 @@ class DiskInput : public InputFile {
   }
 
   void check_unchanged() const override {
-    if (kept_) {
-      compare(*kept_);
+    if (file_) {
+      check_same_file(*file_);
     } else {
       reopen();
     }
@@ -57,32 +58,32 @@ class DiskInput : public InputFile {
  private:
   OpenFile reopen() const {
     std::optional<OpenFile> file = OpenFile::try_open(disk_, path().path(), kInputFlags);
-    if (!file && errno == ENOENT) changed();
+    if (!file && errno == ENOENT) throw_changed();
     if (!file) throw_system_failure("open", path().path());
-    compare(*file);
+    check_same_file(*file);
     return std::move(*file);
   }
 
-  void compare(const OpenFile& file) const {
+  void check_same_file(const OpenFile& file) const {
     const struct stat now = status_of(file, path().path());
     if (now.st_ino != status_.st_ino || now.st_size != status_.st_size ||
         now.st_mtim.tv_sec != status_.st_mtim.tv_sec ||
         now.st_mtim.tv_nsec != status_.st_mtim.tv_nsec) {
-      changed();
+      throw_changed();
     }
   }
 
-  [[noreturn]] void changed() const {
+  [[noreturn]] void throw_changed() const {
     throw BadInput(fmt::format("{} changed while it was being read", path().string()),
                    "wait until whatever writes it has finished, and run again");
   }
 
   Disk& disk_;
   struct stat status_;
-  std::optional<OpenFile> kept_;
+  std::optional<OpenFile> file_;
 };
 
-[[noreturn]] void refuse_input(const Path& path) {
+[[noreturn]] void throw_open_error(const Path& path) {
   const int error = errno;
   if (error == EIO || error == EMFILE || error == ENFILE || error == ENOMEM) {
     throw_system_failure("open", path);
@@ -143,7 +144,7 @@ std::vector<FolderItem> LocalStorage::list(const Path& folder) const {
 std::shared_ptr<InputFile> LocalStorage::open(const Location& location) {
   const Path& path = location.path();
   std::optional<OpenFile> file = OpenFile::try_open(disk_, path, kInputFlags);
-  if (!file) refuse_input(path);
+  if (!file) throw_open_error(path);
   const struct stat status = status_of(*file, path);
   if (S_ISDIR(status.st_mode)) {
     throw BadInput(fmt::format("{} is a folder, not a file", path.string()), "name a file in it");
@@ -152,11 +153,11 @@ std::shared_ptr<InputFile> LocalStorage::open(const Location& location) {
     throw BadInput(fmt::format("{} is a pipe or a device, not a file", path.string()),
                    "save it to a file first");
   }
-  return std::make_shared<DiskInput>(disk_, location, std::move(*file), status);
+  return std::make_shared<LocalInputFile>(disk_, location, std::move(*file), status);
 }
 
 int descriptor_of(const InputFile& file) {
-  const auto* local = dynamic_cast<const DiskInput*>(&file);
+  const auto* local = dynamic_cast<const LocalInputFile*>(&file);
   return local ? local->descriptor() : -1;
 }
 

@@ -9,7 +9,7 @@
 namespace regraft {
 namespace {
 
-constexpr int64_t kLeastDirectBytes = int64_t{256} << 10;
+constexpr int64_t kMinDirectBytes = int64_t{256} << 10;
 constexpr int64_t kDirectAlignmentBytes = 4096;
 
 // Large writes bypass the page cache where the file system allows it. That is several times faster
@@ -19,16 +19,16 @@ class LocalOutputFile : public OutputFile {
   LocalOutputFile(Disk& disk, const Path& path, OpenFile file, int64_t size_bytes)
       : disk_(disk), size_bytes_(size_bytes), cached_(std::move(file)) {
     cached_.allocate(size_bytes);
-    if (const int flag = platform::direct_io_flag(); flag != 0 && size_bytes >= kLeastDirectBytes) {
+    if (const int flag = platform::direct_io_flag(); flag != 0 && size_bytes >= kMinDirectBytes) {
       direct_ = OpenFile::try_open(disk, path, O_WRONLY | flag);
     }
-    refuses_direct_ = !direct_;
+    direct_unsupported_ = !direct_;
   }
 
   // Direct I/O needs the memory address and the file offset to agree modulo the page size.
   void write(int64_t offset_bytes, std::span<const std::byte> bytes) override {
     const auto address = reinterpret_cast<intptr_t>(bytes.data());
-    if (std::ssize(bytes) >= kLeastDirectBytes && !refuses_direct_ &&
+    if (std::ssize(bytes) >= kMinDirectBytes && !direct_unsupported_ &&
         (address - offset_bytes) % kDirectAlignmentBytes == 0) {
       // Only whole pages are written directly, so that no page is written both ways.
       const int64_t page_bytes = ::sysconf(_SC_PAGESIZE);
@@ -68,7 +68,7 @@ class LocalOutputFile : public OutputFile {
     const int64_t count = disk_.write(direct_->descriptor(), offset_bytes, bytes);
     if (count >= 0) return count;
     if (errno == EINVAL || errno == ENOTSUP) {
-      refuses_direct_ = true;
+      direct_unsupported_ = true;
     } else if (errno != EINTR) {
       throw_system_failure("write", cached_.path());
     }
@@ -79,7 +79,7 @@ class LocalOutputFile : public OutputFile {
   int64_t size_bytes_;
   OpenFile cached_;
   std::optional<OpenFile> direct_;
-  std::atomic<bool> refuses_direct_;
+  std::atomic<bool> direct_unsupported_;
 };
 
 }  // namespace

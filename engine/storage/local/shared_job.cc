@@ -36,13 +36,13 @@ void Staging::mark_finished(const std::string& name, const std::string& note) {
   sync_folder(disk_, job_folder());
 }
 
-std::optional<std::string> Staging::note_of(const std::string& name, int64_t size_bytes,
-                                            bool only_if_untouched) const {
+std::optional<std::string> Staging::finished_note(const std::string& name, int64_t size_bytes,
+                                                  bool only_if_unmodified) const {
   try {
     LocalStorage storage(disk_);
     const std::string text = storage.open(job_folder() / hash_text(name))->read_all();
     if (storage.open(path_of(name))->size_bytes() != size_bytes ||
-        (only_if_untouched && !text.starts_with(version_of(path_of(name)) + '\n'))) {
+        (only_if_unmodified && !text.starts_with(version_of(path_of(name)) + '\n'))) {
       return std::nullopt;
     }
     return text.substr(text.find('\n') + 1);
@@ -53,7 +53,7 @@ std::optional<std::string> Staging::note_of(const std::string& name, int64_t siz
 
 void Staging::keep_only(const std::set<std::string>& names) {
   // An unfinished swap still needs its files.
-  if (Swap::is_begun(staging_)) return;
+  if (Swap::has_journal(staging_)) return;
   std::set<Path> kept;
   for (const std::string& name : names) {
     kept.insert({job_folder() / hash_text(name), path_of(name).lexically_normal()});

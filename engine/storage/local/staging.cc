@@ -109,23 +109,23 @@ void finish_swap(Disk& disk, const Path& staging) {
 Staging::Staging(const Destination& destination, Disk& disk, std::optional<SharedJob> job)
     : disk_(disk),
       storage_(disk),
-      shown_folder_(destination.folder),
+      display_folder_(destination.folder),
       destination_(destination),
       job_(std::move(job)) {
   storage_.check_destination(destination);
   destination_.folder = storage_.real_path(destination.folder);
   staging_ = staging_path(destination_);
-  if (job_ && !job_->leads) return;
+  if (job_ && !job_->is_leader) return;
   try {
     made_folders_ = make_folders(disk_, staging_.parent_path());
     lock_ = lock_staging(disk_, staging_);
     if (!lock_) {
       throw BadInput(fmt::format("another run is writing {}",
-                                 (shown_folder_ / main_name(destination)).string()),
+                                 (display_folder_ / main_name(destination)).string()),
                      "wait until it has finished, or choose another output");
     }
     finish_swap(disk_, staging_);
-    make_ready();
+    prepare_folders();
     storage_.check_destination(destination);  // Check again, now that we hold the lock.
   } catch (...) {
     clean_up();
@@ -133,7 +133,7 @@ Staging::Staging(const Destination& destination, Disk& disk, std::optional<Share
   }
 }
 
-void Staging::make_ready() const {
+void Staging::prepare_folders() const {
   std::vector<Path> folders{staging_ / "new"};
   if (job_) folders.push_back(job_folder());
   const bool resumes = job_ && name_exists(job_folder());
@@ -148,7 +148,7 @@ void Staging::make_ready() const {
 void Staging::clean_up() {
   if (job_ && !list_folder(job_folder()).empty()) return;
   // After an unfinished swap, the staging folder holds files that exist nowhere else.
-  if (lock_ && !Swap::is_begun(staging_)) remove_staging(disk_, staging_, lock_);
+  if (lock_ && !Swap::has_journal(staging_)) remove_staging(disk_, staging_, lock_);
   for (const Path& folder : std::views::reverse(made_folders_)) disk_.remove(folder);
 }
 
@@ -164,8 +164,8 @@ void Staging::check_free_space(int64_t size_bytes) const {
 std::unique_ptr<OutputFile> Staging::open(const std::string& name, int64_t size_bytes) {
   make_folders(disk_, path_of(name).parent_path());
   std::optional<OpenFile> file = OpenFile::try_open(disk_, path_of(name), O_WRONLY | O_CREAT);
-  if (!file) throw_system_failure("write", shown_folder_ / name);
-  file->show_as(shown_folder_ / name);
+  if (!file) throw_system_failure("write", display_folder_ / name);
+  file->set_display_path(display_folder_ / name);
   struct stat old{};
   if (::lstat((destination_.folder / name).c_str(), &old) == 0 && S_ISREG(old.st_mode)) {
     ::fchmod(file->descriptor(), (old.st_mode & 0777) | S_IWUSR);
@@ -177,14 +177,14 @@ void Staging::publish() {
   const Path& folder = destination_.folder;
   storage_.check_destination(destination_);  // Another program may have written there by now.
   for (const Path& made : made_folders_) sync_folder(disk_, made.parent_path());
-  const auto stays_alone = [&](const std::string& name) {
+  const auto needs_no_removal = [&](const std::string& name) {
     return name == destination_.files[0].name || !name_exists(folder / name);
   };
   if (destination_.is_folder && !name_exists(folder)) {
     sync_folders_under(disk_, staging_ / "new");
     move_in(staging_ / "new", folder);
   } else if (destination_.files.size() == 1 &&
-             std::ranges::all_of(destination_.obsolete, stays_alone)) {
+             std::ranges::all_of(destination_.obsolete, needs_no_removal)) {
     const std::string& name = destination_.files[0].name;
     for (const Path& made : make_folders(disk_, (folder / name).parent_path())) {
       made_folders_.push_back(made);
@@ -216,7 +216,7 @@ void Staging::swap_in() const {
   const Path& folder = destination_.folder;
   const Swap swap(disk_, staging_, destination_);
   if (destination_.is_folder && staging_.parent_path() != folder &&
-      swap_behind_stand_in(disk_, staging_, destination_, swap)) {
+      try_atomic_swap(disk_, staging_, destination_, swap)) {
     return;
   }
   try {
@@ -224,7 +224,7 @@ void Staging::swap_in() const {
     swap.forward(folder);
     swap.end();
   } catch (const OutsideFailure&) {
-    if (!Swap::is_begun(staging_)) swap.begin();  // The rollback needs a journal too.
+    if (!Swap::has_journal(staging_)) swap.begin();  // The rollback needs a journal too.
     swap.backward(folder);
     swap.end();
     throw;
@@ -245,7 +245,7 @@ void LocalStorage::finish_interrupted_runs(const Path& output) {
   const Path real = real_path(output);
   for (const Path& folder : {real.parent_path(), real}) {
     for (const Path& path : list_folder(folder)) {
-      if (!is_staging_folder(path) || !is_own_folder(path) || !Swap::is_begun(path)) continue;
+      if (!is_staging_folder(path) || !is_own_folder(path) || !Swap::has_journal(path)) continue;
       if (std::optional<OpenFile> lock = lock_staging(disk_, path)) {
         finish_swap(disk_, path);
         remove_staging(disk_, path, lock);

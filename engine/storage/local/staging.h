@@ -21,22 +21,22 @@ class Staging : public PendingOutput {
 
   bool is_prepared() const override;
   void mark_finished(const std::string& name, const std::string& note) override;
-  std::optional<std::string> note_of(const std::string& name, int64_t size_bytes,
-                                     bool only_if_untouched) const override;
+  std::optional<std::string> finished_note(const std::string& name, int64_t size_bytes,
+                                           bool only_if_unmodified) const override;
   void keep_only(const std::set<std::string>& names) override;
 
  private:
   Path path_of(const std::string& name) const { return staging_ / "new" / name; }
   // Holds a marker for each finished file. The staging folder is kept while any marker exists.
   Path job_folder() const { return staging_ / ("job-" + job_.value_or(SharedJob{}).name); }
-  void make_ready() const;
+  void prepare_folders() const;
   void move_in(const Path& from, const Path& to) const;
   void swap_in() const;
   void clean_up();
 
   Disk& disk_;
   LocalStorage storage_;
-  Path shown_folder_;
+  Path display_folder_;
   Destination destination_;  // Its folder has been resolved to a real path.
   Path staging_;
   std::optional<SharedJob> job_;

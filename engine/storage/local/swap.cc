@@ -28,7 +28,7 @@ Swap::Swap(Disk& disk, Path staging, const Destination& destination)
   }
 }
 
-bool Swap::is_begun(const Path& staging) { return name_exists(staging / "journal"); }
+bool Swap::has_journal(const Path& staging) { return name_exists(staging / "journal"); }
 
 // The journal is a list of NUL-terminated fields. The first is the output folder, relative to the
 // staging folder's parent. Then come each item's name, flags and old version.
@@ -49,7 +49,7 @@ void Swap::begin() const {
 }
 
 std::optional<Swap> Swap::resume(Disk& disk, const Path& staging) {
-  if (!is_begun(staging)) return std::nullopt;
+  if (!has_journal(staging)) return std::nullopt;
   const std::vector<std::string> fields =
       split(LocalStorage(disk).open(staging / "journal")->read_all(), '\0');
   const auto refuse = [&](const std::string& cause) {

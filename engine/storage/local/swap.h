@@ -16,7 +16,7 @@ class Swap {
   Swap(Disk& disk, Path staging, const Destination& destination);
   // Loads the swap that a crashed process began, if any. Throws BadInput if the folder has changed.
   static std::optional<Swap> resume(Disk& disk, const Path& staging);
-  static bool is_begun(const Path& staging);
+  static bool has_journal(const Path& staging);
 
   void begin() const;
   // These complete or roll back the swap in `folder`, from whatever state it has reached.
@@ -49,7 +49,7 @@ class Swap {
 // Makes a swap atomic. A hard-linked copy of the finished folder takes the real folder's place
 // while the files move. The real folder is then put back, since it may be some process's working
 // directory. Returns false, with nothing changed, if the file system cannot do this.
-bool swap_behind_stand_in(Disk& disk, const Path& staging, const Destination& destination,
-                          const Swap& swap);
+bool try_atomic_swap(Disk& disk, const Path& staging, const Destination& destination,
+                     const Swap& swap);
 
 }  // namespace regraft

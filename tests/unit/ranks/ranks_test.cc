@@ -7,9 +7,9 @@
 #include <random>
 
 #include "engine/core/errors.h"
-#include "engine/ranks/exchange.h"
 #include "engine/ranks/launch.h"
 #include "engine/ranks/shards.h"
+#include "engine/ranks/store_watcher.h"
 
 namespace regraft {
 namespace {
@@ -60,7 +60,7 @@ TEST_CASE("torchrun's variables come before those of the srun around it") {
   CHECK(std::tuple(launch.rank, launch.size, launch.local_rank) == std::tuple(9, 16, 1));
   CHECK(launch.host == "head");
   CHECK(launch.port == 1234);
-  CHECK(launch.launcher_serves);
+  CHECK(launch.launcher_hosts_store);
 }
 
 TEST_CASE("srun's ranks meet on the step's first node, at a port of the job's own") {
@@ -111,7 +111,7 @@ TEST_CASE("each wanted file is in one share, and shares differ by at most the la
     std::vector<size_t> given;
     std::vector<int64_t> loads_bytes(ranks);
     for (int rank = 0; rank < ranks; ++rank) {
-      for (const size_t file : share_of(rank, ranks, files, wanted)) {
+      for (const size_t file : shards_for_rank(rank, ranks, files, wanted)) {
         given.push_back(file);
         loads_bytes[rank] += files[file].size_bytes;
       }
@@ -122,23 +122,23 @@ TEST_CASE("each wanted file is in one share, and shares differ by at most the la
   }
 }
 
-TEST_CASE("an exchange passes on changes, but not what an earlier attempt left") {
+TEST_CASE("a store watcher passes on changes, but not what an earlier attempt left") {
   StoreContent content;
   MapStore(content).set("peer", "stale");
   const auto let_it_read = [&] {
     for (const int wanted = content.reads + 3; content.reads < wanted;) std::this_thread::yield();
   };
   {
-    Exchange exchange([&] { return std::make_unique<MapStore>(content); }, "own", {"peer"},
-                      std::chrono::milliseconds(1));
+    StoreWatcher watcher([&] { return std::make_unique<MapStore>(content); }, "own", {"peer"},
+                         std::chrono::milliseconds(1));
     let_it_read();
-    CHECK(exchange.take_news().empty());
+    CHECK(watcher.take_updates().empty());
     MapStore(content).set("peer", "live");
     let_it_read();
-    const std::vector<Exchange::News> news = exchange.take_news();
-    REQUIRE(news.size() == 1);
-    CHECK(news[0].value == "live");
-    exchange.send("last word");
+    const std::vector<StoreWatcher::Update> updates = watcher.take_updates();
+    REQUIRE(updates.size() == 1);
+    CHECK(updates[0].value == "live");
+    watcher.send("last word");
   }
   CHECK(content.values["own"] == "last word");
 }

@@ -1,4 +1,4 @@
-#include "engine/ranks/exchange.h"
+#include "engine/ranks/store_watcher.h"
 
 #include <condition_variable>
 #include <mutex>
@@ -6,12 +6,12 @@
 
 namespace regraft {
 
-struct Exchange::Shared {
+struct StoreWatcher::Shared {
   std::mutex mutex;
   std::condition_variable changed;
   std::optional<std::string> unsent;
-  std::vector<News> news;
-  std::optional<std::string> breakdown;
+  std::vector<Update> updates;
+  std::optional<std::string> connection_error;
   bool closing = false;
   bool closed = false;
 
@@ -32,31 +32,31 @@ struct Exchange::Shared {
         std::string now = store.get(watched[i]);
         if (now == values[i]) continue;
         values[i] = now;
-        const std::scoped_lock news_lock(mutex);
-        news.push_back({i, std::move(now)});
+        const std::scoped_lock updates_lock(mutex);
+        updates.push_back({i, std::move(now)});
       }
     }
   }
 };
 
-Exchange::Exchange(Connect connect, std::string own_key, std::vector<std::string> watched,
-                   std::chrono::milliseconds interval)
+StoreWatcher::StoreWatcher(StoreFactory connect, std::string own_key,
+                           std::vector<std::string> watched, std::chrono::milliseconds interval)
     : shared_(std::make_shared<Shared>()),
       thread_([shared = shared_, connect = std::move(connect), own_key = std::move(own_key),
                watched = std::move(watched), interval] {
-        std::optional<std::string> breakdown;
+        std::optional<std::string> connection_error;
         try {
           shared->serve(*connect(), own_key, watched, interval);
         } catch (const std::exception& error) {
-          breakdown = error.what();
+          connection_error = error.what();
         }
         const std::scoped_lock lock(shared->mutex);
-        shared->breakdown = std::move(breakdown);
+        shared->connection_error = std::move(connection_error);
         shared->closed = true;
         shared->changed.notify_all();
       }) {}
 
-Exchange::~Exchange() {
+StoreWatcher::~StoreWatcher() {
   std::unique_lock lock(shared_->mutex);
   shared_->closing = true;
   shared_->changed.notify_all();
@@ -70,19 +70,19 @@ Exchange::~Exchange() {
   }
 }
 
-void Exchange::send(std::string value) {
+void StoreWatcher::send(std::string value) {
   const std::scoped_lock lock(shared_->mutex);
   shared_->unsent = std::move(value);
 }
 
-std::vector<Exchange::News> Exchange::take_news() {
+std::vector<StoreWatcher::Update> StoreWatcher::take_updates() {
   const std::scoped_lock lock(shared_->mutex);
-  return std::exchange(shared_->news, {});
+  return std::exchange(shared_->updates, {});
 }
 
-std::optional<std::string> Exchange::breakdown() const {
+std::optional<std::string> StoreWatcher::connection_error() const {
   const std::scoped_lock lock(shared_->mutex);
-  return shared_->breakdown;
+  return shared_->connection_error;
 }
 
 }  // namespace regraft
