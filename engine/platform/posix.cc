@@ -8,6 +8,8 @@
 #include <cstdlib>
 #include <thread>
 
+#include "engine/core/text.h"
+#include "engine/platform/process.h"
 #include "engine/platform/system.h"
 
 namespace regraft::platform {
@@ -61,7 +63,15 @@ Path current_binary_path() {
   static const char marker = 0;
   Dl_info info{};
   std::error_code ignored;
-  return dladdr(&marker, &info) == 0 ? Path() : canonical(Path(info.dli_fname), ignored);
+  if (dladdr(&marker, &info) == 0) return {};
+  // For the main program this is argv[0], which the shell may have looked up on the path.
+  const Path name = info.dli_fname;
+  for (const Path folder : split(environment_variable("PATH"), ':')) {
+    if (!name.has_parent_path() && ::access((folder / name).c_str(), X_OK) == 0) {
+      return canonical(folder / name, ignored);
+    }
+  }
+  return canonical(name, ignored);
 }
 
 }  // namespace regraft::platform

@@ -72,7 +72,7 @@ std::vector<Location> find_recipes(std::span<const Location> paths) {
     if (path.is_folder()) {
       search_folder(path, found);
     } else if (path.status().kind == FileStatus::Kind::absent) {
-      throw BadInput(path.string() + " does not exist");
+      path.open();  // This throws, with the system's reason.
     } else if (is_recipe_file(path, true)) {
       found.push_back(path);
     }

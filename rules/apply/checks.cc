@@ -18,14 +18,14 @@ enum class RowOrder : uint8_t { kept, reordered, other };
 // Follows the first element of each row back. Rows count as rows if they all come from one tensor,
 // and differ there along one axis of the same length.
 RowOrder row_order(Expr value) {
-  constexpr int64_t kMostRowsTraced = 4096;
+  constexpr int64_t kMaxRowsTraced = 4096;
   const int64_t rows = value->shape[0];
   Shape index(value->shape.size(), 0);
   const std::optional<Element> first = trace(value, index);
   if (!first) return RowOrder::other;
   if (first->read == value) return RowOrder::kept;
   std::optional<size_t> axis;
-  for (index[0] = 1; index[0] < rows; index[0] += 1 + (rows / kMostRowsTraced)) {
+  for (index[0] = 1; index[0] < rows; index[0] += 1 + (rows / kMaxRowsTraced)) {
     std::optional<Element> element = trace(value, index);
     if (!element || element->read != first->read) return RowOrder::other;
     if (!axis)

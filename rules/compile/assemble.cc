@@ -17,7 +17,8 @@ MigratedCheckpoint assemble(Compilation& compilation, const LoadedCheckpoint& so
   auto builder = std::make_unique<OutputBuilder>(source, compilation.arena.graph);
   if (files) choose_options(compilation, *builder, *files, keys);
 
-  attempt(report.diagnostics, [&] {
+  // Even after a file that cannot be read, the weights' diff is worth showing.
+  attempt<Error>(report.diagnostics, [&] {
     const std::string entry = files && keys.has("weights")
                                   ? keys.text("weights")
                                   : options.weights_entry.value_or(source.weights.entry);

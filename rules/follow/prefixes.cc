@@ -36,7 +36,7 @@ std::string Prefixes::to_entry(const std::string& name) const {
 std::optional<Prefixes> match_names(const std::vector<std::string>& names,
                                     const std::vector<SourceTensor>& weights,
                                     const std::function<bool(size_t, const SourceTensor&)>& fits) {
-  constexpr size_t kMostCandidates = 16;
+  constexpr size_t kMaxCandidates = 16;
   if (names.empty()) return std::nullopt;
   std::unordered_map<std::string_view, const SourceTensor*> by_name;
   std::vector<Prefixes> candidates = {{}};
@@ -47,7 +47,7 @@ std::optional<Prefixes> match_names(const std::vector<std::string>& names,
     Prefixes starts = differing_starts(sample + ".", weight.name + ".");
     const bool shares_an_end = starts.entry.size() <= sample.size();
     if (shares_an_end && (unwrapped(starts.entry).empty() || unwrapped(starts.weights).empty()) &&
-        candidates.size() < kMostCandidates) {
+        candidates.size() < kMaxCandidates) {
       candidates.push_back(std::move(starts));
     }
   }

@@ -17,6 +17,11 @@ std::vector<std::string> glob_in(const Location& folder, const Path& pattern) {
   std::vector<std::string> found = {""};
   for (const Path& part : pattern.lexically_normal()) {
     for (const Path outer : std::exchange(found, {})) {
+      // A plain name needs no listing, which a folder may not permit.
+      if (part.string().find_first_of("*?[\\") == std::string::npos) {
+        if ((folder / outer / part).exists()) found.push_back(outer / part);
+        continue;
+      }
       for (const std::string& name : (folder / outer).list_names()) {
         if (fnmatch(part.c_str(), name.c_str(), FNM_PERIOD) == 0) found.push_back(outer / name);
       }
@@ -84,11 +89,11 @@ std::vector<Location> find_checkpoints(const Location& given, const Args& keys,
 }
 
 size_t expected_file_count(const Args& keys) {
-  constexpr int64_t kMostFiles = 4096;
+  constexpr int64_t kMaxFiles = 4096;
   const Argument* find = keys.arguments().find("find");
   if (!find || !keys.has("combine")) return 1;
   const int64_t named = std::ssize(find->templates.front().texts(keys.scope()));
-  return std::clamp<int64_t>(keys.has("last") ? keys.integer("last") : named, 1, kMostFiles);
+  return std::clamp<int64_t>(keys.has("last") ? keys.integer("last") : named, 1, kMaxFiles);
 }
 
 }  // namespace regraft

@@ -56,9 +56,9 @@ class DcpMetadataReader {
   }
 
   std::optional<ValueId> find_attribute(ValueId node, std::string_view name) const {
-    constexpr size_t kMostAttributes = 100;
+    constexpr size_t kMaxAttributes = 100;
     const auto* object = tree_.get<value::Object>(node);
-    if (!object || !object->state || map_at(*object->state).size() > kMostAttributes) fail();
+    if (!object || !object->state || map_at(*object->state).size() > kMaxAttributes) fail();
     const std::optional<ValueId> found = tree_.find(*object->state, name);
     return found && tree_.get<value::None>(*found) ? std::nullopt : found;
   }
