@@ -95,7 +95,7 @@ bool is_refused_kind(const Probe& probe) { return refusal_by_signature(probe) !=
 
 void refuse(const Probe& probe) {
   if (probe.is_folder) refuse_folder(probe.path);
-  if (!probe.file && probe.path.string().find("://") != std::string::npos) {
+  if (!probe.file && probe.path.path().string().find("://") != std::string::npos) {
     refuse_as(probe, "a URL, and only local files are read", "download it first");
   }
   if (!probe.file) {

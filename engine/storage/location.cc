@@ -14,6 +14,11 @@ Storage& Location::storage() const {
 
 std::string Location::string() const { return storage().url_of(path_); }
 
+Location Location::parse(const std::string& text) const {
+  const std::string root = storage().url_of({});
+  return text.starts_with(root) ? with_path(text.substr(root.size())) : Location(text);
+}
+
 FileStatus Location::status() const { return storage().status(path_); }
 
 bool Location::exists() const {
@@ -34,6 +39,8 @@ std::vector<std::string> Location::list_names() const {
   for (FolderItem& item : list()) names.push_back(std::move(item.name));
   return names;
 }
+
+Location Location::absolute() const { return with_path(storage().absolute_path(path_)); }
 
 Location Location::real_location() const { return with_path(storage().real_path(path_)); }
 

@@ -35,6 +35,8 @@ class Location {
   const Path& path() const { return path_; }
   std::string string() const;  // The path or URL, as the user would write it.
 
+  // The location that `string` spells so: in this one's storage, or else on the local disk.
+  Location parse(const std::string& text) const;
   Location with_path(Path path) const { return {storage_, std::move(path)}; }
   Location operator/(const Path& name) const { return with_path(path_ / name); }
   Location parent_path() const { return with_path(path_.parent_path()); }
@@ -52,6 +54,7 @@ class Location {
   std::vector<std::string> list_names() const;
   // The absolute location with links resolved, which is the same for every path to one file.
   Location real_location() const;
+  Location absolute() const;
   std::shared_ptr<InputFile> open() const;
 
   bool operator==(const Location&) const = default;

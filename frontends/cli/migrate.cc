@@ -83,7 +83,7 @@ Request request_of(const Arguments& arguments) {
   request.target = arguments.text("target");
   request.output = FileOutput{arguments.text("output"), arguments.text("format")};
   request.params = arguments.assignments("set");
-  request.inputs = arguments.assignments("input");
+  for (const auto& [name, path] : arguments.assignments("input")) request.inputs[name] = path;
   request.weights = arguments.text("weights");
   request.seed = arguments.number<uint64_t>("seed", 0);
   request.dry_run = arguments.has("dry-run");

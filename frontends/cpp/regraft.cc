@@ -16,7 +16,7 @@ Request request_for(const std::string& recipe, const std::string& source,
   request.recipe = recipe;
   if (!source.empty()) request.sources = {source};
   request.params.assign(settings.params.begin(), settings.params.end());
-  request.inputs.assign(settings.inputs.begin(), settings.inputs.end());
+  request.inputs.insert(settings.inputs.begin(), settings.inputs.end());
   request.target = settings.target;
   request.weights = settings.weights;
   request.seed = settings.seed;

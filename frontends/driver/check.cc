@@ -20,7 +20,7 @@ bool has_like(const std::shared_ptr<const Recipe>& recipe) { return recipe->sour
 
 // In a chain, a step with no `like` is tried on the result of the one before.
 bool is_checked_by_chain(const Location& path) {
-  const Location folder = path.with_path(path.storage().absolute_path(path.path())).parent_path();
+  const Location folder = path.absolute().parent_path();
   if (folder.filename() != "migrations") return false;
   FileLoader loader;
   Diagnostics mistakes;

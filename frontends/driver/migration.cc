@@ -31,9 +31,9 @@ void Migration::join_process_group() {
 
 ProgramFiles Migration::find_recipes() {
   if (!request_.recipe_text) return find_program(request_.recipe);
-  const std::string name = request_.recipe.value_or("recipe").string();
-  loader_.put_text(name, *request_.recipe_text);
-  return {name, {name}};
+  const Location path = request_.recipe.value_or("recipe");
+  loader_.put_text(path, *request_.recipe_text);
+  return {path.string(), {path}};
 }
 
 void Migration::plan() {
@@ -86,8 +86,8 @@ bool Migration::is_in_place() const {
   const OutputLayout& layout = output_files_.layout;
   return std::ranges::any_of(report_.checkpoints, [&](const CheckpointRow& row) {
     const auto is_its = [&](const FileLayout& file) {
-      return (layout.folder / file.name).real_location().string() ==
-             Location(row.path).real_location().string();
+      return (layout.folder / file.name).real_location() ==
+             layout.folder.parse(row.path).real_location();
     };
     return row.role == "source" && std::ranges::any_of(layout.files, is_its);
   });

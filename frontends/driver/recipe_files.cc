@@ -93,8 +93,7 @@ void fill_from_check(const Recipe& recipe, const Arguments& check, Job& job) {
   if (keys.has("target") && !job.target) job.target = beside(keys.text("target"));
   const Json inputs = keys.value("inputs");
   for (const auto& input : inputs.items()) {
-    if (!lacks(job.inputs, input.key())) continue;
-    job.inputs.emplace_back(input.key(), beside(text_of(input.value())).string());
+    job.inputs.try_emplace(input.key(), beside(text_of(input.value())));
   }
   const Json settings = keys.value("set");
   for (const auto& param : settings.items()) {

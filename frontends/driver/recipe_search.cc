@@ -77,10 +77,9 @@ std::vector<Location> find_recipes(std::span<const Location> paths) {
       found.push_back(path);
     }
   }
-  std::set<Path> seen;
-  std::erase_if(found, [&](const Location& path) {
-    return !seen.insert(path.storage().absolute_path(path.path())).second;
-  });
+  std::set<std::string> seen;
+  std::erase_if(
+      found, [&](const Location& path) { return !seen.insert(path.absolute().string()).second; });
   std::ranges::sort(found, natural_less, &Location::string);
   return found;
 }

@@ -72,8 +72,8 @@ void embed_files(const Request& request, const FileLoader& loader, Json& documen
     if (checkpoint.has_data ||
         std::ranges::count(request.sources, CheckpointRef(checkpoint.path)) > 0)
       continue;
-    embed(path, is_description(probe_path(path))
-                    ? read_text_file(path)->text
+    embed(path, is_description(probe_path(checkpoint.path))
+                    ? read_text_file(checkpoint.path)->text
                     : describe(checkpoint, load_weights({&checkpoint}, {}).weights, false));
   }
   for (const auto& [path, file] : loader.side_files()) {
@@ -173,7 +173,7 @@ void save_plan(const Location& path, const ProgramFiles& program, const Request&
 }
 
 SavedPlan::SavedPlan(const Location& path)
-    : path_(path.string()), document_(parse_json(read_text_file(path)->text, path_)) {
+    : file_(path), path_(path.string()), document_(parse_json(read_text_file(path)->text, path_)) {
   if (!document_.is_object() || document_.value("kind", Json()) != kPlanKind) {
     throw BadInput(path_ + " is not a saved plan", "make one with --dry-run --save-plan FILE");
   }
@@ -188,7 +188,8 @@ void SavedPlan::prepare(Request& request, FileLoader& loader) const {
     const Json& options = document_.at("options");
     request.params = options.at("set").get<Assignments>();
     request.json_params = options.at("set-json").get<Assignments>();
-    if (!request.target) request.target = optional_at<std::string>(options, "target");
+    const auto target = optional_at<std::string>(options, "target");
+    if (!request.target && target) request.target = file_.parse(*target);
     if (!request.weights) request.weights = optional_at<std::string>(options, "weights");
     std::optional<std::string>& format = std::get<FileOutput>(request.output).format;
     if (!format) format = optional_at<std::string>(options, "format");
@@ -199,11 +200,12 @@ void SavedPlan::prepare(Request& request, FileLoader& loader) const {
     request.to = optional_at<std::string>(options, "to");
     for (const auto& file : document_.at("files").items()) {
       loader.put_text(
-          file.key(),
+          file_.parse(file.key()),
           fmt::format("{}", fmt::join(file.value().get<std::vector<std::string>>(), "\n")));
     }
     for (const auto& file : document_.at("hashes").items()) {
-      if (hash_text(content_of(file.key())) == file.value().get<std::string>()) continue;
+      if (hash_text(content_of(file_.parse(file.key()))) == file.value().get<std::string>())
+        continue;
       throw FatalError(Code::stale_plan,
                        fmt::format("{} has changed since {} was saved", file.key(), path_),
                        "review and save the plan again");
@@ -214,10 +216,9 @@ void SavedPlan::prepare(Request& request, FileLoader& loader) const {
 ProgramFiles SavedPlan::program() const {
   return reading_plan(path_, [&] {
     const Json& recipe = document_.at("recipe");
-    const auto steps = recipe.at("steps").get<std::vector<std::string>>();
-    ProgramFiles files{recipe.at("name").get<std::string>(),
-                       {steps.begin(), steps.end()},
-                       recipe.at("chain").get<bool>()};
+    ProgramFiles files{recipe.at("name").get<std::string>(), {}, recipe.at("chain").get<bool>()};
+    for (const Json& step : recipe.at("steps"))
+      files.steps.push_back(file_.parse(step.get<std::string>()));
     return files.steps.empty() ? find_program(files.name) : files;
   });
 }

@@ -25,6 +25,7 @@ class SavedPlan {
   void verify(const std::optional<CompiledPlan>& compiled, Report& report) const;
 
  private:
+  Location file_;
   std::string path_;
   Json document_;
 };

@@ -82,7 +82,7 @@ class RecipeParser {
  private:
   RecipePointer parse(Recipe recipe) {
     const size_t known_mistakes = diagnostics_.size();
-    const std::string id = Path(recipe.file->path).lexically_normal();
+    const std::string id = (recipe.folder / recipe.name).lexically_normal().string();
     open_.push_back(id);
     attempt_parse(diagnostics_, {recipe.file}, [&] {
       const Yaml document = parse_yaml(recipe.file, Code::invalid_recipe);

@@ -38,7 +38,7 @@ struct Job {
   std::variant<FileOutput, ModelOutput> output;
   Assignments params;       // --set, as typed.
   Assignments json_params;  // Values in JSON, which keep their type.
-  Assignments inputs;
+  std::map<std::string, Location> inputs;
   std::optional<std::string> weights;
   std::optional<uint64_t> seed;
   bool dry_run = false;

@@ -155,9 +155,7 @@ std::vector<SourcePart> combine_files(Compilation& compilation, std::vector<Load
 SourcePart open_input(Compilation& compilation, const Input& input, const Scope& params) {
   const Args keys(input.keys, params);
   std::vector<CheckpointRef> paths;
-  for (const auto& [name, path] : compilation.job.inputs) {
-    if (name == input.name) paths = {path};
-  }
+  if (compilation.job.inputs.contains(input.name)) paths = {compilation.job.inputs.at(input.name)};
   if (paths.empty() && !(compilation.job.dry_run && keys.has("like"))) {
     throw FatalError(Code::usage, fmt::format("the recipe needs the input {}", input.name),
                      fmt::format("give it with --input {}=PATH", input.name), keys.span("like"));

@@ -54,7 +54,7 @@ Json read_setting(const Param& param, const std::string& text) {
                       to_json(parse_yaml(read_text_file(text.substr(1)), Code::usage)));
 }
 
-void check_declared(const Assignments& given, const std::vector<std::string>& declared,
+void check_declared(const auto& given, const std::vector<std::string>& declared,
                     std::string_view what) {
   for (const auto& [name, value] : given) {
     if (std::ranges::count(declared, name) > 0) continue;

@@ -47,10 +47,9 @@ Location index_from_state(const Probe& probe) {
   const Location folder = probe.path.parent_path();
   const std::string latest = read_state_file(probe).latest;
   const std::string base_name = latest.substr(latest.find_last_of("/\\") + 1);
-  const Path relative =
-      Path(latest).is_absolute()
-          ? Path(latest).lexically_relative(folder.storage().absolute_path(folder.path()))
-          : Path(latest);
+  const Path relative = Path(latest).is_absolute()
+                            ? Path(latest).lexically_relative(folder.absolute().path())
+                            : Path(latest);
   for (const std::string& name : {base_name, relative.string()}) {
     if (!stays_inside(name)) continue;
     if (index_of(folder / name).is_file()) return index_of(folder / name);

@@ -37,7 +37,9 @@ Request to_request(const py::kwargs& options) {
   request.recipe = take_path("recipe");
   take("recipe_text", request.recipe_text);
   take("params", request.json_params);
-  take("inputs", request.inputs);
+  Assignments inputs;
+  take("inputs", inputs);
+  request.inputs.insert(inputs.begin(), inputs.end());
   take("weights", request.weights);
   take("start", request.from);
   take("seed", request.seed);

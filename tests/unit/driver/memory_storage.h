@@ -28,6 +28,8 @@ class MemoryStorage : public Storage {
 
   explicit MemoryStorage(std::string bucket) : bucket_(std::move(bucket)) {}
 
+  std::set<std::string> unlistable;
+
   void put(const std::string& key, std::string content) {
     objects_[key] = std::make_shared<const std::string>(std::move(content));
   }
@@ -53,6 +55,7 @@ class MemoryStorage : public Storage {
   }
 
   std::vector<FolderItem> list(const Path& folder) const override {
+    if (unlistable.contains(key_of(folder))) throw BadInput("may not list " + url_of(folder));
     if (status(folder).kind != FileStatus::Kind::folder)
       throw BadInput("no key starts with " + url_of(folder));
     std::set<std::string> names;
@@ -154,8 +157,8 @@ class MemoryStorage : public Storage {
 
     bool is_prepared() const override { return true; }
     void mark_finished(const std::string& /*name*/, const std::string& /*note*/) override {}
-    std::optional<std::string> note_of(const std::string& /*name*/, int64_t /*size_bytes*/,
-                                       bool /*only_if_untouched*/) const override {
+    std::optional<std::string> finished_note(const std::string& /*name*/, int64_t /*size_bytes*/,
+                                             bool /*only_if_untouched*/) const override {
       return std::nullopt;
     }
     void keep_only(const std::set<std::string>& /*names*/) override {}

@@ -12,6 +12,7 @@ TEST_CASE_FIXTURE(Workbench, "`source.find` takes a glob in a storage, in natura
   save("run/step-10/model.pt", kOneMatrix);   // 7 to 12
   save("run/step-100/model.pt", kOneMatrix);  // 13 to 18
   save("run/step-200/other.pt", kOneMatrix);
+  storage->unlistable = {"run/step-100"};  // A plain name in it is still found.
 
   write("last.yaml", "source: {find: [best.pt, 'step-*/model.pt'], last: 1}\nrules: []");
   CHECK(migrate("last.yaml", "run", "last.pt")["w"] == counting({2, 3}, 13));
