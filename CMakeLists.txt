@@ -32,7 +32,7 @@ endif()
 regraft_component(platform engine/platform PUBLIC regraft_core ${CMAKE_DL_LIBS})
 regraft_component(storage engine/storage PUBLIC regraft_platform PRIVATE PkgConfig::isal)
 regraft_component(checkpoint engine/checkpoint PUBLIC regraft_storage PRIVATE PkgConfig::isal)
-regraft_component(conventions engine/conventions PUBLIC regraft_checkpoint)
+regraft_component(conventions engine/conventions PUBLIC regraft_checkpoint PRIVATE PkgConfig::re2)
 regraft_component(formats engine/formats PUBLIC regraft_conventions PRIVATE Snappy::snappy)
 regraft_component(plan engine/plan PUBLIC regraft_checkpoint)
 regraft_component(execute engine/execute PUBLIC regraft_plan Threads::Threads)
@@ -44,7 +44,7 @@ regraft_component(compare engine/compare PUBLIC regraft_checkpoint regraft_repor
 regraft_component(suggest rules/suggest PUBLIC regraft_compare)
 regraft_component(language "rules/library;rules/syntax;rules/actions;rules/parse"
                   PUBLIC regraft_plan regraft_conventions PRIVATE PkgConfig::re2)
-regraft_component(rules rules PUBLIC regraft_language regraft_report)
+regraft_component(rules rules PUBLIC regraft_language regraft_report PRIVATE PkgConfig::re2)
 include(cmake/Library.cmake)
 regraft_component(driver frontends/driver
                   PUBLIC regraft_rules regraft_formats regraft_ranks regraft_suggest)

@@ -45,6 +45,8 @@ struct Checkpoint {
   bool weights_stand_alone = false;
 
   std::vector<SideFile> side_files;
+  // What a folder holds that is neither read nor carried. The name of a folder ends in "/".
+  std::vector<std::string> left_out;
   std::map<std::string, std::string> metadata;  // safetensors', less the stamp.
   // What a format needs to write its own kind of file again. Others ignore it.
   std::map<std::string, std::string> format_details;

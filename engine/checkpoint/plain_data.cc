@@ -48,8 +48,8 @@ std::optional<Json> numpy_scalar(const Tree& tree, const value::Object& scalar) 
   return std::nullopt;
 }
 
-std::optional<Json> unfold_plain(const Checkpoint& checkpoint, ValueId id, ValueId weights,
-                                 Unfolding& unfolding) {
+std::optional<Json> unfold_plain(const Checkpoint& checkpoint, ValueId id,
+                                 std::optional<ValueId> weights, Unfolding& unfolding) {
   const Tree& tree = checkpoint.tree;
   if (id == weights || !unfolding.enter(id)) return std::nullopt;
   std::optional<Json> result = plain_scalar(tree, id);
@@ -108,14 +108,28 @@ const Items* plain_map(const Tree& tree, ValueId id) {
   return has_attributes ? tree.items(*object->state) : nullptr;
 }
 
+// Its state is (version, shape, dtype, is_fortran, data).
+std::optional<Shape> numpy_array_shape(const Tree& tree, ValueId id) {
+  const auto* object = tree.get<value::Object>(id);
+  if (!object || !object->state || !tree.class_name(id).ends_with(".multiarray._reconstruct"))
+    return std::nullopt;
+  const auto* state = tree.elements(*object->state);
+  if (!state || state->size() < 2 || !tree.elements((*state)[1])) return std::nullopt;
+  Shape shape;
+  for (const ValueId size : *tree.elements((*state)[1])) {
+    shape.push_back(tree.get<int64_t>(size) ? *tree.get<int64_t>(size) : -1);
+  }
+  return shape;
+}
+
 Unfolding::Unfolding(const Tree& tree)
-    : tree_(tree), seen_(tree.size()), repeats_left_(kMaxListItems + 4 * std::ssize(seen_)) {}
+    : tree_(tree), repeats_left_(kMaxListItems + 4 * std::ssize(tree)) {}
 
 bool Unfolding::enter(ValueId id) {
   // Leaves room for the levels that a description adds around and within its entries.
   constexpr int kMaxDepth = kMaxNesting / 4;
   if (std::ssize(path_) >= kMaxDepth || std::ranges::find(path_, id) != path_.end()) return false;
-  if (seen_[id]) {
+  if (!seen_.insert(id).second) {
     // A repeat costs what it unfolds to. Numbers and short strings are paid for by their container.
     int64_t cost = std::ssize(tree_.text(id).value_or("")) / 64;
     if (const auto* list = plain_list(tree_, id)) cost = std::ssize(*list);
@@ -123,7 +137,6 @@ bool Unfolding::enter(ValueId id) {
     if (cost > repeats_left_) return false;
     repeats_left_ -= cost;
   }
-  seen_[id] = true;
   path_.push_back(id);
   return true;
 }
@@ -132,6 +145,11 @@ Json plain_entries(const Checkpoint& checkpoint, const Weights& weights) {
   Unfolding unfolding(checkpoint.tree);
   std::optional<Json> entries = unfold_plain(checkpoint, checkpoint.root, weights.node, unfolding);
   return entries && !entries->is_null() ? std::move(*entries) : Json::object();
+}
+
+Json plain_data(const Checkpoint& checkpoint, ValueId id) {
+  Unfolding unfolding(checkpoint.tree);
+  return unfold_plain(checkpoint, id, std::nullopt, unfolding).value_or(nullptr);
 }
 
 ValueId add_plain_data(Tree& tree, const Json& data) {

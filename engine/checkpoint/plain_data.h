@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string_view>
+#include <unordered_set>
 #include <vector>
 
 #include "engine/checkpoint/checkpoint.h"
@@ -14,12 +15,18 @@ namespace regraft {
 // tuples count; tensors and other objects are left out. Integer keys become text.
 Json plain_entries(const Checkpoint& checkpoint, const Weights& weights);
 
+// The same for one value. Null if it is no plain data.
+Json plain_data(const Checkpoint& checkpoint, ValueId id);
+
 // None, a boolean, a number or a string, be it Python's or NumPy's. Empty for anything else.
 std::optional<Json> plain_scalar(const Tree& tree, ValueId id);
 // The items of a list, a tuple or a torch.Size. Null for anything else.
 const std::vector<ValueId>* plain_list(const Tree& tree, ValueId id);
 // The items of a map, or the attributes of a Namespace. Null for anything else.
 const Items* plain_map(const Tree& tree, ValueId id);
+
+// Empty for anything but a NumPy array.
+std::optional<Shape> numpy_array_shape(const Tree& tree, ValueId id);
 
 // Keeps the unfolding of a graph into a tree finite: cycles are cut, and so is sharing that would
 // multiply its size.
@@ -33,7 +40,7 @@ class Unfolding {
  private:
   const Tree& tree_;
   std::vector<ValueId> path_;
-  std::vector<bool> seen_;
+  std::unordered_set<ValueId> seen_;
   int64_t repeats_left_;
 };
 

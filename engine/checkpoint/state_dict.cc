@@ -80,10 +80,6 @@ std::vector<Weight> module_weights(const Checkpoint& checkpoint, ValueId root) {
   return weights;
 }
 
-bool is_extra_state(std::string_view name) {
-  return name == "_extra_state" || name.ends_with("._extra_state");
-}
-
 }  // namespace
 
 bool is_module(const Tree& tree, ValueId node) {
@@ -149,7 +145,8 @@ std::optional<std::vector<Weight>> state_dict_of(const Checkpoint& checkpoint, V
     if (unreadable_kind(tree, weight) == "quantized") return weights;
     if (weight.tensor || unreadable_kind(tree, weight)) {
       any_tensor = true;
-    } else if (!is_extra_state(weight.name)) {
+    } else if (!is_extra_state(weight.name) &&
+               !tree.class_name(weight.value).starts_with("torch.nn.parameter.Uninitialized")) {
       any_other = true;
     }
   }

@@ -36,6 +36,10 @@ std::optional<std::vector<Weight>> state_dict_of(const Checkpoint& checkpoint, V
 // The node at "ema/model", "optimizer_states/0" or "/". A key that holds a "/" is found too.
 std::optional<ValueId> find_entry(const Checkpoint& checkpoint, std::string_view entry);
 
+inline bool is_extra_state(std::string_view name) {
+  return name == "_extra_state" || name.ends_with("._extra_state");
+}
+
 // Whether a node is a whole torch.nn.Module.
 bool is_module(const Tree& tree, ValueId node);
 

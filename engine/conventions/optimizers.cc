@@ -1,24 +1,39 @@
 #include "engine/conventions/optimizers.h"
 
+#include <fmt/format.h>
+
 #include <unordered_map>
+
+#include "engine/checkpoint/plain_data.h"
+#include "engine/conventions/pytorch.h"
 
 namespace regraft {
 namespace {
 
-// Adafactor's rows and columns tell nothing sure. Else the largest tensor has the parameter's
-// shape.
-std::optional<Shape> shape_in_state(const Checkpoint& checkpoint, ValueId state) {
+constexpr std::string_view kFlatState = "state.";
+constexpr std::string_view kFlatGroups = "param_groups.";
+
+bool is_among(std::string_view key, std::initializer_list<std::string_view> keys) {
+  return std::ranges::count(keys, key) > 0;
+}
+
+// The largest tensor has the parameter's shape, unless the state is factored. bitsandbytes keeps
+// its tensors one level down.
+std::optional<Shape> shape_in_state(const Checkpoint& checkpoint, ValueId state, int depth = 0) {
+  const Tree& tree = checkpoint.tree;
   std::optional<Shape> shape;
-  for (const auto& [key, item] : *checkpoint.tree.items(state)) {
-    const std::string_view name = checkpoint.tree.text(key).value_or("");
-    const auto* tensor = checkpoint.tree.get<value::Tensor>(item);
-    if (name.starts_with("row") || name.ends_with("_row")) return std::nullopt;
-    if (!tensor || name == "step") continue;
-    const Shape& own = checkpoint.tensors[tensor->id].shape;
+  for (const auto& [key, item] : *tree.items(state)) {
+    const StateKind kind = state_kind(tree.text(key).value_or(""));
+    if (kind == StateKind::factored) return std::nullopt;
+    std::optional<Shape> own;
+    if (const auto* tensor = tree.get<value::Tensor>(item))
+      own = checkpoint.tensors[tensor->id].shape;
+    if (tree.items(item) && depth == 0) own = shape_in_state(checkpoint, item, 1);
     const auto size_of = [](const Shape& each) {
       return std::pair(element_count(each), each.size());
     };
-    if (!shape || size_of(own) > size_of(*shape)) shape = own;
+    if (own && kind != StateKind::scalar && (!shape || size_of(*own) > size_of(*shape)))
+      shape = own;
   }
   return shape;
 }
@@ -58,6 +73,94 @@ std::optional<Optimizer> as_optimizer(const Checkpoint& checkpoint, ValueId node
     }
   }
   return optimizer;
+}
+
+std::optional<ValueId> unflatten_optimizer(Tree& tree, ValueId node) {
+  if (!tree.items(node)) return std::nullopt;
+  value::Sequence groups;
+  value::Dict states;
+  std::unordered_map<std::string_view, ValueId> group_by_name;
+  std::unordered_map<std::string_view, ValueId> state_by_name;
+  for (const auto& [key, item] : *tree.items(node)) {
+    const std::string_view text = tree.text(key).value_or("");
+    if (text.starts_with(kFlatState)) continue;
+    if (!text.starts_with(kFlatGroups)) return std::nullopt;
+    const std::string_view name = module_of(text.substr(kFlatGroups.size()));
+    if (!group_by_name.contains(name)) {
+      const ValueId group = group_by_name[name] =
+          groups.items.emplace_back(tree.add(value::Dict{}));
+      tree.set(group, "params", tree.add(value::Sequence{{tree.add(std::string(name))}}));
+    }
+    tree.set(group_by_name[name], text.substr(text.rfind('.') + 1), item);
+  }
+  if (groups.items.empty()) return std::nullopt;
+  for (const auto& [key, item] : *tree.items(node)) {
+    if (!tree.text(key)->starts_with(kFlatState)) continue;
+    const std::string_view text = tree.text(key)->substr(kFlatState.size());
+    std::string_view name = module_of(text);
+    while (!name.empty() && !group_by_name.contains(name)) name = module_of(name);
+    if (name.empty()) return std::nullopt;
+    if (!state_by_name.contains(name)) {
+      states.items.emplace_back(tree.add(std::string(name)),
+                                state_by_name[name] = tree.add(value::Dict{}));
+    }
+    tree.set(state_by_name[name], text.substr(name.size() + 1), item);
+  }
+  const ValueId optimizer = tree.add(value::Dict{});
+  tree.set(optimizer, "state", tree.add(std::move(states)));
+  tree.set(optimizer, "param_groups", tree.add(std::move(groups)));
+  return optimizer;
+}
+
+ValueId flatten_optimizer(Tree& tree, ValueId optimizer) {
+  value::Dict flat;
+  const auto add = [&](std::string_view start, ValueId name, ValueId table) {
+    for (const auto& [key, item] : *tree.items(table)) {
+      if (tree.text(key) == "params") continue;
+      flat.items.emplace_back(
+          tree.add(fmt::format("{}{}.{}", start, *tree.text(name), *tree.text(key))), item);
+    }
+  };
+  for (const auto& [name, state] : *tree.items(*tree.find(optimizer, "state")))
+    add(kFlatState, name, state);
+  for (const ValueId group : *tree.elements(*tree.find(optimizer, "param_groups"))) {
+    add(kFlatGroups, tree.elements(*tree.find(group, "params"))->front(), group);
+  }
+  return tree.add(std::move(flat));
+}
+
+StateKind state_kind(std::string_view key) {
+  if (is_among(key, {"step", "mu_product", "eta", "mu"})) return StateKind::scalar;
+  // Adafactor's, in torch.optim and in transformers.
+  if (is_among(key, {"row_var", "col_var"}) || key.ends_with("_row") || key.ends_with("_col")) {
+    return StateKind::factored;
+  }
+  // Then ASGD's average, the schedule-free optimizers' iterate, and Lookahead's slow weights.
+  const bool is_master = key.starts_with("master") || is_among(key, {"main_param", "fp32_param"});
+  const bool is_copy = is_among(key, {"ax", "z", "slow_buffer", "lookahead_slow_buff"});
+  return is_master || is_copy ? StateKind::weights : StateKind::other;
+}
+
+std::optional<double> initial_state(const Tree& tree, ValueId group, std::string_view key) {
+  const auto setting = [&](std::string_view name) -> std::optional<double> {
+    const auto value = plain_scalar(tree, tree.find(group, name).value_or(group));
+    return value && value->is_number() ? std::optional(value->get<double>()) : std::nullopt;
+  };
+  // SGD starts its momentum from the first gradient, which zeros give only without dampening.
+  if (key == "momentum_buffer" && setting("dampening").value_or(0) == 0) return 0;
+  if (is_among(key, {"step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq", "exp_inf", "square_avg",
+                     "acc_delta", "grad_avg", "prev"})) {
+    return 0;
+  }
+  if (is_among(key, {"mu_product", "mu"})) return 1;
+  if (is_among(key, {"eta", "step_size"})) return setting("lr");
+  return key == "sum" ? setting("initial_accumulator_value") : std::nullopt;
+}
+
+bool is_list_by_group(std::string_view key) {
+  return is_among(key,
+                  {"base_lrs", "_last_lr", "lr_lambdas", "min_lrs", "max_lrs", "base_momentums",
+                   "max_momentums", "base_values", "_last_value", "min_values"});
 }
 
 }  // namespace regraft

@@ -1,12 +1,19 @@
 #include "engine/conventions/transformers.h"
 
 #include <fmt/format.h>
+#include <re2/re2.h>
 
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/core/yaml.h"
 
 namespace regraft {
+
+size_t trainer_group(std::string_view name, const Shape& shape, bool has_layer_norms) {
+  static const RE2 undecayed(R"((?i)bias|layernorm|rmsnorm|(^|[._])norm($|\.))");
+  const bool is_layer_norm = has_layer_norms && shape.size() == 1 && name.ends_with(".weight");
+  return is_layer_norm || RE2::PartialMatch(std::string(name), undecayed) ? 1 : 0;
+}
 
 std::optional<Json> read_config(const Checkpoint& checkpoint, std::string_view name) {
   const SideFile* file = checkpoint.side_file(name);
@@ -28,7 +35,7 @@ std::optional<Json> read_config(const Checkpoint& checkpoint, std::string_view n
 bool update_dtypes(Json& config, DType dtype) {
   bool is_changed = false;
   for (auto& [key, value] : config.get_ref<Json::object_t&>()) {
-    if (value.is_object() && key.ends_with("_config")) is_changed |= update_dtypes(value, dtype);
+    if (value.is_object()) is_changed |= update_dtypes(value, dtype);
     if ((key != "dtype" && key != "torch_dtype") || !value.is_string()) continue;
     const std::optional<DType> old = parse_dtype(value.get<std::string>());
     if (!old || !is_floating(*old) || old == dtype) continue;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,6 +25,18 @@ struct WeightFileNames {
 };
 
 bool is_index_name(std::string_view name);
+// It lists the subfolders of a sentence-transformers model.
+inline constexpr const char* kSentenceModulesFile = "modules.json";
+
+// Programs give these endings to all kinds of files, and not only to checkpoints.
+inline bool has_general_ending(std::string_view name) {
+  return name.ends_with(".bin") || name.ends_with(".pkl") || name.ends_with(".tar");
+}
+// The keys of safetensors metadata in which kohya's scripts and ModelSpec hash the file's own
+// weights.
+inline constexpr std::array kWeightHashKeys = {"sshs_model_hash", "sshs_legacy_hash",
+                                               "modelspec.hash_sha256"};
+
 // Whether a file has a name that loaders and exporters give to a model's own weights.
 bool is_copy_of_weights(std::string_view file_name);
 // Whether it has such a name, or one that is used for other models' weights.

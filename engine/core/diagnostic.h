@@ -62,6 +62,9 @@ enum class Severity : uint8_t { error, warning };
   ROW(stale_config, 1, true)       \
   ROW(underflow, 1, true)          \
   ROW(absent, 1, true)             \
+  ROW(maybe_stale, 1, true)        \
+  ROW(assumed_version, 1, true)    \
+  ROW(skipped_step, 1, true)       \
   ROW(assumed_order, 1, true)      \
   ROW(padded_state, 1, true)       \
   ROW(needs_values, 1, true)       \

@@ -51,7 +51,8 @@ StorageOrder storage_order_of(Expr expr, const StorageOrders& known,
   return std::visit(
       Overloaded{
           [&](const op::Read& op) {
-            const bool given = op.source.index < std::ssize(sources) && sources[op.source.index] != nullptr;
+            const bool given =
+                op.source.index < std::ssize(sources) && sources[op.source.index] != nullptr;
             Shape strides = given ? sources[op.source.index]->strides(op.tensor) : Shape();
             return StorageOrder{strides.size() == shape.size() ? strides
                                                                : row_major_strides(shape)};

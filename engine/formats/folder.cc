@@ -1,16 +1,17 @@
 #include "engine/formats/folder.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <unordered_set>
 
+#include "engine/conventions/peft.h"
 #include "engine/conventions/transformers.h"
 #include "engine/conventions/weight_files.h"
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/formats/formats.h"
+#include "engine/formats/huggingface/huggingface.h"
 #include "engine/formats/probe.h"
 #include "engine/formats/writing.h"
 #include "engine/storage/storage.h"
@@ -21,29 +22,33 @@ namespace {
 struct SideFileSearch {
   Location folder;
   const std::function<bool(const std::string&)>& is_part;
+  std::vector<std::string> own_parts;  // Files and folders that hold weights of this same model.
   std::vector<SideFile> found{};
   std::vector<std::string> left_out{};
 
   void search(const std::string& prefix, const std::vector<FolderItem>& items) {
     for (const auto& [name, status] : items) {
       const std::string relative = prefix + name;
+      const bool is_own = std::ranges::any_of(own_parts, [&](const std::string& part) {
+        return relative == part || relative.starts_with(part + "/");
+      });
       // Hidden folders hold version control, download caches, and what a killed run left.
       if (status.kind == FileStatus::Kind::folder && !name.starts_with('.')) {
         const std::vector<FolderItem> inner = (folder / relative).list();
         const auto is_weights = [](const FolderItem& item) {
           return may_hold_weights(item.name) || is_exported_model(item.name);
         };
-        if (status.is_link || std::ranges::any_of(inner, is_weights)) {
+        if (status.is_link || (!is_own && std::ranges::any_of(inner, is_weights))) {
           left_out.push_back(relative + "/");
         } else {
           search(relative + "/", inner);
         }
       }
-      if (status.kind != FileStatus::Kind::file || is_part(relative) || is_copy_of_weights(name) ||
-          is_exported_model(name)) {
+      if (status.kind != FileStatus::Kind::file || is_part(relative) ||
+          (!is_own && (is_copy_of_weights(name) || is_exported_model(name)))) {
         continue;
       }
-      if (may_hold_weights(name)) {
+      if (!is_own && may_hold_weights(name)) {
         left_out.push_back(relative);
       } else {
         found.push_back({.name = relative, .path = folder / relative});
@@ -51,6 +56,27 @@ struct SideFileSearch {
     }
   }
 };
+
+// Loaders take an adapter that lies beside its base, and the modules of a sentence-transformers
+// model.
+std::vector<std::string> other_parts_of_model(const Location& folder,
+                                              const Checkpoint& checkpoint) {
+  std::vector<std::string> parts;
+  const auto own_file = checkpoint.format_details.find(kWeightsFileDetail);
+  const bool is_adapter =
+      own_file != checkpoint.format_details.end() && own_file->second.starts_with(kAdapterStem);
+  if (!is_adapter && (folder / kAdapterConfigFile).is_file()) {
+    for (const bool pickled : {false, true})
+      parts.push_back(WeightFileNames{kAdapterStem, "", pickled}.single());
+  }
+  if (!(folder / kSentenceModulesFile).is_file()) return parts;
+  const auto file = read_text_file(folder / kSentenceModulesFile);
+  for (const Json& module : parse_json(file->text, file->path)) {
+    if (module.contains("path") && module["path"].is_string())
+      parts.push_back(module["path"].get<std::string>());
+  }
+  return parts;
+}
 
 // A file that would be copied onto itself, as in a migration in place.
 bool is_in_place(const Location& file, const Location& destination) {
@@ -75,12 +101,11 @@ std::shared_ptr<InputFile> open_named_file(const Location& index, std::string_vi
 
 void collect_side_files(Checkpoint& checkpoint, const Location& folder,
                         const std::function<bool(const std::string&)>& is_part) {
-  SideFileSearch search{.folder = folder, .is_part = is_part};
+  SideFileSearch search{
+      .folder = folder, .is_part = is_part, .own_parts = other_parts_of_model(folder, checkpoint)};
   search.search("", folder.list());
   checkpoint.side_files = std::move(search.found);
-  if (!search.left_out.empty()) {
-    checkpoint.format_details[kLeftOutDetail] = fmt::to_string(fmt::join(search.left_out, "\n"));
-  }
+  checkpoint.left_out = std::move(search.left_out);
 }
 
 void lay_out_side_files(const Checkpoint& output, bool look_at_disk, OutputLayout& layout) {
@@ -104,11 +129,11 @@ void lay_out_side_files(const Checkpoint& output, bool look_at_disk, OutputLayou
     }
   }
 
-  const auto left_out = output.format_details.find(kLeftOutDetail);
-  if (!layout.is_folder || left_out == output.format_details.end()) return;
-  for (const std::string& name : split(left_out->second, '\n')) {
+  if (!layout.is_folder) return;
+  for (const std::string& name : output.left_out) {
     const bool is_there = look_at_disk && (layout.folder / name).exists();
-    if (!is_there && !taken.contains(name)) layout.not_stored.push_back("other weights in " + name);
+    if (!is_there && !taken.contains(name))
+      layout.not_stored.push_back((name.ends_with('/') ? "other weights in " : "the file ") + name);
   }
 }
 

@@ -8,10 +8,6 @@
 
 namespace regraft {
 
-// A key of Checkpoint::format_details: what a folder holds that is neither read nor carried, a name
-// a line.
-inline constexpr const char* kLeftOutDetail = "left-out";
-
 // Opens a file that `index` names. Throws BadInput if it lies outside the folder, or is absent.
 std::shared_ptr<InputFile> open_named_file(const Location& index, std::string_view name);
 

@@ -16,6 +16,7 @@
 #include "engine/formats/safetensors/safetensors.h"
 #include "engine/formats/tensorflow/tensorflow.h"
 #include "engine/formats/torch/torch.h"
+#include "engine/formats/writing.h"
 
 namespace regraft {
 namespace {
@@ -141,6 +142,9 @@ OutputFormat choose_output_format(const std::optional<std::string>& named,
 
 OutputLayout lay_out(const Checkpoint& output, const WriteOptions& options) {
   OutputLayout layout = writable_format(output.format).lay_out(output, options);
+  // Only a pickle holds a state dict's `_metadata`, and a folder knows whether it writes one.
+  if (output.format != "torch" && output.format != "huggingface")
+    leave_out_module_versions(output, layout);
   lay_out_side_files(output, options.path.has_value(), layout);
   return layout;
 }

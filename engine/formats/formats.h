@@ -25,6 +25,8 @@ struct WriteOptions {
   int64_t shard_size_bytes = 5'000'000'000;
   // The user asked for the format, so it takes its usual form rather than the source's.
   bool format_named = false;
+  bool is_in_place = false;
+  bool stores_tied_names = false;  // Even in a format that would leave them to the model's code.
 };
 
 std::vector<std::string> writable_formats();

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "engine/checkpoint/weights.h"
+#include "engine/conventions/pytorch.h"
 #include "engine/core/errors.h"
 
 namespace regraft {
@@ -88,6 +89,14 @@ std::vector<Weight> flat_weights(const Checkpoint& output, OutputLayout& layout)
 void leave_out_metadata(const Checkpoint& output, OutputLayout& layout) {
   for (const auto& [key, text] : output.metadata) {
     if (key != "format") layout.not_stored.push_back("metadata " + key);
+  }
+}
+
+void leave_out_module_versions(const Checkpoint& output, OutputLayout& layout) {
+  const ValueId weights = find_entry(output, output.weights_entry.value()).value();
+  for (const auto& [module, version] : versions_that_matter(output.tree, weights)) {
+    layout.not_stored.push_back(fmt::format("version {} of {}", version,
+                                            module.empty() ? "the model" : "the module " + module));
   }
 }
 

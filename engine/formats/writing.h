@@ -29,6 +29,8 @@ FileLayout file_with_content(std::string name, std::string content);
 std::vector<Weight> flat_weights(const Checkpoint& output, OutputLayout& layout);
 // Lists safetensors' metadata in `layout.not_stored`.
 void leave_out_metadata(const Checkpoint& output, OutputLayout& layout);
+// Lists the module versions that matter there too.
+void leave_out_module_versions(const Checkpoint& output, OutputLayout& layout);
 // Moves the weights that are no tensors to `layout.not_stored`.
 void leave_out_other_values(std::vector<Weight>& weights, OutputLayout& layout);
 // Whether a weight is a description's stand-in for a value that is no tensor, in a checkpoint of

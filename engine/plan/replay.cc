@@ -29,7 +29,7 @@ Expr Replay::replay_concat(Expr node) {
   for (size_t i = 0; i < moved.size(); ++i) {
     has_padded_ = has_padded_ || !moved[i];
     moved[i] = moved[i] ? graph_.cast(moved[i], dtype)
-                        : graph_.constant(int64_t{0}, members[i]->shape, dtype);
+                        : graph_.constant(padding_, members[i]->shape, dtype);
   }
   return graph_.with_inputs(node, moved);
 }

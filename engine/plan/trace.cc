@@ -63,6 +63,11 @@ std::optional<Element> trace(Expr expr, Shape index) {
   return Element{expr, std::move(index)};
 }
 
+Expr without_casts(Expr expr) {
+  while (expr && is<op::Cast>(expr)) expr = std::get<op::Cast>(expr->op).input;
+  return expr;
+}
+
 bool stays_in_place(Expr expr, Expr read) {
   if (expr == read) return true;
   std::unordered_set<Expr> in_place = {read};

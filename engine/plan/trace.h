@@ -16,6 +16,9 @@ struct Element {
 // element comes from a fill or from arithmetic.
 std::optional<Element> trace(Expr expr, Shape index);
 
+// The expression without the casts that it ends in.
+Expr without_casts(Expr expr);
+
 // Whether each element of `expr` has the same index as in `read`, even if its value has changed.
 bool stays_in_place(Expr expr, Expr read);
 

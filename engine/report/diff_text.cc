@@ -93,8 +93,9 @@ std::string histories_text(const Report& report, bool color) {
 
 std::string entries_text(const Report& report, const TextStyle& style) {
   // Both are indexed by EntryRow::Change.
-  constexpr std::string_view kEntryMarkers = "-+~=";
-  constexpr std::array kVerbs = {"", "set", "follows the weights", "carried, although stale"};
+  constexpr std::string_view kEntryMarkers = "-+~==";
+  constexpr std::array kVerbs = {"", "set", "follows the weights", "carried, although stale",
+                                 "carried"};
   std::vector<TableRow> rows;
   for (const EntryRow& entry : report.entries) {
     if (!style.verbose && rows.size() == kMaxEntryRows) {

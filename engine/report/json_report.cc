@@ -66,7 +66,7 @@ std::string dropped_json(const DroppedRow& row) {
 }
 
 std::string entry_json(const EntryRow& row) {
-  constexpr std::array kChanges = {"dropped", "set", "followed", "carried-stale"};
+  constexpr std::array kChanges = {"dropped", "set", "followed", "carried-stale", "carried"};
   return fmt::format(R"({{"kind": {}, "name": {}, "change": "{}", "note": {}}})",
                      json_string(row.kind), json_string(row.name),
                      kChanges[static_cast<size_t>(row.change)], text_or_null(row.note));

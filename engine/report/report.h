@@ -50,8 +50,8 @@ struct DroppedRow {
 
 // A change to something other than a weight. Unchanged entries have no row.
 struct EntryRow {
-  enum class Change : uint8_t { dropped, set, followed, carried_stale };
-  std::string kind;  // "entry", "file" or "config"
+  enum class Change : uint8_t { dropped, set, followed, carried_stale, carried };
+  std::string kind;  // "entry", "file", "config" or "metadata"
   std::string name;
   Change change{};
   std::string note{};

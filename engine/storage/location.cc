@@ -42,6 +42,12 @@ std::vector<std::string> Location::list_names() const {
 
 Location Location::absolute() const { return with_path(storage().absolute_path(path_)); }
 
+Location Location::simplified() const {
+  const bool goes_up = std::find(path_.begin(), path_.end(), "..") != path_.end();
+  return goes_up && real_location() != lexically_normal().real_location() ? *this
+                                                                          : lexically_normal();
+}
+
 Location Location::real_location() const { return with_path(storage().real_path(path_)); }
 
 std::shared_ptr<InputFile> Location::open() const { return storage().open(*this); }

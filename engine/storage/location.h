@@ -55,6 +55,8 @@ class Location {
   // The absolute location with links resolved, which is the same for every path to one file.
   Location real_location() const;
   Location absolute() const;
+  // Without `.` and `..`, unless a link on the way gives `..` another meaning.
+  Location simplified() const;
   std::shared_ptr<InputFile> open() const;
 
   bool operator==(const Location&) const = default;

@@ -93,8 +93,7 @@ std::optional<std::string> Arguments::text(const std::string& name) const {
 
 Assignments Arguments::assignments(const std::string& name) const {
   Assignments pairs;
-  if (!has(name)) return pairs;
-  for (const std::string& given : values_.at(name)) {
+  for (const std::string& given : texts(name)) {
     const size_t equals = given.find('=');
     if (equals == 0 || equals == std::string::npos) {
       fail_usage(fmt::format("--{} takes NAME=VALUE, not {}", name, given));

@@ -22,6 +22,9 @@ class Arguments {
   const std::vector<std::string>& operands(size_t min, size_t max) const;
   bool has(const std::string& name) const { return values_.contains(name); }
   std::optional<std::string> text(const std::string& name) const;
+  std::vector<std::string> texts(const std::string& name) const {
+    return has(name) ? values_.at(name) : std::vector<std::string>();
+  }
   Assignments assignments(const std::string& name) const;
   std::optional<int64_t> size_bytes(const std::string& name) const;
   void forbid_together(const std::string& name, const std::string& other) const;

@@ -85,6 +85,9 @@ Request request_of(const Arguments& arguments) {
   request.params = arguments.assignments("set");
   for (const auto& [name, path] : arguments.assignments("input")) request.inputs[name] = path;
   request.weights = arguments.text("weights");
+  request.follow = arguments.texts("follow");
+  request.drop = arguments.texts("drop");
+  request.carry = arguments.texts("carry");
   request.seed = arguments.number<uint64_t>("seed", 0);
   request.dry_run = arguments.has("dry-run");
   request.strict = arguments.has("strict");
@@ -149,6 +152,10 @@ Command migrate_command() {
               {"set", 0, "NAME=VALUE", "a param of the recipe; @FILE reads a file", true},
               {"input", 0, "NAME=PATH", "a further checkpoint that the recipe declares", true},
               kWeightsOption,
+              {"follow", 0, "ENTRY", "move this optimizer or copy of the weights with them", true},
+              {"drop", 0, "ENTRY", "leave this entry or side file out", true},
+              {"carry", 0, "ENTRY", "keep this entry or side file as it is, even if it is stale",
+               true},
               {"seed", 0, "N", "for random initializers"},
               {"format", 0, formats,
                "default: by the recipe, else by the extension, else the source's"},

@@ -14,7 +14,7 @@ std::string describe_as_recipe_sees(const Location& path, const Job& job, const 
   if (!program) throw FatalError(report.diagnostics.front());
   Arena arena;
   Compilation compilation{job, loader, report, arena};
-  const BoundRecipe bound(*program->recipes.front(), job);
+  const BoundRecipe bound(compilation, *program->recipes.front());
   const std::vector<LoadedCheckpoint> files = bound.open(compilation, {path});
   if (files.empty()) throw BadInput("the recipe finds no checkpoint in " + path.string());
   const LoadedCheckpoint& first = files.front();

@@ -4,11 +4,12 @@
 #include <unordered_set>
 
 #include "engine/formats/formats.h"
+#include "frontends/driver/python_models.h"
 
 namespace regraft {
 namespace {
 
-std::string key_of(const Location& path) { return path.lexically_normal().string(); }
+std::string key_of(const Location& path) { return path.simplified().string(); }
 
 }  // namespace
 
@@ -36,6 +37,20 @@ std::shared_ptr<Source> FileLoader::open_file(const Location& path) {
 }
 
 bool FileLoader::holds(const Location& path) const { return checkpoint_exists(path); }
+
+bool FileLoader::may_hold_tensors(const std::string& file_name) const {
+  // Accelerate saves what is registered for checkpointing as a torch file with this ending.
+  return (has_checkpoint_ending(file_name) && !file_name.ends_with(".json")) ||
+         file_name.ends_with(".pkl");
+}
+
+OpenedCheckpoint FileLoader::describe_model(const Json& config) {
+  std::shared_ptr<Source>& model = models_[dump_json(config)];
+  if (!model)
+    model = make_source(open_checkpoint(
+        probe_file(memory_input("the config's model", describe_from_config(config)))));
+  return open(model);
+}
 
 SideFile FileLoader::side_file(const std::string& name, const Location& path) {
   const auto text = texts_.find(key_of(path));

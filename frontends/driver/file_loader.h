@@ -9,6 +9,8 @@ class FileLoader : public CheckpointLoader {
  public:
   OpenedCheckpoint open(const CheckpointRef& checkpoint) override;
   bool holds(const Location& path) const override;
+  bool may_hold_tensors(const std::string& file_name) const override;
+  OpenedCheckpoint describe_model(const Json& config) override;
   SideFile side_file(const std::string& name, const Location& path) override;
   OutputFormat output_format(const std::optional<std::string>& named,
                              const std::optional<Location>& path,
@@ -35,6 +37,7 @@ class FileLoader : public CheckpointLoader {
   std::vector<Source*> sources_;
   std::vector<std::shared_ptr<InputFile>> data_files_;
   std::map<std::string, int> by_path_;
+  std::map<std::string, std::shared_ptr<Source>> models_;  // By their configs.
   std::map<std::string, std::shared_ptr<const TextFile>> texts_;
   std::map<std::string, Location> side_files_;
 };

@@ -125,9 +125,9 @@ std::vector<Weight> LiveMigration::weights() const {
 }
 
 std::optional<ValueId> LiveMigration::optimizer() const {
-  const auto& torch_files = compiled_->options.torch_files;
-  const auto found = torch_files.find(kOptimizerFile);
-  return found == torch_files.end() ? std::nullopt : std::optional(found->second);
+  const auto& rewritten_files = compiled_->options.rewritten_files;
+  const auto found = rewritten_files.find(kOptimizerFile);
+  return found == rewritten_files.end() ? std::nullopt : std::optional(found->second.root);
 }
 
 void LiveMigration::add_model_tensors(FillTargets& targets,

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "engine/conventions/weight_files.h"
 #include "engine/core/text.h"
 #include "engine/ranks/shards.h"
 #include "engine/ranks/shared_output.h"
@@ -83,22 +84,26 @@ void Migration::check_sources_have_data() const {
 }
 
 bool Migration::is_in_place() const {
-  const OutputLayout& layout = output_files_.layout;
+  const OutputOptions& options = compiled_->options;
+  if (!options.path) return false;
+  const Location output =
+      (options.file ? *options.path / *options.file : *options.path).real_location();
   return std::ranges::any_of(report_.checkpoints, [&](const CheckpointRow& row) {
-    const auto is_its = [&](const FileLayout& file) {
-      return (layout.folder / file.name).real_location() ==
-             layout.folder.parse(row.path).real_location();
-    };
-    return row.role == "source" && std::ranges::any_of(layout.files, is_its);
+    const Location source = output.parse(row.path).real_location();
+    // A folder's source may be given as its index or its one file.
+    const bool is_its_folder =
+        options.format.is_folder && source.is_file() && source.parent_path() == output &&
+        WeightFileNames::parse(source.filename()).value_or(WeightFileNames{""}).is_standard();
+    return row.role == "source" && (source == output || is_its_folder);
   });
 }
 
 void Migration::prepare_output() {
-  lay_out_files(*compiled_, output_path_, output_files_);
+  lay_out_files(*compiled_, is_in_place(), output_files_);
   const OutputLayout& layout = output_files_.layout;
   for (const FileLayout& file : layout.files) report_.output_bytes += file.size_bytes;
   if (!layout.not_stored.empty()) {
-    const bool loses_the_only_copy = output_path_ && is_in_place();
+    const bool loses_the_only_copy = is_in_place();
     report_.diagnostics.push_back(
         {.severity = loses_the_only_copy ? Severity::error : Severity::warning,
          .code = Code::not_stored,
@@ -107,6 +112,14 @@ void Migration::prepare_output() {
          .help = loses_the_only_copy ? "write to another path, or name them in `output.drop`"
                                      : "if that is intended, name them in `output.drop`, or add "
                                        "`allow: [not-stored]`"});
+  }
+  if (const std::vector<std::string> left = old_files_left(*compiled_, layout); !left.empty()) {
+    report_.diagnostics.push_back(
+        {.severity = Severity::warning,
+         .code = Code::maybe_stale,
+         .message = fmt::format("{} keeps {}, from before this run, which a loader may take",
+                                layout.folder.string(), list_text(left)),
+         .help = "delete what is out of date, or write to a new folder"});
   }
   if (group_) report_.notes.push_back(sharing_note(layout.files, group_->launch().size));
   const Estimate needs = estimate(compiled_->plan, loader_.sources(), request_.execution);

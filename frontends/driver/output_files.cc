@@ -1,5 +1,9 @@
 #include "frontends/driver/output_files.h"
 
+#include <algorithm>
+
+#include "engine/conventions/transformers.h"
+#include "engine/conventions/weight_files.h"
 #include "engine/formats/formats.h"
 
 namespace regraft {
@@ -17,28 +21,60 @@ void lift_side_files(const Checkpoint& output, const Location& top, const Path& 
 
 }  // namespace
 
-void lay_out_files(const CompiledPlan& compiled, const std::optional<Location>& output,
-                   OutputFiles& output_files) {
+void lay_out_files(const CompiledPlan& compiled, bool is_in_place, OutputFiles& output_files) {
+  const std::optional<Location>& output = compiled.options.path;
   const OutputOptions& wanted = compiled.options;
   const Checkpoint& checkpoint = compiled.plan.output;
-  WriteOptions options{output, wanted.shard_size_bytes, wanted.format.is_named};
+  WriteOptions options{output, wanted.shard_size_bytes, wanted.format.is_named, is_in_place,
+                       wanted.stores_tied_names};
   if (output && wanted.file) options.path = *output / *wanted.file;
   OutputLayout& layout = output_files.layout;
   layout = lay_out(checkpoint, options);
+  layout.not_stored.insert(layout.not_stored.end(), wanted.not_stored.begin(),
+                           wanted.not_stored.end());
+  for (const std::string& name : wanted.dropped_files) {
+    if (is_in_place && layout.is_folder && !checkpoint.side_file(name) &&
+        (layout.folder / name).is_file())
+      layout.obsolete.push_back(name);
+  }
 
-  for (const auto& [name, root] : wanted.torch_files) {
-    Checkpoint& companion = output_files.torch_files.emplace_back(Checkpoint{
-        .format = "torch", .tree = checkpoint.tree, .root = root, .tensors = checkpoint.tensors});
-    companion.weights_entry = "/";
-    OutputLayout own = lay_out(companion, {});
+  for (const auto& [name, file] : wanted.rewritten_files) {
+    const Checkpoint& original = *file.original;
+    const Checkpoint& rewritten =
+        output_files.rewritten_files.emplace_back(Checkpoint{.format = original.format,
+                                                             .tree = checkpoint.tree,
+                                                             .root = file.root,
+                                                             .tensors = checkpoint.tensors,
+                                                             .weights_entry = "/",
+                                                             .metadata = original.metadata});
+    OutputLayout own = lay_out(rewritten, {});
     own.files.front().name = name;
     own.files.front().entry_point = false;
     layout.files.push_back(std::move(own.files.front()));
+    if (own.checksum_kind == ChecksumKind::none) continue;
+    if (layout.checksum_kind != ChecksumKind::none && layout.checksum_kind != own.checksum_kind) {
+      throw BadInput(name + " cannot be rewritten beside a " + checkpoint.format + " checkpoint",
+                     "write another format");
+    }
     layout.checksum_kind = own.checksum_kind;
   }
   if (output && wanted.file && !layout.is_folder && !checkpoint.side_files.empty()) {
     lift_side_files(checkpoint, *output, wanted.file->parent_path(), layout);
   }
+}
+
+std::vector<std::string> old_files_left(const CompiledPlan& compiled, const OutputLayout& layout) {
+  if (!compiled.options.path || !layout.is_folder) return {};
+  std::vector<std::string> names = layout.folder.list_names();
+  std::erase_if(names, [&](const std::string& name) {
+    const bool is_suspect = is_copy_of_weights(name) || is_exported_model(name) ||
+                            is_optimizer_file(name) ||
+                            std::ranges::count(compiled.options.dropped_files, name) > 0;
+    return !is_suspect || compiled.plan.output.side_file(name) ||
+           std::ranges::count(layout.obsolete, name) > 0 ||
+           std::ranges::count(layout.files, name, &FileLayout::name) > 0;
+  });
+  return names;
 }
 
 }  // namespace regraft

@@ -11,11 +11,14 @@ namespace regraft {
 // A plan's output, laid out in files. It borrows the plan.
 struct OutputFiles {
   OutputLayout layout;
-  std::deque<Checkpoint> torch_files;  // Which the layout borrows.
+  std::deque<Checkpoint> rewritten_files;  // Which the layout borrows.
 };
 
 // With no output, only sizes and what the format cannot hold are of use.
-void lay_out_files(const CompiledPlan& compiled, const std::optional<Location>& output,
-                   OutputFiles& output_files);
+void lay_out_files(const CompiledPlan& compiled, bool is_in_place, OutputFiles& output_files);
+
+// The files that stay in the output's folder, and that a loader could take with the new weights or
+// in their place.
+std::vector<std::string> old_files_left(const CompiledPlan& compiled, const OutputLayout& layout);
 
 }  // namespace regraft

@@ -159,6 +159,9 @@ void save_plan(const Location& path, const ProgramFiles& program, const Request&
         {"weights", or_null(request.weights)},
         {"seed", or_null(request.seed)},
         {"format", or_null(std::get<FileOutput>(request.output).format)},
+        {"follow", request.follow},
+        {"drop", request.drop},
+        {"carry", request.carry},
         {"again", request.again},
         {"reverse", request.reverse},
         {"from", has_steps ? Json(compiled.steps.front()) : Json()},
@@ -193,6 +196,11 @@ void SavedPlan::prepare(Request& request, FileLoader& loader) const {
     if (!request.weights) request.weights = optional_at<std::string>(options, "weights");
     std::optional<std::string>& format = std::get<FileOutput>(request.output).format;
     if (!format) format = optional_at<std::string>(options, "format");
+    for (const auto& [key, names] : {std::pair("follow", &request.follow),
+                                     {"drop", &request.drop},
+                                     {"carry", &request.carry}}) {
+      std::ranges::copy(options.value(key, std::vector<std::string>()), std::back_inserter(*names));
+    }
     request.seed = optional_at<uint64_t>(options, "seed");
     request.again = request.again || options.at("again").get<bool>();
     request.reverse = options.at("reverse").get<bool>();
@@ -242,6 +250,14 @@ void SavedPlan::verify(const std::optional<CompiledPlan>& compiled, Report& repo
       stale.push_back({.code = Code::stale_plan,
                        .message = fmt::format("{} is {}, but {} was made for {}", then.key(),
                                               quote(value), path_, quote(then.value()))});
+    }
+    // A plan that ran steps names them in its options, so only one that ran none can differ.
+    if (document_.at("recipe").at("chain") == true &&
+        document_.at("options").at("from").is_null() && !compiled->steps.empty()) {
+      stale.push_back(
+          {.code = Code::stale_plan,
+           .message = fmt::format("the source needs {}, but {} was made for one that is up to date",
+                                  list_text(compiled->steps), path_)});
     }
     if (stale.empty()) stale = differences("the result", results_in(report), "tensors");
     for (Diagnostic& each : stale) each.help = "review and save the plan again, for this source";

@@ -1,4 +1,5 @@
 
+#include "engine/checkpoint/weights.h"
 #include "rules/actions/arithmetic.h"
 #include "rules/actions/context.h"
 #include "rules/actions/initial_values.h"
@@ -44,9 +45,21 @@ void emit_initialized(ActionContext& context, Item result, const Json& initializ
   tensor.value =
       initial_value(workspace, initializer, tensor.name, shape, workspace.concrete(dtype));
   tensor.identity = workspace.arena.fresh_identity();
+  tensor.extra.reset();
   tensor.failed = false;
   tensor.lineage.changes.clear();
   context.emit(std::move(result), initializer_text(initializer) + reason);
+}
+
+// A value that is no tensor can only come from the target. For other methods it is passed over.
+void take_extra_from_target(ActionContext& context, Item item, const Json& initializer) {
+  if (initializer["method"] != "target") return context.pass(item);
+  if (!item.tensor.is_vacant()) context.drop(item, "it is initialized afresh");
+  item.tensor.value = nullptr;
+  item.tensor.extra = context.workspace().target->find(item.tensor.name)->node;
+  item.tensor.is_extra_from_target = true;
+  item.tensor.lineage = {};
+  context.emit(std::move(item), "the target's value");
 }
 
 void initialize_item(ActionContext& context, const Item& item, const Args& args) {
@@ -54,13 +67,19 @@ void initialize_item(ActionContext& context, const Item& item, const Args& args)
   const std::string existing =
       args.has("existing") || has_target ? text_of(args.value("existing")) : "replace";
   const bool has_value = !item.tensor.is_vacant();
-  if (has_value && (existing == "keep" || !item.tensor.value)) {
+  if (has_value && (existing == "keep" || (item.tensor.failed && !item.tensor.value) ||
+                    (item.tensor.extra && existing != "replace"))) {
     context.pass(item);
     return;
   }
   if (has_value && existing != "replace") {
     reject("it has a value already",
            "add `existing: keep` or `existing: replace` to the initializer", {}, Code::already_set);
+  }
+  if (const TargetTensor* wanted =
+          has_target ? context.workspace().target->find(item.tensor.name) : nullptr;
+      wanted && !wanted->value) {
+    return take_extra_from_target(context, item, initializer_of(args));
   }
   const Expr like = has_target ? context.target_of(item) : item.tensor.value;
   if (has_value) context.drop(item, "it is initialized afresh");
@@ -82,7 +101,11 @@ void copy_or_replace(ActionContext& context, const Item& item, const Args& args)
     context.drop(item, "the target lacks it");
     return;
   }
-  if (tensor.failed || tensor.extra || !wanted->value) {
+  if (tensor.is_vacant() && !wanted->value && args.value("else") != "none") {
+    return take_extra_from_target(context, item, args.value("else"));
+  }
+  if (tensor.failed || tensor.extra || !wanted->value ||
+      (tensor.value && is_extra_state(tensor.name))) {
     context.pass(item);
     return;
   }

@@ -46,6 +46,7 @@ struct Tensor {
   bool is_fallback = false;  // Initialized only for want of a value, so it yields to a tied twin.
   int visibility = 0;        // How many enclosing `use` rules with a `match` have let it through.
   Lineage lineage{};
+  bool is_extra_from_target = false;  // Then `extra` is in the target's tree.
 
   // Equal for tied tensors. It needs a value.
   uint64_t tie() const;

@@ -41,6 +41,7 @@ struct TargetTensor {
   Expr value{};             // Null for `_extra_state`.
   bool buffer = false;
   size_t first_tied = 0;  // The first name that is tied to this one, or itself.
+  ValueId node = 0;
 };
 
 struct Target {

@@ -13,36 +13,42 @@
 namespace regraft {
 namespace {
 
-enum class RowOrder : uint8_t { kept, reordered, other };
-
-// Follows the first element of each row back. Rows count as rows if they all come from one tensor,
-// and differ there along one axis of the same length.
-RowOrder row_order(Expr value) {
-  constexpr int64_t kMaxRowsTraced = 4096;
-  const int64_t rows = value->shape[0];
-  Shape index(value->shape.size(), 0);
-  const std::optional<Element> first = trace(value, index);
-  if (!first) return RowOrder::other;
-  if (first->read == value) return RowOrder::kept;
-  std::optional<size_t> axis;
-  for (index[0] = 1; index[0] < rows; index[0] += 1 + (rows / kMaxRowsTraced)) {
-    std::optional<Element> element = trace(value, index);
-    if (!element || element->read != first->read) return RowOrder::other;
-    if (!axis)
-      axis = std::ranges::mismatch(element->index, first->index).in1 - element->index.begin();
-    if (*axis == first->index.size() || first->read->shape[*axis] != rows) return RowOrder::other;
-    const int64_t source_row = std::exchange(element->index[*axis], first->index[*axis]);
-    if (element->index != first->index) return RowOrder::other;
-    if (source_row != index[0] || first->index[*axis] != 0) return RowOrder::reordered;
-  }
-  return RowOrder::kept;
-}
-
 // Only these can change the order of rows, so that a plain transpose needs no tracing.
 bool may_reorder(Expr value) {
-  if (const auto* cast = std::get_if<op::Cast>(&value->op)) return may_reorder(cast->input);
-  const auto* view = std::get_if<op::View>(&value->op);
-  return view ? view->axes[0].step < 0 || may_reorder(view->input) : value->depth > 0;
+  const auto* view = std::get_if<op::View>(&without_casts(value)->op);
+  return view ? view->axes[0].step < 0 || may_reorder(view->input)
+              : without_casts(value)->depth > 0;
+}
+
+using NamesByValue = std::unordered_map<Expr, std::string_view>;
+
+// Whether each slice of the weight along `axis` still stands beside its own element of the bias.
+// What cannot be traced to the source is given the benefit of the doubt.
+bool stays_with_bias(Expr weight, size_t axis, Expr bias, const NamesByValue& names) {
+  constexpr int64_t kMaxRowsTraced = 512;
+  const auto layer_of = [&](Expr read) {
+    const std::string_view name = names.contains(read) ? names.at(read) : "";
+    return name.substr(0, name.find_last_of("./") + 1);
+  };
+  std::set<std::string_view> layers;
+  for (const Expr read : reads_of(weight)) layers.insert(layer_of(read));
+  const int64_t rows = bias->shape[0];
+  Shape index(weight->shape.size(), 0);
+  for (; index[axis] < rows; index[axis] += 1 + (rows / kMaxRowsTraced)) {
+    const std::optional<Element> row = trace(weight, index);
+    const std::optional<Element> own = trace(bias, {index[axis]});
+    if (!row || !own || own->index.size() != 1 || !layers.contains(layer_of(own->read))) continue;
+    if (layer_of(row->read) != layer_of(own->read)) return false;
+    bool has_such_axis = false;
+    bool is_at_its_index = false;
+    for (size_t i = 0; i < row->index.size(); ++i) {
+      has_such_axis |= row->read->shape[i] == own->read->shape[0];
+      is_at_its_index |=
+          row->read->shape[i] == own->read->shape[0] && row->index[i] == own->index[0];
+    }
+    if (has_such_axis && !is_at_its_index) return false;
+  }
+  return true;
 }
 
 void check_ties(const MigratedWeights& result, Diagnostics& diagnostics) {
@@ -62,6 +68,15 @@ void check_ties(const MigratedWeights& result, Diagnostics& diagnostics) {
         found->second.push_back(&result.tensors[i]);
       }
     }
+  }
+  // A name whose own value is gone is judged by what has taken its place.
+  std::unordered_map<std::string_view, int> replaced;
+  for (const auto& [origin, its_outputs] : outputs) {
+    if (its_outputs.empty()) replaced.emplace(result.origins[origin].name, origin);
+  }
+  for (size_t i = 0; !replaced.empty() && i < result.tensors.size(); ++i) {
+    const auto found = replaced.find(result.tensors[i].name);
+    if (found != replaced.end()) outputs[found->second].push_back(&result.tensors[i]);
   }
   for (const auto& [later, first] : tied) {
     const std::vector<const Tensor*>& mine = outputs[later];
@@ -86,42 +101,63 @@ void check_ties(const MigratedWeights& result, Diagnostics& diagnostics) {
 }
 
 void check_bias_order(const MigratedWeights& result, Diagnostics& diagnostics) {
-  std::unordered_map<std::string_view, Expr> biases;
+  std::unordered_map<std::string_view, const Tensor*> biases;
   for (const Tensor& tensor : result.tensors) {
-    const std::string_view name = tensor.name;
-    if (tensor.value && !tensor.failed && (name == "bias" || name.ends_with(".bias"))) {
-      biases[name.substr(0, name.size() - std::string_view("bias").size())] = tensor.value;
-    }
+    if (tensor.value && !tensor.failed && tensor.name.find("bias") != std::string::npos)
+      biases[tensor.name] = &tensor;
   }
-  for (const Tensor& tensor : result.tensors) {
-    const std::string_view name = tensor.name;
-    if (!tensor.value || tensor.failed || !name.ends_with("weight")) continue;
-    const auto bias = biases.find(name.substr(0, name.size() - std::string_view("weight").size()));
-    const Shape& shape = tensor.value->shape;
-    if (bias == biases.end() || shape.empty() || element_count(shape) == 0 ||
-        bias->second->shape != Shape{shape[0]} || !may_reorder(tensor.value) ||
-        row_order(bias->second) != RowOrder::kept ||
-        row_order(tensor.value) != RowOrder::reordered) {
+  NamesByValue names;
+  for (const Tensor& weight : result.tensors) {
+    const size_t word = weight.name.rfind("weight");
+    if (biases.empty() || !weight.value || weight.failed || word == std::string::npos) continue;
+    const auto found = biases.find(
+        std::string(weight.name).replace(word, std::string_view("weight").size(), "bias"));
+    const Shape& shape = weight.value->shape;
+    if (found == biases.end() || shape.empty() || element_count(shape) == 0) continue;
+    const Tensor& bias = *found->second;
+    if (bias.value->shape != Shape{shape[0]} ||
+        !(may_reorder(weight.value) || may_reorder(bias.value)))
       continue;
+    if (names.empty()) {
+      for (const SourceTensor& origin : result.origins) names.emplace(origin.value, origin.name);
     }
+    if (stays_with_bias(weight.value, 0, bias.value, names)) continue;
+    // A square matrix may have its outputs on the second axis, as GPT-2's have.
+    if (may_reorder(bias.value) && shape.size() > 1 && shape[1] == shape[0] &&
+        stays_with_bias(weight.value, 1, bias.value, names))
+      continue;
+    const Tensor& changed = may_reorder(weight.value) ? weight : bias;
     diagnostics.push_back(
         {Severity::warning, Code::companion,
-         fmt::format("the rows of {} are reordered, but {}bias keeps its order", name, bias->first),
-         tensor.last_span(), tensor.name,
-         "select the bias too; in a pattern of axes, ... fits both"});
+         fmt::format("the rows of {} and the elements of {} are no longer in the same order",
+                     weight.name, bias.name),
+         changed.last_span(), changed.name, "select both; in a pattern of axes, ... fits both"});
+  }
+}
+
+void check_unaveraged(const SourcePart& source, const MigratedWeights& result,
+                      Diagnostics& diagnostics) {
+  for (size_t i = 0; !source.unaveraged.empty() && i < result.tensors.size(); ++i) {
+    for (const int origin : result.tensors[i].lineage.origin_list()) {
+      const auto found = source.unaveraged.find(result.origins[origin].name);
+      if (found != source.unaveraged.end()) diagnostics.push_back(found->second);
+    }
   }
 }
 
 // A target with no data cannot give values. A dry run may still go on.
 void check_target_values(const MigratedWeights& result, const Target& target, bool dry_run,
                          Diagnostics& diagnostics) {
+  // One description may be both the source and the target.
+  std::unordered_set<Expr> own;
+  for (const SourceTensor& origin : result.origins) own.insert(origin.value);
   const auto is_targets = [&](Expr read) {
-    return std::get<op::Read>(read->op).source == target.source;
+    return std::get<op::Read>(read->op).source == target.source && !own.contains(read);
   };
   for (const Tensor& tensor : result.tensors) {
-    if (!tensor.value || tensor.lineage.changes.empty() ||
-        std::ranges::none_of(reads_of(tensor.value), is_targets))
-      continue;
+    const bool takes_value = tensor.value && !tensor.lineage.changes.empty() &&
+                             std::ranges::any_of(reads_of(tensor.value), is_targets);
+    if (!takes_value && !tensor.is_extra_from_target) continue;
     diagnostics.push_back({dry_run ? Severity::warning : Severity::error,
                            dry_run ? Code::needs_values : Code::bad_input,
                            fmt::format("{} takes the target's value, but {} holds no values",
@@ -191,6 +227,7 @@ double copied_share(const MigratedWeights& result) {
 void check_weights(Compilation& compilation, const OpenedRecipe& recipe,
                    const MigratedWeights& result) {
   Diagnostics& diagnostics = compilation.report.diagnostics;
+  check_unaveraged(recipe.parts().front(), result, diagnostics);
   check_ties(result, diagnostics);
   check_bias_order(result, diagnostics);
   if (!recipe.is_source_absent()) check_copied(result, recipe.keys(), diagnostics);

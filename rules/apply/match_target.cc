@@ -3,8 +3,8 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 
+#include "engine/conventions/pytorch.h"
 #include "rules/apply/select.h"
 
 namespace regraft {
@@ -45,7 +45,6 @@ class TargetMatcher {
       }
       check_fit(tensor, target_.tensors[wanted->second]);
       slots_[wanted->second] = tensor;
-      working_order_.push_back(wanted->second);
     }
     fill_tied_names();
     for (size_t i = 0; i < slots_.size(); ++i) {
@@ -63,7 +62,8 @@ class TargetMatcher {
 
   void check_fit(Tensor& tensor, const TargetTensor& wanted) {
     tensor.buffer = tensor.buffer || wanted.buffer;
-    if (tensor.failed) return;
+    // A module may hand back any value as its extra state.
+    if (tensor.failed || is_extra_state(tensor.name)) return;
     const auto differ = [&](Code code, std::string_view have, std::string_view want,
                             std::string help) {
       complain(code, Severity::error, tensor.name, tensor.last_span(),
@@ -176,9 +176,7 @@ class TargetMatcher {
     std::vector<std::string> spare;
     spare.reserve(strays_.size());
     for (const Tensor* stray : strays_) spare.push_back(stray->name);
-    std::vector<size_t> places(slots_.size());
     for (size_t i = 0; i < slots_.size(); ++i) {
-      places[i] = result_.tensors.size();
       if (std::optional<Tensor>& slot = slots_[i]) {
         result_.tensors.push_back(std::move(*slot));
         result_.tensors.back().name = target_.tensors[i].stored_name;
@@ -186,18 +184,16 @@ class TargetMatcher {
         report_missing(target_.tensors[i], spare);
       }
     }
-    result_.has_order = target_.has_order;
-    result_.model_order.resize(result_.tensors.size());
-    std::iota(result_.model_order.begin(), result_.model_order.end(), 0);
-    if (!target_.has_order) {
-      std::vector<size_t> ranks(result_.tensors.size(), SIZE_MAX);
-      for (size_t rank = 0; rank < working_order_.size(); ++rank)
-        ranks[places[working_order_[rank]]] = rank;
-      std::ranges::stable_sort(result_.model_order, {}, [&](size_t place) { return ranks[place]; });
-    }
+    result_.order =
+        target_.has_order ? MigratedWeights::Order::known : MigratedWeights::Order::lost;
     for (const Tensor* stray : strays_) {
       if (!report_unexpected(*stray)) continue;
-      result_.model_order.push_back(result_.tensors.size());
+      const TargetTensor* wrapped = target_.find(unwrapped(stray->name));
+      if (wrapped && wrapped->stored_name == stray->name) {
+        complain(Code::collision, Severity::error, stray->name, stray->last_span(),
+                 stray->name + " is kept, but `unwrap` gives another tensor that name",
+                 "rename or drop it");
+      }
       result_.tensors.push_back(*stray);
     }
   }
@@ -207,7 +203,6 @@ class TargetMatcher {
   const Args& policies_;
   MigratedWeights& result_;
   std::vector<std::optional<Tensor>> slots_;  // One for each of the target's names.
-  std::vector<size_t> working_order_;         // Of the slots that the working set filled.
   std::vector<const Tensor*> strays_;
   std::vector<std::string> unfilled_;
 };
@@ -237,7 +232,6 @@ void match_target(Workspace& workspace, const Args& policies, const std::vector<
   } else {
     result.tensors.reserve(workspace.tensors.size());
     for (Tensor& tensor : workspace.tensors) {
-      result.model_order.push_back(result.tensors.size());
       result.tensors.push_back(std::move(tensor));
     }
   }
@@ -253,7 +247,7 @@ MigratedWeights initialize_from_target(Compilation& compilation, const OpenedRec
   for (size_t i = 0; i < recipe.target()->tensors.size(); ++i) {
     const TargetTensor& wanted = recipe.target()->tensors[i];
     Tensor tensor{wanted.name, wanted.value, {}, wanted.first_tied, wanted.buffer};
-    if (!wanted.value) tensor.extra = recipe.target_file()->weights.items[i].value;
+    if (!wanted.value) tensor.extra = wanted.node;
     workspace.record(tensor, span, "initialize", "the target's value");
     workspace.tensors.insert(workspace.tensors.end(), std::move(tensor));
   }

@@ -39,6 +39,24 @@ Tensor untouched(const SourceTensor& origin, int index) {
           .lineage = lineage_of(index)};
 }
 
+const SourceTensor* MigratedWeights::origin_of(const Tensor& tensor) const {
+  for (const int index : tensor.lineage.origin_list()) {
+    if (origins[index].node) return &origins[index];
+  }
+  return nullptr;
+}
+
+bool changes_anything(const MigratedWeights& result) {
+  const auto is_kept = [&](const Tensor& tensor) {
+    const std::vector<int>& origins = tensor.lineage.origin_list();
+    return origins.size() == 1 && tensor.name == result.origins[origins[0]].name &&
+           tensor.value == result.origins[origins[0]].value &&
+           !result.origins[origins[0]].is_average;
+  };
+  return result.tensors.size() != result.origins.size() ||
+         !std::ranges::all_of(result.tensors, is_kept);
+}
+
 Provenance::Provenance(const MigratedWeights& result) : result_(result) {
   by_value_.reserve(result.origins.size());
   for (int i = 0; i < std::ssize(result.origins); ++i) {

@@ -31,11 +31,26 @@ struct MigratedWeights {
   std::vector<SourceTensor> origins;
   std::vector<Tensor> tensors{};  // In the output's order.
   std::vector<Drop> drops{};
-  // Indices of `tensors` in the order of the model's parameters: the output's, unless the target
-  // has no order of its own.
-  std::vector<size_t> model_order{};
-  bool has_order = true;
+  // Whether `tensors` is in the order of the new model's parameters.
+  enum class Order : uint8_t {
+    known,       // From a target.
+    as_written,  // There is no target, so each tensor is where its rule left it.
+    guessed,     // By put_in_model_order.
+    lost,        // The format of the target, or else of the source, has no order.
+  };
+  Order order = Order::as_written;
+
+  // The first origin of a tensor that is from the source itself, and not from an input. Else null.
+  const SourceTensor* origin_of(const Tensor& tensor) const;
 };
+
+// Whether any tensor has another name or other bits than in the source.
+bool changes_anything(const MigratedWeights& result);
+
+// For weights that are as written, the indices of their tensors as a module would list them. Empty
+// if that is no guess: if the rules only rename, drop, or change tensors in place.
+std::optional<std::vector<size_t>> guess_model_order(const MigratedWeights& result);
+void put_in_model_order(MigratedWeights& result);
 
 // Does to other values, such as a copy of the weights, what was done to the weights.
 using Transform = std::function<MigratedWeights(std::vector<SourceTensor>, Diagnostics&)>;

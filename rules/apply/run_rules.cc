@@ -193,7 +193,8 @@ MigratedWeights apply_rules(Compilation& compilation, const OpenedRecipe& recipe
   }
   RuleRunner(recipe.source_variables(), workspace)
       .run_all(recipe.recipe().rules, {&recipe.recipe(), &recipe.params()});
-  MigratedWeights result{.origins = std::move(origins), .has_order = recipe.source().has_order};
+  MigratedWeights result{.origins = std::move(origins)};
+  if (!recipe.source().has_order) result.order = MigratedWeights::Order::lost;
   match_target(workspace, recipe.keys(), recipe.recipe().inputs, result);
   return result;
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "engine/checkpoint/weights.h"
 #include "engine/core/text.h"
 
 namespace regraft {
@@ -96,7 +97,8 @@ void Selector::select(RuleRun& run, Action::Selects selects, int visibility,
     add_if_matched(run, {}, "", tensors.end());
     return;
   }
-  const bool takes_extras = selects == Selects::names || selects == Selects::both;
+  const bool takes_extras = selects == Selects::names || selects == Selects::both ||
+                            (selects == Selects::target && target);
   auto ahead = std::ranges::next(tensors.begin(), kPrefetchDistance, tensors.end());
   for (auto place = tensors.begin(); place != tensors.end(); ++place) {
     if (ahead != tensors.end()) __builtin_prefetch(ahead++->name.data());
@@ -106,7 +108,8 @@ void Selector::select(RuleRun& run, Action::Selects selects, int visibility,
   }
   if (target && (selects == Selects::target || selects == Selects::both)) {
     for (const TargetTensor& wanted : target->tensors) {
-      if (!wanted.value || tensors.find(wanted.name) != tensors.end() || !sees(wanted.name))
+      if ((!wanted.value && !is_extra_state(wanted.name)) ||
+          tensors.find(wanted.name) != tensors.end() || !sees(wanted.name))
         continue;
       add_if_matched(run, {.name = wanted.name, .buffer = wanted.buffer}, wanted.name,
                      tensors.end());

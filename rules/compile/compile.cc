@@ -7,16 +7,6 @@
 namespace regraft {
 namespace {
 
-bool changes_anything(const MigratedWeights& result) {
-  const auto is_kept = [&](const Tensor& tensor) {
-    const std::vector<int>& origins = tensor.lineage.origin_list();
-    return origins.size() == 1 && tensor.name == result.origins[origins[0]].name &&
-           tensor.value == result.origins[origins[0]].value;
-  };
-  return result.tensors.size() != result.origins.size() ||
-         !std::ranges::all_of(result.tensors, is_kept);
-}
-
 // Object keys are searched one by one, so add these without a search.
 Json shapes_of(const MigratedWeights& result) {
   Json shapes = Json::object();

@@ -1,193 +1,306 @@
-
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <unordered_set>
+#include <ranges>
 
+#include "engine/conventions/megatron.h"
+#include "engine/conventions/peft.h"
 #include "engine/conventions/transformers.h"
-#include "rules/follow/optimizer.h"
-#include "rules/follow/weight_copy.h"
+#include "engine/conventions/weight_files.h"
+#include "engine/core/errors.h"
+#include "rules/follow/entry_search.h"
 
 namespace regraft {
 namespace {
 
+using ChangeKind = WeightChanges::Kind;
+
 class Dependents {
  public:
-  Dependents(Compilation& compilation, OutputBuilder& builder, const LoadedCheckpoint& source,
-             const MigratedWeights& result, const FollowOptions& options)
-      : compilation_(compilation),
-        report_(compilation.report),
-        builder_(builder),
-        source_(source),
-        result_(result),
-        transform_(options.transform),
-        follow_(options.follow),
-        carry_(options.carry),
-        parameters_(result),
-        changes_(result, parameters_) {}
+  explicit Dependents(const FollowContext& context)
+      : context_(context), builder_(context.builder), changes_(context.changes) {}
 
-  void follow_entries() {
-    const std::optional<ValueId> weights =
-        find_entry(builder_.output, builder_.output.weights_entry.value());
-    std::vector<std::pair<std::string, ValueId>> replacements;
-    walk_entries(
-        builder_.tree(), builder_.output.root, "", [&](const std::string& path, ValueId node) {
-          if (node == weights) return false;
-          if (const std::optional<Optimizer> optimizer = as_optimizer(builder_.output, node)) {
-            if (visited_.insert(node).second) follow_or_check_optimizer(*optimizer, path);
-            return false;
-          }
-          const std::optional<WeightCopy> copy =
-              as_weight_copy(builder_, node, result_, parameters_);
-          if (copy && followed_as(path)) {
-            replacements.emplace_back(
-                path, follow_copy(builder_, *copy, path, result_, transform_, report_.diagnostics));
-            note_followed(path);
-          } else if (copy) {
-            check_copy(*copy, path);
-          }
-          return !copy;
-        });
-    for (const auto& [path, node] : replacements) set_entry(builder_.output, path, node);
-  }
-
-  void follow_optimizer_file() {
-    const SideFile* file = source_.checkpoint->side_file(kOptimizerFile);
-    std::map<std::string, ValueId>& torch_files = builder_.options.torch_files;
-    const SideFile* carried = builder_.output.side_file(kOptimizerFile);
-    const bool is_followed = followed_as(kOptimizerFile) != nullptr;
-    const bool is_in_doubt =
-        is_followed || !changes_.parameter_places.empty() || changes_.parameter_names;
-    std::optional<ValueId> root;
-    if (torch_files.contains(kOptimizerFile)) {
-      root = torch_files[kOptimizerFile];
-    } else if (!file || !is_in_doubt ||
-               !(is_followed || (carried && carried->path == file->path))) {
-      return;
-    } else if (file->path) {
-      root = builder_.graft(compilation_.loader.open(*file->path), kOptimizerFile);
+  void run() {
+    if (builder_.options.format.holds_entries) examine_all(builder_.output.root, "");
+    std::vector<SideFile> unread;
+    const auto is_written = [&](const std::string& name) {
+      const SideFile* carried = builder_.output.side_file(name);
+      if (carried && carried->path == context_.source.file(name)->path) return true;
+      return builder_.options.format.is_folder && context_.item_for(name);
+    };
+    std::vector<OpenSideFile> files = open_side_files(context_, is_written, unread);
+    for (OpenSideFile& each : files) examine_all(each.file.root, each.name);
+    for (const SideFile& file : unread) check_unread(file);
+    check_no_parameter_is_shared();
+    follow_schedulers();
+    for (const OpenSideFile& each : files) {
+      if (is_any_within(followed_, each.name)) builder_.rewrite_file(each.name, each.file);
     }
-    const std::optional<Optimizer> optimizer =
-        root ? as_optimizer(builder_.output, *root) : std::nullopt;
-    if (optimizer) follow_or_check_optimizer(*optimizer, kOptimizerFile);
-    if (optimizer && is_followed) {
-      torch_files[kOptimizerFile] = optimizer->node;
-      std::erase_if(builder_.output.side_files,
-                    [](const SideFile& each) { return each.name == kOptimizerFile; });
+    if (changes_.any() && builder_.options.format.is_folder &&
+        builder_.output.format_details.contains(kDcpAttributesDetail)) {
+      flag(Code::maybe_stale, ".metadata",
+           "it has attributes of its own, as Megatron adds for each tensor");
     }
-    if (root) return;
-    // A description names the file, but tells nothing of what is in it.
-    if (is_followed) {
-      note_followed(kOptimizerFile, "not checked, since a description has only its name");
-    } else if (!changes_.parameter_places.empty()) {
-      report_stale(kOptimizerFile, changes_.parameter_places);
-    }
-  }
-
-  // An absent entry is fine, since not every checkpoint has its optimizer.
-  void check_all_followed() {
-    for (const FollowItem& item : follow_) {
-      const auto is_its = [&](const std::string& path) { return is_within(path, item.entry); };
-      if (std::ranges::any_of(done_, is_its) || !find_entry(builder_.output, item.entry)) continue;
-      if (builder_.tree().get<value::None>(find_entry(builder_.output, item.entry).value()))
-        continue;
-      report_.diagnostics.push_back(
-          {.code = Code::ambiguous_state,
-           .message = item.entry + " is neither an optimizer of these weights nor a copy of them",
-           .span = item.grouping.span,
-           .help = "take it out of `follow`; other entries are carried as they are"});
-    }
+    account_for_named();
   }
 
  private:
-  const FollowItem* followed_as(const std::string& path) const {
-    const FollowItem* best = nullptr;
-    for (const FollowItem& item : follow_) {
-      if (is_within(path, item.entry) && (!best || item.entry.size() > best->entry.size()))
-        best = &item;
+  struct GroupList {
+    std::string path;
+    ValueId node;
+  };
+
+  static bool is_any_within(const std::vector<std::string>& paths, const std::string& outer) {
+    return std::ranges::any_of(paths,
+                               [&](const std::string& path) { return is_within(path, outer); });
+  }
+
+  void examine_all(ValueId& root, const std::string& name) {
+    file_ = name;
+    walk_entries(context_, root, name, [&](const std::string& path, ValueId& node) {
+      bool goes_inside = false;
+      const bool is_done = attempt(context_.compilation.report.diagnostics, [&] {
+        goes_inside =
+            while_following(path, context_.item_for(path), [&] { return examine(path, node); });
+      });
+      if (!is_done) followed_.push_back(path);  // One error is enough.
+      return goes_inside;
+    });
+  }
+
+  // Returns whether what it holds is to be examined in turn.
+  bool examine(const std::string& path, ValueId& node) {
+    Tree& tree = context_.tree();
+    if (path.empty() || is_within(*builder_.output.weights_entry, path)) return true;
+    if (context_.is_of_other_network(path) || states_seen_.contains(node)) return false;
+    const FollowItem* item = context_.item_for(path);
+    if (const std::optional<ValueId> nested = unflatten_optimizer(tree, node)) {
+      std::optional<FollowItem> each = item ? std::optional(*item) : std::nullopt;
+      if (each) each = {.entry = item->entry, .has_group_for_each = true, .span = item->span};
+      if (examine_optimizer(*as_optimizer(builder_.output, *nested), each ? &*each : nullptr,
+                            path)) {
+        node = flatten_optimizer(tree, *nested);
+      }
+      return false;
     }
-    return best;
+    if (const std::optional<Optimizer> optimizer = as_optimizer(builder_.output, node)) {
+      // An optimizer that two entries share moves once.
+      if (optimizers_seen_.insert(node).second) examine_optimizer(*optimizer, item, path);
+      if (const std::optional<ValueId> state = tree.find(node, "state"))
+        states_seen_.insert(*state);
+      return true;
+    }
+    if (const std::optional<WeightCopy> copy = as_weight_copy(context_, node)) {
+      if (item) {
+        node = follow_copy(context_, *copy, path);
+        note_followed(path);
+        if (context_.result.origins[0].is_average)
+          flag(Code::maybe_stale, path, "it is the first file's, and is not averaged");
+      } else if (const std::optional<Staleness> stale = copy_staleness(context_, *copy)) {
+        flag(stale->code, path, stale->reason);
+      }
+      for (const Weight& other : copy->others) check_unknown(path, other.value, any_change_);
+      return false;
+    }
+    const std::string_view key = std::string_view(path).substr(path.rfind('/') + 1);
+    if (tree.elements(node) && is_list_by_group(key)) group_lists_.push_back({path, node});
+    const bool is_container = tree.elements(node) || (tree.items(node) && !is_adapter(node));
+    if (is_container && !is_extra_state(key)) return true;
+    // A module's extra state is renamed with the module.
+    check_unknown(path, node, is_extra_state(key) ? value_change_ : any_change_);
+    return false;
+  }
+
+  bool is_adapter(ValueId map) const {
+    const Items& items = *context_.tree().items(map);
+    return !items.empty() && adapted_module(context_.tree().text(items[0].first).value_or(""));
+  }
+
+  // Returns whether it was followed.
+  bool examine_optimizer(const Optimizer& optimizer, const FollowItem* item,
+                         const std::string& path) {
+    ++optimizer_count_;
+    const std::optional<SlotNames> named = match_own_names(context_, optimizer);
+    const ValueId state = context_.tree().find(optimizer.node, "state").value_or(optimizer.node);
+    if (!(item && item->entry == path) && !named && !may_train(optimizer, context_.parameters)) {
+      check_unknown(path, state, any_change_);
+      return false;
+    }
+    if (item) {
+      optimizers_.emplace_back(path, follow_optimizer(context_, optimizer, *item, path));
+      note_followed(path);
+      return true;
+    }
+    const std::optional<Staleness> stale = optimizer_staleness(context_, optimizer, named);
+    if (stale) flag(stale->code, path, stale->reason);
+    if (!stale) check_unknown(path, state, value_change_);
+    return false;
+  }
+
+  // One warning stands for all that lies in a top-level entry.
+  void check_unknown(const std::string& path, ValueId node, const StaleEvidence& evidence) {
+    const auto is_too_wide = [&](const std::string& outer) {
+      const auto holds = [&](const std::string& inner) {
+        return inner != outer && is_within(inner, outer);
+      };
+      return is_within(*builder_.output.weights_entry, outer) || context_.item_for(outer) ||
+             std::ranges::any_of(context_.options.carry, holds) || holds(file_);
+    };
+    size_t end = path.find('/');
+    while (end != std::string::npos && is_too_wide(path.substr(0, end)))
+      end = path.find('/', end + 1);
+    const std::string entry = path.substr(0, end);
+    if (std::ranges::count(flagged_, entry) > 0) return;
+    if (const std::optional<std::string> found = evidence.in(node)) {
+      flag(Code::maybe_stale, entry,
+           fmt::format("{} holds {}", entry == path ? "it" : path, *found));
+    }
+  }
+
+  void check_unread(const SideFile& file) {
+    if (context_.item_for(file.name)) {
+      note_followed(file.name, "not checked, since a description has only its name");
+    } else if (is_optimizer_file(file.name) &&
+               (!changes_.parameter_order.empty() || changes_.of_any == ChangeKind::layout)) {
+      flag(Code::stale_entry, file.name,
+           changes_.parameter_order.empty() ? "parameters change their shape or layout"
+                                            : changes_.parameter_order);
+    } else if (file.path && changes_.any() && !has_general_ending(file.name)) {
+      flag(Code::maybe_stale, file.name, "it cannot be read, so what it holds is not known");
+    }
+  }
+
+  void check_no_parameter_is_shared() {
+    std::unordered_map<const Tensor*, const std::pair<std::string, FollowedOptimizer>*> holders;
+    for (const auto& optimizer : optimizers_) {
+      for (const Tensor* parameter : optimizer.second.after | std::views::join) {
+        const auto* other = holders.try_emplace(parameter, &optimizer).first->second;
+        // Two saves of one optimizer have always shared their parameters.
+        if (other == &optimizer ||
+            std::ranges::equal(other->second.before, optimizer.second.before))
+          continue;
+        context_.compilation.report.diagnostics.push_back(
+            {.code = Code::ambiguous_state,
+             .message = fmt::format("{} could be trained by {} or by {}", parameter->name,
+                                    other->first, optimizer.first),
+             .span = context_.item_for(optimizer.first)->span,
+             .help = "give each optimizer its own item in `follow`, with `groups` that say what it "
+                     "holds"});
+        return;
+      }
+    }
+  }
+
+  // Under `groups: each`, the lists in which a scheduler has an item for each group move with them.
+  void follow_schedulers() {
+    for (const auto& [name, optimizer] : optimizers_) {
+      const std::vector<size_t>& old_groups = optimizer.old_groups;
+      const size_t old_count = optimizer.old_group_count;
+      if (std::ranges::equal(old_groups, std::views::iota(size_t{0}, old_count))) continue;
+      for (const auto& [path, node] : group_lists_) {
+        std::vector<ValueId>& items = std::get<value::Sequence>(context_.tree()[node]).items;
+        // mmengine's have one more item, for its base settings.
+        if (items.size() != old_count && items.size() != old_count + 1) continue;
+        if (optimizer_count_ > 1) {
+          flag(Code::maybe_stale, path,
+               "it may have an item for each group of an optimizer whose groups change");
+          continue;
+        }
+        const std::vector<ValueId> old = std::exchange(items, {});
+        for (const size_t group : old_groups) items.push_back(old[group]);
+        if (old.size() > old_count) items.push_back(old.back());
+        note_followed(path);
+      }
+    }
+  }
+
+  void account_for_named() {
+    Report& report = context_.compilation.report;
+    const auto is_written = [&](const std::string& name) {
+      const std::optional<ValueId> node = find_entry(builder_.output, name);
+      return builder_.output.side_file(name) || (node && builder_.options.format.holds_entries &&
+                                                 !context_.tree().get<value::None>(*node));
+    };
+    for (const FollowItem& item : context_.options.follow) {
+      if (is_any_within(followed_, item.entry)) continue;
+      if (!is_written(item.entry)) {
+        const bool is_there =
+            find_entry(*context_.source.checkpoint, item.entry) || context_.source.file(item.entry);
+        const std::string note =
+            fmt::format("{} is not followed, since {}", item.entry,
+                        is_there ? "it is not written" : "the source has none");
+        if (std::ranges::count(report.notes, note) == 0) report.notes.push_back(note);
+      } else if (context_.is_of_other_network(item.entry)) {
+        add_row(item.entry, EntryRow::Change::carried, "it belongs to " + *item.of);
+      } else {
+        report.diagnostics.push_back(
+            {.code = Code::ambiguous_state,
+             .message = item.entry + " is neither an optimizer of these weights nor a copy of them",
+             .span = item.span,
+             .help = "take it out of `follow`, and drop it or carry it"});
+      }
+    }
+    for (const std::string& name : context_.options.carry) {
+      if (is_written(name) && !is_any_within(flagged_, name) && !is_any_within(followed_, name))
+        add_row(name, EntryRow::Change::carried, "");
+    }
+  }
+
+  void add_row(const std::string& path, EntryRow::Change change, std::string note) {
+    context_.compilation.report.entries.push_back({"entry", path, change, std::move(note)});
   }
 
   void note_followed(const std::string& path, std::string note = {}) {
-    done_.push_back(path);
-    report_.entries.push_back({"entry", path, EntryRow::Change::followed, std::move(note)});
+    followed_.push_back(path);
+    add_row(path, EntryRow::Change::followed, std::move(note));
   }
 
-  void follow_or_check_optimizer(const Optimizer& optimizer, const std::string& path) {
-    const FollowItem* item = followed_as(path);
-    if (!(item && item->entry == path) && !may_train(optimizer, parameters_)) return;
-    if (item) {
-      follow_optimizer(builder_, optimizer, path, item->grouping, result_, source_.has_order,
-                       report_.diagnostics);
-      note_followed(path);
-    } else if (!changes_.parameter_places.empty()) {
-      report_stale(path, changes_.parameter_places);
-    } else if (optimizer.has_names && changes_.parameter_names) {
-      report_stale(path, "it names its parameters, and they are renamed");
-    }
-  }
-
-  void check_copy(const WeightCopy& copy, const std::string& path) {
-    if (copy.is_positional ? changes_.parameter_places.empty()
-                           : !changes_.names && !changes_.layout)
-      return;
-    report_stale(path, "it is a copy of the weights, with their old names and layout");
-  }
-
-  void report_stale(const std::string& path, const std::string& reason) {
-    if (is_within_any(path, carry_)) {
-      report_.entries.push_back({"entry", path, EntryRow::Change::carried_stale, reason});
-      return;
-    }
-    report_.diagnostics.push_back(
-        {.code = Code::stale_entry,
-         .message = fmt::format("the entry {} would no longer fit the weights: {}", path, reason),
+  void flag(Code code, const std::string& path, const std::string& reason) {
+    flagged_.push_back(path);
+    if (is_within_any(path, context_.options.carry))
+      return add_row(path, EntryRow::Change::carried_stale, reason);
+    const bool is_certain = code == Code::stale_entry;
+    context_.compilation.report.diagnostics.push_back(
+        {.severity = is_certain ? Severity::error : Severity::warning,
+         .code = code,
+         .message = fmt::format("the entry {} {} no longer fit the weights: {}", path,
+                                is_certain ? "would" : "may", reason),
          .span = changes_.span,
-         .help = "name it in `source.follow` to move it with them, in `output.drop` to leave it "
-                 "out, or in `output.carry` to keep it as it is"});
+         .help = fmt::format(
+             "{}name it in `output.drop` to leave it out, or in `output.carry` to keep it as it is",
+             context_.item_for(path) ? ""
+                                     : "an optimizer or a copy of the weights can move with them "
+                                       "under `source.follow`; or ")});
   }
 
-  Compilation& compilation_;
-  Report& report_;
+  const FollowContext& context_;
   OutputBuilder& builder_;
-  const LoadedCheckpoint& source_;
-  const MigratedWeights& result_;
-  const Transform& transform_;
-  const std::vector<FollowItem>& follow_;
-  const std::vector<std::string>& carry_;
-  Parameters parameters_;
-  WeightChanges changes_;
-  std::vector<std::string> done_;
-  std::unordered_set<ValueId> visited_;  // An optimizer that two entries share moves once.
+  const WeightChanges& changes_;
+  StaleEvidence any_change_{context_, ChangeKind::renamed};
+  StaleEvidence value_change_{context_, ChangeKind::values};
+  std::string file_;  // The side file that is being examined, if any.
+  std::vector<std::string> followed_;
+  std::vector<std::string> flagged_;
+  std::unordered_set<ValueId> optimizers_seen_;
+  std::unordered_set<ValueId> states_seen_;
+  std::vector<std::pair<std::string, FollowedOptimizer>> optimizers_;
+  int optimizer_count_ = 0;
+  std::vector<GroupList> group_lists_;
 };
 
 }  // namespace
 
-void FollowOptions::add(const BoundRecipe& recipe) {
-  for (const Arguments& item : recipe.recipe().follow) {
-    const Args keys(item, recipe.params());
-    follow.push_back(
-        {keys.text("entry"),
-         {keys.patterns("groups"), keys.text("order") == "sorted", item.span("entry")}});
-  }
-  std::ranges::move(recipe.output_keys().texts("carry"), std::back_inserter(carry));
-}
-
 void follow_dependents(Compilation& compilation, OutputBuilder& builder,
                        const LoadedCheckpoint& source, const MigratedWeights& result,
                        const FollowOptions& options) {
-  const OutputFormat& format = builder.options.format;
-  const bool has_entries = format.holds_entries && builder.output.weights_entry != "/";
-  const bool has_file =
-      (format.is_folder || builder.output.side_file(kOptimizerFile)) &&
-      (source.checkpoint->side_file(kOptimizerFile) || !source.torch_files.empty());
-  if (!has_entries && !has_file) return;
-  Dependents dependents(compilation, builder, source, result, options);
-  if (has_file) dependents.follow_optimizer_file();
-  if (!has_entries) return;
-  dependents.follow_entries();
-  dependents.check_all_followed();
+  const bool has_only_weights =
+      source.weights.node == source.checkpoint->root && builder.output.side_files.empty() &&
+      builder.options.rewritten_files.empty() &&
+      std::ranges::all_of(result.origins,
+                          [](const SourceTensor& origin) { return origin.value != nullptr; });
+  if (has_only_weights && options.follow.empty()) return;
+  const FollowContext context{compilation, builder, source, result, options};
+  Dependents(context).run();
 }
 
 }  // namespace regraft

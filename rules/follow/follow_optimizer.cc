@@ -1,225 +1,261 @@
-
-#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <re2/re2.h>
 
 #include <algorithm>
 
-#include "engine/plan/replay.h"
+#include "engine/checkpoint/plain_data.h"
+#include "engine/core/text.h"
+#include "engine/core/yaml.h"
 #include "engine/plan/substitute.h"
-#include "engine/plan/trace.h"
 #include "rules/follow/optimizer.h"
-#include "rules/syntax/reject.h"
 
 namespace regraft {
 namespace {
 
+// A pattern for the names in `held` and none in `others`, by the shortest prefixes that do it.
+std::string pattern_for(const std::vector<std::string>& held,
+                        const std::vector<std::string>& others) {
+  if (others.empty()) return ".";
+  std::unordered_set<std::string_view> shared;
+  for (std::string_view name : others) {
+    while (shared.insert(name).second) name = module_of(name);
+  }
+  std::set<std::string> choices;
+  for (std::string_view name : held) {
+    while (!shared.contains(module_of(name))) name = module_of(name);
+    choices.insert(RE2::QuoteMeta(std::string(name)));
+  }
+  return fmt::format(R"(^({})(\.|$))", fmt::join(choices, "|"));
+}
+
 class OptimizerFollower {
  public:
-  OptimizerFollower(OutputBuilder& builder, const Optimizer& optimizer, const std::string& path,
-                    const Grouping& grouping, const MigratedWeights& result,
-                    Diagnostics& diagnostics)
-      : builder_(builder),
-        tree_(builder.tree()),
+  OptimizerFollower(const FollowContext& context, const Optimizer& optimizer,
+                    const FollowItem& item, const std::string& path)
+      : context_(context),
+        tree_(context.tree()),
         optimizer_(optimizer),
+        item_(item),
         path_(path),
-        grouping_(grouping),
-        result_(result),
-        diagnostics_(diagnostics) {}
+        names_(name_slots(context, optimizer, item, path)) {
+    for (size_t i = 0; i < names_.parameters.size(); ++i)
+      slots_.emplace(names_.parameters[i]->value, &optimizer.slots[i]);
+    for (const SourceTensor* old : context.parameters.before) old_by_name_.emplace(old->name, old);
+  }
 
-  ParameterNames run(bool source_has_order) {
-    const Parameters parameters(result_);
-    const Naming naming = name_slots(optimizer_, grouping_, result_, parameters, source_has_order);
-    for (size_t i = 0; i < naming.parameters.size(); ++i) {
-      slots_.emplace(naming.parameters[i]->value, &optimizer_.slots[i]);
+  FollowedOptimizer run() {
+    followed_.before = names_.parameters;
+    followed_.old_group_count = optimizer_.groups.size();
+    std::vector<const Tensor*> trained = context_.parameters.after;
+    std::erase_if(trained, [&](const Tensor* parameter) { return !is_trained(*parameter); });
+    put_in_order(trained);
+    for (size_t group = 0; !item_.has_group_for_each && group < optimizer_.groups.size(); ++group) {
+      followed_.old_groups.push_back(group);
+      followed_.after.emplace_back();
     }
-    std::vector<std::vector<const Tensor*>> members(optimizer_.groups.size());
-    for (const Tensor* parameter : parameters.after) {
-      if (const std::optional<size_t> group = group_of(*parameter))
-        members[*group].push_back(parameter);
+    for (const Tensor* parameter : trained) {
+      if (item_.has_group_for_each) {
+        followed_.old_groups.push_back(group_to_copy(*parameter));
+        followed_.after.push_back({parameter});
+      } else {
+        followed_.after[group_of(*parameter)].push_back(parameter);
+      }
     }
-    for (std::vector<const Tensor*>& group : members) put_in_order(group);
-    write(members, naming.prefixes);
-    if (naming.is_assumed) {
-      warn(Code::assumed_order,
-           fmt::format("{} names no parameters, so it is taken to hold them in the model's order",
-                       path_),
-           "say so with `groups: ['.']` in its item of `follow`");
+    write();
+    if (names_.is_assumed) {
+      warn(path_ + " names no parameters, so it is taken to hold them in the model's order",
+           optimizer_.groups.size() == 1 ? groups_advice(trained)
+                                         : "if that is right, add `allow: [assumed-order]`");
     }
-    ParameterNames names(members.size());
-    for (size_t group = 0; group < members.size(); ++group) {
-      for (const Tensor* parameter : members[group]) names[group].push_back(parameter->name);
-    }
-    return names;
+    return std::move(followed_);
   }
 
  private:
-  void warn(Code code, std::string message, std::string help,
-            std::optional<std::string> tensor = {}) {
-    diagnostics_.push_back({Severity::warning, code, std::move(message), grouping_.span,
-                            std::move(tensor), std::move(help)});
+  void warn(std::string message, std::string help) const {
+    context_.warn(Code::assumed_order, std::move(message), item_.span, std::move(help));
   }
 
-  // The slots of the old parameters that this one is made of, or stands in the place of.
-  std::vector<const Optimizer::Slot*> slots_of(const Tensor& parameter) const {
+  std::string groups_advice(const std::vector<const Tensor*>& trained) const {
+    std::vector<std::string> held;
+    std::vector<std::string> others;
+    const std::unordered_set<const Tensor*> is_held(trained.begin(), trained.end());
+    for (const SourceTensor* old : context_.parameters.before)
+      (slots_.contains(old->value) ? held : others).push_back(old->name);
+    for (const Tensor* fresh : context_.parameters.after)
+      (is_held.contains(fresh) ? held : others).push_back(fresh->name);
+    return fmt::format("say so with `groups: [{}]` in its item of `follow`",
+                       yaml_string(pattern_for(held, others)));
+  }
+
+  // The old parameters that this one is made of, or else stands in the place of.
+  std::vector<Expr> sources_of(const Tensor& parameter) const {
     std::vector<Expr> sources = reads_of(parameter.value);
     std::erase_if(sources, [&](Expr read) { return !slots_.contains(read); });
-    for (size_t i = 0; sources.empty() && i < parameter.lineage.origin_list().size(); ++i) {
-      const Expr old = result_.origins[parameter.lineage.origin_list()[i]].value;
-      if (slots_.contains(old)) sources.push_back(old);
+    if (!sources.empty()) return sources;
+    for (const int index : parameter.lineage.origin_list()) {
+      if (context_.result.origins[index].node)
+        sources.push_back(context_.result.origins[index].value);
     }
+    const auto namesake = old_by_name_.find(parameter.name);
+    if (sources.empty() && namesake != old_by_name_.end() &&
+        !context_.changes.is_renamed[context_.index_of(namesake->second)]) {
+      sources.push_back(namesake->second->value);
+    }
+    return sources;
+  }
+
+  std::vector<const Optimizer::Slot*> slots_of(const Tensor& parameter) const {
     std::vector<const Optimizer::Slot*> slots;
-    slots.reserve(sources.size());
-    for (const Expr source : sources) slots.push_back(slots_.at(source));
+    for (const Expr source : sources_of(parameter)) {
+      if (slots_.contains(source)) slots.push_back(slots_.at(source));
+    }
     return slots;
   }
 
-  // Empty for a frozen parameter.
-  std::optional<size_t> group_of(const Tensor& parameter) const {
-    const std::vector<const Optimizer::Slot*> slots = slots_of(parameter);
-    if (!grouping_.groups.empty()) {
-      const std::optional<size_t> group = grouping_.group_of(parameter.name);
-      if (group || slots.empty()) return group;
+  bool is_trained(const Tensor& parameter) const {
+    if (!slots_of(parameter).empty()) return true;
+    if (!item_.groups.empty()) return names_.group_of(parameter.name, parameter.value).has_value();
+    if (!sources_of(parameter).empty()) return false;
+    if (!names_.is_assumed && slots_.size() < context_.parameters.before.size()) {
+      warn(fmt::format("{} holds only some parameters, and is taken to hold the new {}", path_,
+                       parameter.name),
+           "say which it holds with `groups` in its item of `follow`");
+    }
+    return true;
+  }
+
+  size_t group_of(const Tensor& parameter) const {
+    if (names_.group_of) {
+      if (const auto group = names_.group_of(parameter.name, parameter.value)) return *group;
       reject_state(fmt::format("no pattern of `groups` matches the new name {}", parameter.name),
                    "the patterns hold for the output too: widen one");
     }
-    const auto is_of_the_model = [&](int origin) {
-      return result_.origins[origin].node.has_value();
-    };
-    if (slots.empty() && std::ranges::any_of(parameter.lineage.origin_list(), is_of_the_model)) {
-      return std::nullopt;
-    }
     if (optimizer_.groups.size() == 1) return 0;
+    const std::vector<const Optimizer::Slot*> slots = slots_of(parameter);
     const auto is_elsewhere = [&](const Optimizer::Slot* slot) {
       return slot->group != slots[0]->group;
     };
     if (slots.empty() || std::ranges::any_of(slots, is_elsewhere)) {
       reject_state(fmt::format("the parameter group of {} is not known", parameter.name),
-                   "list a pattern for each group under `groups`, in its item of `follow`");
+                   "list a pattern for each group under `groups`, or say `groups: each`, in its "
+                   "item of `follow`");
     }
     return slots[0]->group;
   }
 
-  void put_in_order(std::vector<const Tensor*>& group) const {
-    if (grouping_.sorted) {
-      std::ranges::sort(group, {}, &Tensor::name);
-    } else if (!result_.has_order && !optimizer_.keyed_by_name) {
-      reject_state("it is loaded by position, and the order of the new parameters is not known",
-                   "use a target that has the model's order: a torch file, or a description made "
-                   "from the model's code");
-    }
-  }
-
-  // Null if the parameter starts afresh.
-  Expr moved_state(const Tensor& parameter, std::string_view key, bool& has_padded) {
-    Replay replay(builder_.graph(), [&](Expr read) -> Expr {
-      const auto slot = slots_.find(read);
-      if (slot == slots_.end() || !slot->second->state) return nullptr;
-      const std::optional<ValueId> item = tree_.find(*slot->second->state, key);
-      const Expr state = item ? builder_.value_of(*item) : nullptr;
-      return state && state->shape == read->shape ? state : nullptr;
-    });
-    const Expr moved = replay(parameter.value);
-    has_padded = has_padded || replay.has_padded();
-    return moved;
-  }
-
-  std::optional<ValueId> new_state(const Tensor& parameter) {
-    const auto has_state = [&](Expr read) {
-      return slots_.contains(read) && slots_.at(read)->state;
+  // A new parameter's group gets the settings of the old ones that are most like it.
+  size_t group_to_copy(const Tensor& parameter) const {
+    std::vector<const Optimizer::Slot*> alike = slots_of(parameter);
+    const auto last_segment = [](const std::string& name) {
+      return name.substr(name.rfind('.') + 1);
     };
-    const std::vector<Expr> reads = reads_of(parameter.value);
-    const auto first = std::ranges::find_if(reads, has_state);
-    const auto itself = [&](Expr read) { return has_state(read) ? read : nullptr; };
-    if (first == reads.end() || !Replay(builder_.graph(), itself)(parameter.value)) {
-      return optimizer_.keyed_by_name ? zero_state(parameter) : std::nullopt;
-    }
-    bool has_padded = false;
-    Items items = *tree_.items(slots_.at(*first)->state.value());
-    for (auto& [key, item] : items) {
-      Expr value = builder_.value_of(item);
-      if (!value) continue;
-      const std::string name(tree_.text(key).value_or(""));
-      if (value->shape == (*first)->shape && name != "step") {
-        value = moved_state(parameter, name, has_padded);
-      } else if (element_count(value->shape) != 1 && !stays_in_place(parameter.value, *first)) {
-        reject_state(
-            fmt::format("the {} {} of {} has not the parameter's shape, so it cannot move with it",
-                        name, shape_text(value->shape), parameter.name),
-            "drop the optimizer with `output.drop`");
+    for (int likeness = 2; alike.empty() && likeness >= 0; --likeness) {
+      for (const SourceTensor* old : names_.parameters) {
+        const bool has_its_rank = old->value->shape.size() == parameter.value->shape.size();
+        const bool has_its_name = last_segment(old->name) == last_segment(parameter.name);
+        if ((likeness < 1 || has_its_rank) && (likeness < 2 || has_its_name))
+          alike.push_back(slots_.at(old->value));
       }
-      item = builder_.add_node(value, fmt::format("{}/{}/{}", path_, parameter.name, name));
     }
-    if (has_padded) {
-      warn(Code::padded_state,
-           fmt::format("in {}, the state of {} is padded with zeros", path_, parameter.name),
-           "the new elements will take large first steps; a warm-up softens that", parameter.name);
+    if (alike.empty())
+      reject_state("it has no group whose settings a new one could take", "drop it");
+    const auto settings = [&](const Optimizer::Slot* slot) {
+      Json table = plain_data(context_.builder.output, optimizer_.groups[slot->group]);
+      for (const char* key : {"params", "param_names"}) table.erase(key);
+      return table;
+    };
+    const auto differs = [&](const Optimizer::Slot* slot) {
+      return settings(slot) != settings(alike[0]);
+    };
+    if (std::ranges::any_of(std::span(alike).subspan(1), differs)) {
+      warn(fmt::format("in {}, {} takes the learning rate and other settings of {}, though others "
+                       "like it differ",
+                       path_, parameter.name,
+                       names_.parameters[alike[0] - optimizer_.slots.data()]->name),
+           "if that is not right, set them after loading");
     }
-    return tree_.add(value::Dict{std::move(items)});
+    return alike[0]->group;
   }
 
-  // dcp.load fills a live optimizer, and fails on any key that is absent.
-  std::optional<ValueId> zero_state(const Tensor& parameter) {
-    const auto sample = std::ranges::find_if(optimizer_.slots, [](const Optimizer::Slot& slot) {
-      return slot.state && slot.shape && !slot.shape->empty();
-    });
-    if (sample == optimizer_.slots.end()) return std::nullopt;
-    Items items = *tree_.items(sample->state.value());
-    for (auto& [key, item] : items) {
-      const Expr like = builder_.value_of(item);
-      if (!like && tree_.text(key) == "step") item = tree_.add(int64_t{0});
-      if (!like) continue;
-      const Shape& shape = like->shape == sample->shape ? parameter.value->shape : like->shape;
-      item = builder_.add_node(builder_.graph().constant(int64_t{0}, shape, like->dtype), path_);
+  // Whether each group lists its parameters as the old model does.
+  bool has_model_order() const {
+    for (size_t i = 1; i < names_.parameters.size(); ++i) {
+      const bool is_same_group =
+          item_.has_group_for_each || optimizer_.slots[i].group == optimizer_.slots[i - 1].group;
+      if (is_same_group && names_.parameters[i] < names_.parameters[i - 1]) return false;
     }
-    return tree_.add(value::Dict{std::move(items)});
+    return true;
   }
 
-  void write(const std::vector<std::vector<const Tensor*>>& members, const Prefixes& prefixes) {
-    Items states;
+  void put_in_order(std::vector<const Tensor*>& trained) const {
+    if (item_.is_sorted) {
+      std::ranges::sort(trained, {}, &Tensor::name);
+      return;
+    }
+    // These are loaded by name.
+    if (optimizer_.keyed_by_name || context_.options.is_loaded_by_name) return;
+    const bool keeps_order = context_.changes.parameter_order.empty();
+    context_.require_order(false, !optimizer_.has_names || !keeps_order || context_.changes.names);
+    if (context_.source.has_order && has_model_order()) {
+      if (!context_.parameters.is_order_guessed) return;
+      warn(path_ +
+               " is loaded by position, and with no target the order of the new parameters is "
+               "guessed",
+           "give a target: a torch file of the new model, or a description made from its code");
+      return;
+    }
+    const auto old_slot = [&](const Tensor* parameter) {
+      const std::vector<const Optimizer::Slot*> slots = slots_of(*parameter);
+      return slots.empty() ? SIZE_MAX : static_cast<size_t>(slots[0] - optimizer_.slots.data());
+    };
+    std::ranges::stable_sort(trained, {}, old_slot);
+    if (keeps_order) return;
+    warn(path_ + " has an order of its own, so each parameter is taken to stay in its old place",
+         "check that against the code that builds the optimizer, and then add `allow: "
+         "[assumed-order]`");
+  }
+
+  void write() {
+    const EntrySpelling spelling(names_.matches, context_.result);
+    StateMover mover(context_, optimizer_, slots_, path_, item_.span);
+    value::Dict states;
     value::Sequence groups;
     int64_t index = 0;
-    for (size_t group = 0; group < members.size(); ++group) {
+    for (size_t group = 0; group < followed_.after.size(); ++group) {
+      const ValueId node = groups.items.emplace_back(
+          tree_.add(tree_[optimizer_.groups[followed_.old_groups[group]]]));
       value::Sequence keys;
       value::Sequence names;
-      for (const Tensor* parameter : members[group]) {
-        names.items.push_back(tree_.add(prefixes.to_entry(parameter->name)));
+      for (const Tensor* parameter : followed_.after[group]) {
+        names.items.push_back(tree_.add(spelling(parameter->name).value_or(parameter->name)));
         keys.items.push_back(optimizer_.keyed_by_name ? names.items.back() : tree_.add(index++));
-        if (const auto state = new_state(*parameter))
-          states.emplace_back(keys.items.back(), *state);
+        if (const auto state = mover.state_of(*parameter, node))
+          states.items.emplace_back(keys.items.back(), *state);
       }
-      const ValueId node = groups.items.emplace_back(tree_.add(tree_[optimizer_.groups[group]]));
       tree_.set(node, "params", tree_.add(std::move(keys)));
       if (tree_.find(node, "param_names"))
         tree_.set(node, "param_names", tree_.add(std::move(names)));
     }
-    tree_.set(optimizer_.node, "state", tree_.add(value::Dict{std::move(states)}));
+    tree_.set(optimizer_.node, "state", tree_.add(std::move(states)));
     tree_.set(optimizer_.node, "param_groups", tree_.add(std::move(groups)));
   }
 
-  OutputBuilder& builder_;
+  const FollowContext& context_;
   Tree& tree_;
   const Optimizer& optimizer_;
+  const FollowItem& item_;
   const std::string& path_;
-  const Grouping& grouping_;
-  const MigratedWeights& result_;
-  Diagnostics& diagnostics_;
-  std::unordered_map<Expr, const Optimizer::Slot*> slots_;  // By the old parameter's Read.
+  SlotNames names_;
+  SlotsByValue slots_;
+  std::unordered_map<std::string_view, const SourceTensor*> old_by_name_;
+  FollowedOptimizer followed_;
 };
 
 }  // namespace
 
-ParameterNames follow_optimizer(OutputBuilder& builder, const Optimizer& optimizer,
-                                const std::string& path, const Grouping& grouping,
-                                const MigratedWeights& result, bool source_has_order,
-                                Diagnostics& diagnostics) {
-  try {
-    return OptimizerFollower(builder, optimizer, path, grouping, result, diagnostics)
-        .run(source_has_order);
-  } catch (const RecipeError& error) {
-    Diagnostic& refusal = diagnostics.emplace_back(error.diagnostic);
-    refusal.message = fmt::format("{} cannot follow the weights: {}", path, refusal.message);
-    refusal.span = grouping.span;
-    return {};
-  }
+FollowedOptimizer follow_optimizer(const FollowContext& context, const Optimizer& optimizer,
+                                   const FollowItem& item, const std::string& path) {
+  return OptimizerFollower(context, optimizer, item, path).run();
 }
 
 }  // namespace regraft

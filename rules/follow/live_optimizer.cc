@@ -1,9 +1,8 @@
-
 #include <algorithm>
 
 #include "engine/conventions/transformers.h"
 #include "engine/core/text.h"
-#include "rules/follow/optimizer.h"
+#include "rules/follow/entry_search.h"
 
 namespace regraft {
 namespace {
@@ -11,48 +10,42 @@ namespace {
 struct SavedOptimizer {
   std::string path;
   Optimizer optimizer;
-  const FollowItem* item = nullptr;
+  FollowItem item;
 };
 
-std::vector<SavedOptimizer> saved_optimizers(Compilation& compilation, OutputBuilder& builder,
-                                             const LoadedCheckpoint& source) {
+std::vector<SavedOptimizer> saved_optimizers(const FollowContext& context) {
   std::vector<SavedOptimizer> found;
-  const auto consider = [&](const std::string& path, ValueId node) {
+  const auto consider = [&](const std::string& path, ValueId& node) {
+    const std::optional<ValueId> nested = unflatten_optimizer(context.tree(), node);
+    const std::optional<Optimizer> optimizer =
+        as_optimizer(context.builder.output, nested.value_or(node));
     const auto is_it = [&](const SavedOptimizer& each) { return each.optimizer.node == node; };
-    std::optional<Optimizer> optimizer = as_optimizer(builder.output, node);
-    if (optimizer && std::ranges::none_of(found, is_it)) found.push_back({path, *optimizer});
+    if (optimizer && std::ranges::none_of(found, is_it) && !context.is_of_other_network(path)) {
+      const FollowItem* item = context.item_for(path);
+      found.push_back(
+          {path, *optimizer,
+           item && !nested ? *item : FollowItem{.has_group_for_each = nested.has_value()}});
+    }
     return !optimizer;
   };
-  const std::optional<ValueId> weights =
-      find_entry(builder.output, builder.output.weights_entry.value());
-  walk_entries(builder.tree(), builder.output.root, "", [&](const std::string& path, ValueId node) {
-    return node != weights && consider(path, node);
-  });
-  const SideFile* file = source.checkpoint->side_file(kOptimizerFile);
-  if (source.torch_files.contains(kOptimizerFile)) {
-    consider(kOptimizerFile, source.torch_files.at(kOptimizerFile));
-  } else if (file && file->path) {
-    consider(kOptimizerFile, builder.graft(compilation.loader.open(*file->path), kOptimizerFile));
-  }
+  walk_entries(context, context.builder.output.root, "", consider);
+  std::vector<SideFile> unread;
+  const auto is_wanted = [&](const std::string& name) {
+    return is_optimizer_file(name) || context.item_for(name);
+  };
+  for (OpenSideFile& each : open_side_files(context, is_wanted, unread))
+    walk_entries(context, each.file.root, each.name, consider);
   return found;
 }
 
-SavedOptimizer choose_optimizer(std::vector<SavedOptimizer> found,
-                                const std::vector<FollowItem>& follow,
-                                const MigratedWeights& result) {
-  for (SavedOptimizer& each : found) {
-    for (const FollowItem& item : follow) {
-      const bool is_nearer = !each.item || item.entry.size() > each.item->entry.size();
-      if (is_within(each.path, item.entry) && is_nearer) each.item = &item;
-    }
-  }
-  if (std::ranges::any_of(found, &SavedOptimizer::item)) {
-    const Parameters parameters(result);
-    std::erase_if(found, [&](const SavedOptimizer& each) {
-      return !each.item ||
-             (each.item->entry != each.path && !may_train(each.optimizer, parameters));
-    });
-  }
+SavedOptimizer choose_optimizer(const FollowContext& context) {
+  std::vector<SavedOptimizer> found = saved_optimizers(context);
+  const auto narrow_to = [&](const auto& is_likely) {
+    if (std::ranges::any_of(found, is_likely)) std::erase_if(found, std::not_fn(is_likely));
+  };
+  narrow_to([&](const SavedOptimizer& each) { return context.item_for(each.path) != nullptr; });
+  narrow_to(
+      [&](const SavedOptimizer& each) { return may_train(each.optimizer, context.parameters); });
   if (found.empty()) {
     reject_state("the source holds no optimizer of these weights",
                  "load the model alone, and let the optimizer start afresh");
@@ -65,27 +58,26 @@ SavedOptimizer choose_optimizer(std::vector<SavedOptimizer> found,
                "name just one of them in `source.follow`");
 }
 
-void name_parameters(Tree& tree, ValueId optimizer, const ParameterNames& names) {
-  const std::vector<ValueId>& groups = *tree.elements(tree.find(optimizer, "param_groups").value());
-  for (size_t group = 0; group < names.size(); ++group) {
-    value::Sequence list;
-    for (const std::string& name : names[group]) list.items.push_back(tree.add(name));
-    tree.set(groups[group], "param_names", tree.add(std::move(list)));
-  }
-}
-
 }  // namespace
 
 void follow_live_optimizer(Compilation& compilation, OutputBuilder& builder,
                            const LoadedCheckpoint& source, const MigratedWeights& result,
                            const FollowOptions& options) {
-  const SavedOptimizer chosen =
-      choose_optimizer(saved_optimizers(compilation, builder, source), options.follow, result);
-  const ParameterNames names = follow_optimizer(
-      builder, chosen.optimizer, chosen.path, chosen.item ? chosen.item->grouping : Grouping(),
-      result, source.has_order, compilation.report.diagnostics);
-  name_parameters(builder.tree(), chosen.optimizer.node, names);
-  builder.options.torch_files[kOptimizerFile] = chosen.optimizer.node;
+  const FollowContext context{compilation, builder, source, result, options};
+  const SavedOptimizer chosen = choose_optimizer(context);
+  const FollowedOptimizer followed = while_following(chosen.path, &chosen.item, [&] {
+    return follow_optimizer(context, chosen.optimizer, chosen.item, chosen.path);
+  });
+  Tree& tree = builder.tree();
+  const std::vector<ValueId>& groups =
+      *tree.elements(*tree.find(chosen.optimizer.node, "param_groups"));
+  for (size_t group = 0; group < groups.size(); ++group) {
+    value::Sequence names;
+    for (const Tensor* parameter : followed.after[group])
+      names.items.push_back(tree.add(parameter->name));
+    tree.set(groups[group], "param_names", tree.add(std::move(names)));
+  }
+  builder.options.rewritten_files[kOptimizerFile] = {chosen.optimizer.node};
   compilation.report.entries.push_back({"entry", chosen.path, EntryRow::Change::followed});
 }
 

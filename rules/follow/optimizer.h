@@ -1,47 +1,68 @@
 #pragma once
 
 #include "engine/conventions/optimizers.h"
-#include "rules/follow/follow.h"
+#include "rules/follow/context.h"
 
 namespace regraft {
 
-// How the names of an entry differ from the weights': "module." before them, say.
-struct Prefixes {
-  std::string entry;
-  std::string weights;
-
-  std::string to_weights(const std::string& name) const;
-  std::string to_entry(const std::string& name) const;
-};
-
-// The prefixes under which each of `names` is a weight. `fits` may ask more of each pair.
-std::optional<Prefixes> match_names(const std::vector<std::string>& names,
-                                    const std::vector<SourceTensor>& weights,
-                                    const std::function<bool(size_t, const SourceTensor&)>& fits);
-
-// False for the optimizer of another network, such as a discriminator, as told by shapes.
+// False for the optimizer of another network, such as a discriminator, as far as shapes tell.
 bool may_train(const Optimizer& optimizer, const Parameters& parameters);
 
-struct Naming {
+// Which parameter each slot of an optimizer is.
+struct SlotNames {
   std::vector<const SourceTensor*> parameters;  // One for each slot.
-  Prefixes prefixes{};
+  NameMatches matches{};                        // Of an optimizer that has names.
   bool is_assumed = false;
+  // Where the groups go by a rule: the group of a parameter, or empty for a frozen one.
+  std::function<std::optional<size_t>(const std::string& name, Expr value)> group_of{};
 };
 
-// Which parameter each slot is. Rejects with `ambiguous-state` what it cannot tell.
-Naming name_slots(const Optimizer& optimizer, const Grouping& grouping,
-                  const MigratedWeights& result, const Parameters& parameters,
-                  bool source_has_order);
+// Empty unless the optimizer has names, and they are all weights.
+std::optional<SlotNames> match_own_names(const FollowContext& context, const Optimizer& optimizer);
+// Rejects with `ambiguous-state` what it cannot tell.
+SlotNames name_slots(const FollowContext& context, const Optimizer& optimizer,
+                     const FollowItem& item, const std::string& path);
 
-[[noreturn]] void reject_state(std::string message, std::string help);
+// Of an optimizer that is not followed. Empty if its slots still fit the parameters.
+std::optional<Staleness> optimizer_staleness(const FollowContext& context,
+                                             const Optimizer& optimizer,
+                                             const std::optional<SlotNames>& named);
 
-using ParameterNames = std::vector<std::vector<std::string>>;  // By group.
+using SlotsByValue = std::unordered_map<Expr, const Optimizer::Slot*>;  // By the parameter's Read.
 
-// Rewrites the optimizer's node in place, so that it fits the result's parameters, and returns
-// those that it then holds: none after an error.
-ParameterNames follow_optimizer(OutputBuilder& builder, const Optimizer& optimizer,
-                                const std::string& path, const Grouping& grouping,
-                                const MigratedWeights& result, bool source_has_order,
-                                Diagnostics& diagnostics);
+// Makes the state of each new parameter from that of the old ones.
+class StateMover {
+ public:
+  StateMover(const FollowContext& context, const Optimizer& optimizer, const SlotsByValue& slots,
+             const std::string& path, const Span& span);
+  // Empty if the optimizer will make it at its first step. `group` is the node of its settings.
+  std::optional<ValueId> state_of(const Tensor& parameter, ValueId group);
+
+ private:
+  using Members = std::unordered_map<Expr, ValueId>;
+  struct Move;
+  ValueId move(Move& how, const Members& members, const std::string& key, int depth);
+  Expr move_tensor(Move& how, const Members& members, const std::string& key);
+  std::optional<ValueId> fresh_state(const Tensor& parameter, ValueId group);
+  Expr master_weights(const Tensor& parameter, const std::string& key, DType dtype);
+
+  const FollowContext& context_;
+  const Optimizer& optimizer_;
+  const SlotsByValue& slots_;
+  const std::string& path_;
+  const Span& span_;
+  std::map<std::string, std::unordered_map<std::string, Expr>> masters_;  // By key, then by name.
+};
+
+struct FollowedOptimizer {
+  std::vector<const SourceTensor*> before;
+  std::vector<std::vector<const Tensor*>> after;  // By group.
+  size_t old_group_count = 0;
+  std::vector<size_t> old_groups;  // The group that each takes its settings from.
+};
+
+// Rewrites the optimizer's node in place, so that it fits the result's parameters.
+FollowedOptimizer follow_optimizer(const FollowContext& context, const Optimizer& optimizer,
+                                   const FollowItem& item, const std::string& path);
 
 }  // namespace regraft

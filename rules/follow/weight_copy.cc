@@ -1,120 +1,134 @@
-#include "rules/follow/weight_copy.h"
-
 #include <algorithm>
-#include <unordered_set>
 
-#include "rules/follow/optimizer.h"
+#include "rules/follow/context.h"
 
 namespace regraft {
 namespace {
 
-std::optional<WeightCopy> as_positional_copy(const Checkpoint& output, ValueId node,
-                                             const Parameters& parameters) {
-  const std::vector<ValueId>& items = *output.tree.elements(node);
-  if (items.size() != parameters.before.size() || items.size() < 2) return std::nullopt;
-  WeightCopy copy{.node = node, .is_positional = true};
+std::optional<WeightCopy> as_positional_copy(const FollowContext& context, ValueId node) {
+  const std::vector<ValueId>& items = *context.tree().elements(node);
+  const std::vector<const SourceTensor*>& parameters = context.parameters.before;
+  if (items.size() != parameters.size() || items.empty()) return std::nullopt;
+  WeightCopy copy{.node = node, .is_positional = true, .is_whole = items.size() > 1, .parts = {{}}};
   for (size_t i = 0; i < items.size(); ++i) {
-    const auto* tensor = output.tree.get<value::Tensor>(items[i]);
-    const SourceTensor& parameter = *parameters.before[i];
-    if (!tensor || output.tensors[tensor->id].shape != parameter.value->shape) return std::nullopt;
-    copy.weights.push_back({parameter.name, items[i], tensor->id});
+    const Expr value = context.builder.value_of(items[i]);
+    if (!value || value->shape != parameters[i]->value->shape) return std::nullopt;
+    copy.parts[0].nodes.emplace(context.index_of(parameters[i]), items[i]);
   }
   return copy;
 }
 
-// Those that the copy lacks, such as buffers, keep the weights' own values.
-std::vector<SourceTensor> origins_from(OutputBuilder& builder, const WeightCopy& copy,
-                                       std::vector<SourceTensor> origins,
-                                       std::unordered_set<int>& lacking) {
-  std::unordered_map<std::string_view, const Weight*> by_name;
-  for (const Weight& weight : copy.weights) by_name.emplace(weight.name, &weight);
-  for (int i = 0; i < std::ssize(origins); ++i) {
-    SourceTensor& origin = origins[i];
-    const auto found = by_name.find(origin.name);
-    if (found == by_name.end()) {
-      lacking.insert(i);
-      continue;
-    }
-    origin.node = found->second->value;
-    origin.value = builder.value_of(found->second->value);
+ValueId follow_positional_copy(const FollowContext& context, const WeightCopy& copy,
+                               const std::string& path) {
+  context.require_order(true, true);
+  if (context.parameters.is_order_guessed) {
+    context.warn(Code::assumed_order,
+                 path + " is a list, so the order of the new parameters is guessed",
+                 context.item_for(path)->span, "give a target, which has the order");
   }
-  return origins;
+  const MigratedWeights moved = context.transform(copy.parts[0].nodes, path);
+  std::unordered_map<std::string_view, Expr> values;
+  for (const Tensor& tensor : moved.tensors) values.emplace(tensor.name, tensor.value);
+  value::Sequence list{.kind = context.tree().get<value::Sequence>(copy.node)->kind};
+  for (const Tensor* parameter : context.parameters.after) {
+    const Expr value = values[parameter->name];
+    if (!value) reject_state("the rules do not give it " + parameter->name, "drop it");
+    list.items.push_back(context.builder.add_node(value, path + "/" + parameter->name));
+  }
+  return context.tree().add(std::move(list));
+}
+
+ValueId follow_part(const FollowContext& context, const WeightCopy& copy,
+                    const WeightCopy::Part& part, const std::string& path) {
+  MigratedWeights moved = context.transform(part.nodes, path);
+  const EntrySpelling spelling(part.matches, moved);
+  const auto has = [&](int origin) { return part.nodes.contains(origin); };
+  const bool has_only_parameters =
+      part.nodes.size() <= context.parameters.before.size() &&
+      std::ranges::any_of(context.result.origins, [&](const SourceTensor& origin) {
+        return origin.node && !has(context.index_of(&origin));
+      });
+  std::erase_if(moved.tensors, [&](const Tensor& tensor) {
+    if (!spelling(tensor.name)) return true;
+    if (!moved.origin_of(tensor)) return has_only_parameters && !may_be_parameter(tensor);
+    return std::ranges::none_of(tensor.lineage.origin_list(), has);
+  });
+  // Module versions are kept under the entry's own names.
+  std::optional<ModuleVersions> target_versions = ModuleVersions();
+  for (const auto& [module, version] : context.options.target_versions.value_or(ModuleVersions())) {
+    const auto spelt = spelling(module.empty() ? "weight" : module + ".weight");
+    if (spelt) target_versions->emplace(module_of(*spelt), version);
+  }
+  for (Tensor& tensor : moved.tensors) tensor.name = *spelling(tensor.name);
+  for (int i = 0; i < std::ssize(moved.origins); ++i) {
+    if (has(i)) moved.origins[i].name = part.matches.names.at(i);
+    if (!has(i)) moved.origins[i].node.reset();
+  }
+  Diagnostics given_for_the_weights;
+  const ValueId state_dict =
+      add_state_dict(context.builder, moved, copy.node, context.options.target, path + "/");
+  return set_module_versions(context.tree(), state_dict, moved, target_versions,
+                             given_for_the_weights);
 }
 
 }  // namespace
 
-std::optional<WeightCopy> as_weight_copy(const OutputBuilder& builder, ValueId node,
-                                         const MigratedWeights& result,
-                                         const Parameters& parameters) {
-  const Checkpoint& output = builder.output;
-  if (output.tree.elements(node)) return as_positional_copy(output, node, parameters);
-  const std::optional<std::vector<Weight>> items = state_dict_of(output, node);
+std::optional<WeightCopy> as_weight_copy(const FollowContext& context, ValueId node) {
+  const Checkpoint& output = context.builder.output;
+  if (output.tree.elements(node)) return as_positional_copy(context, node);
+  std::optional<std::vector<Weight>> items =
+      is_module(output.tree, node) ? state_dict_of(output, node) : items_as_weights(output, node);
   if (!items) return std::nullopt;
 
   // Single numbers may be the entry's own, so they tell nothing, unless there is nothing else.
   const auto is_large = [](const SourceTensor* each) {
     return element_count(each->value->shape) != 1;
   };
-  const int64_t large_parameters = std::ranges::count_if(parameters.before, is_large);
-  std::vector<std::string> names;
-  std::vector<const Shape*> shapes;
-  for (const Weight& item : *items) {
-    if (!item.tensor) continue;
-    if (large_parameters > 0 && element_count(output.tensors[*item.tensor].shape) == 1) continue;
-    names.push_back(item.name);
-    shapes.push_back(&output.tensors[*item.tensor].shape);
+  const int64_t large_parameters = std::ranges::count_if(context.parameters.before, is_large);
+  WeightCopy copy{.node = node, .others = std::move(*items)};
+  for (constexpr size_t kMaxParts = 8; copy.parts.size() < kMaxParts;) {
+    WeightIndex::Names names;
+    for (const Weight& item : copy.others) {
+      const Shape* shape = item.tensor ? &output.tensors[*item.tensor].shape : nullptr;
+      if (!shape || is_extra_state(item.name)) continue;
+      if (large_parameters == 0 || element_count(*shape) != 1)
+        names.emplace_back(item.name, *shape);
+    }
+    std::optional<NameMatches> matches = context.weights.match(names);
+    if (!matches) break;
+    copy.is_whole |= 2 * std::ssize(matches->names) >= large_parameters;
+    WeightCopy::Part& part = copy.parts.emplace_back(WeightCopy::Part{std::move(*matches)});
+    std::erase_if(copy.others, [&](const Weight& item) {
+      const std::optional<int> index = context.weights.find(part.matches, item.name);
+      if (!index) return false;
+      const Expr weight = context.result.origins[*index].value;
+      const bool fits =
+          item.tensor ? weight && weight->shape == output.tensors[*item.tensor].shape : !weight;
+      if (!fits && !is_extra_state(item.name)) return false;
+      part.matches.names[*index] = item.name;
+      return part.nodes.emplace(*index, item.value).second;
+    });
   }
-  if (2 * std::ssize(names) < large_parameters) return std::nullopt;
-  const std::optional<Prefixes> prefixes = match_names(
-      names, result.origins,
-      [&](size_t i, const SourceTensor& weight) { return *shapes[i] == weight.value->shape; });
-  if (!prefixes) return std::nullopt;
-
-  std::unordered_map<std::string_view, Expr> weights;
-  for (const SourceTensor& origin : result.origins) weights.emplace(origin.name, origin.value);
-  WeightCopy copy{.node = node, .prefixes = *prefixes};
-  for (Weight item : *items) {
-    const auto found = weights.find(prefixes->to_weights(item.name));
-    const bool is_weight =
-        item.name.starts_with(prefixes->entry) && found != weights.end() &&
-        (item.tensor ? found->second && found->second->shape == output.tensors[*item.tensor].shape
-                     : !found->second);
-    if (is_weight) item.name = found->first;
-    (is_weight ? copy.weights : copy.others).push_back(std::move(item));
-  }
-  return copy;
+  return copy.parts.empty() ? std::nullopt : std::optional(std::move(copy));
 }
 
-ValueId follow_copy(OutputBuilder& builder, const WeightCopy& copy, const std::string& path,
-                    const MigratedWeights& result, const Transform& transform,
-                    Diagnostics& diagnostics) {
-  std::unordered_set<int> lacking;
-  Diagnostics found;
-  MigratedWeights followed = transform(origins_from(builder, copy, result.origins, lacking), found);
-  // The warnings have been given for the weights, and a copy may well have another dtype.
-  for (Diagnostic& each : found) {
-    if (each.severity != Severity::error || each.code == Code::dtype) continue;
-    each.message = "in " + path + ": " + each.message;
-    diagnostics.push_back(std::move(each));
+ValueId follow_copy(const FollowContext& context, const WeightCopy& copy, const std::string& path) {
+  if (copy.is_positional) return follow_positional_copy(context, copy, path);
+  Tree& tree = context.tree();
+  if (is_module(tree, copy.node))
+    context.builder.options.not_stored.push_back(whole_module_text(path));
+  const ValueId whole = follow_part(context, copy, copy.parts.front(), path);
+  const auto append = [&](ValueId to, ValueId from) {
+    std::ranges::copy(*tree.items(from), std::back_inserter(*tree.items(to)));
+  };
+  for (const WeightCopy::Part& part : std::span(copy.parts).subspan(1)) {
+    const ValueId more = follow_part(context, copy, part, path);
+    append(whole, more);
+    const auto [to, from] = std::pair(module_metadata(tree, whole), module_metadata(tree, more));
+    if (to && from) append(*to, *from);
   }
-  Tree& tree = builder.tree();
-  if (copy.is_positional) {
-    value::Sequence list{.kind = tree.get<value::Sequence>(copy.node)->kind};
-    for (const Tensor* parameter : Parameters(followed).after) {
-      list.items.push_back(builder.add_node(parameter->value, path + "/" + parameter->name));
-    }
-    return tree.add(std::move(list));
-  }
-  std::erase_if(followed.tensors, [&](const Tensor& tensor) {
-    const std::vector<int>& origins = tensor.lineage.origin_list();
-    return !origins.empty() &&
-           std::ranges::all_of(origins, [&](int i) { return lacking.contains(i); });
-  });
-  for (Tensor& tensor : followed.tensors) tensor.name = copy.prefixes.to_entry(tensor.name);
-  for (SourceTensor& origin : followed.origins) origin.name = copy.prefixes.to_entry(origin.name);
-  const ValueId node = add_state_dict(builder, followed, copy.node, path + "/");
-  for (const Weight& other : copy.others) tree.set(node, other.name, other.value);
-  return node;
+  for (const Weight& other : copy.others) tree.set(whole, other.name, other.value);
+  return whole;
 }
 
 }  // namespace regraft

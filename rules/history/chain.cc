@@ -30,12 +30,11 @@ MigratedWeights fuse(MigratedWeights earlier, MigratedWeights later) {
 
 }  // namespace
 
-RecipeChain::RecipeChain(Compilation& compilation, Recipes recipes,
-                         const std::vector<CheckpointRef>& sources)
+RecipeChain::RecipeChain(Compilation& compilation, Recipes recipes, const RecipeSource& source)
     : compilation_(compilation) {
   for (const auto& recipe : recipes) {
     auto [step, next] = compile_recipe(compilation, *recipe,
-                                       steps_.empty() ? RecipeSource(sources) : as_source(*recipe),
+                                       steps_.empty() ? source : RecipeSource(as_source(*recipe)),
                                        &recipe == &recipes.back());
     if (!steps_.empty()) next.weights = fuse(std::move(output_.weights), std::move(next.weights));
     steps_.push_back(std::move(step));
@@ -59,14 +58,16 @@ LoadedCheckpoint RecipeChain::as_source(const Recipe& next) {
   std::vector<Expr> values;
   values.reserve(builder.tensors.size());
   for (const PlannedTensor& tensor : builder.tensors) values.push_back(tensor.value);
-  std::vector<std::string> entries =
-      BoundRecipe(next, compilation_.job).source_keys().texts("weights");
+  std::vector<std::string> entries = BoundRecipe(compilation_, next).source_keys().texts("weights");
   entries.push_back(builder.output.weights_entry.value());
   LoadedCheckpoint loaded =
       load_weights({&builder.output, compilation_.add_intermediate(std::move(values))}, entries);
   loaded.folder = last.source().folder;
+  loaded.found_at = last.source().found_at;
   loaded.is_step_result = true;
-  loaded.torch_files = builder.options.torch_files;
+  loaded.rewritten_files = builder.options.rewritten_files;
+  loaded.dropped_files = builder.options.dropped_files;
+  loaded.not_stored = builder.options.not_stored;
   return loaded;
 }
 

@@ -9,9 +9,9 @@ using Recipes = std::span<const std::shared_ptr<const Recipe>>;
 // Recipes that run one on the result of another, fused into one output.
 class RecipeChain {
  public:
-  // With no `sources`, it starts from the first recipe's `like`. It stops at a step that has
-  // errors.
-  RecipeChain(Compilation& compilation, Recipes recipes, const std::vector<CheckpointRef>& sources);
+  // With an empty list as its source, it starts from the first recipe's `like`. It stops at a step
+  // that has errors.
+  RecipeChain(Compilation& compilation, Recipes recipes, const RecipeSource& source);
 
   MigratedCheckpoint& output() { return output_; }
   const std::vector<std::unique_ptr<OpenedRecipe>>& steps() const { return steps_; }
@@ -44,6 +44,9 @@ std::vector<Loss> find_losses(const MigratedWeights& result, const RecipeChain& 
 Transform inverse_of(Compilation& compilation, const RecipeChain& forward,
                      const MigratedWeights& planned, const LoadedCheckpoint* spare);
 
+// Checks that these recipes are the last that the job's source went through, and takes their params
+// from its stamp. A source with no stamp is taken on trust.
+void take_params_from_stamp(Compilation& compilation, Recipes recipes);
 // Plans the recipes from their `like`, inverts that plan, and applies it to the job's source.
 MigratedCheckpoint run_backwards(Compilation& compilation, Recipes recipes);
 

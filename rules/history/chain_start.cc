@@ -40,6 +40,22 @@ std::optional<size_t> start_by_stamp(Recipes chain, const Checkpoint& source) {
   return start;
 }
 
+void warn_of_skipped_steps(Recipes passed, const Checkpoint& source, Diagnostics& diagnostics) {
+  bool has_joined = false;  // Steps before the first one in the stamp may be in the checkpoint too.
+  for (const auto& step : passed) {
+    const bool is_stamped = std::ranges::count(source.stamp, step->hash, &AppliedRecipe::hash) > 0;
+    has_joined |= is_stamped;
+    if (is_stamped || !has_joined) continue;
+    diagnostics.push_back(
+        {Severity::warning,
+         Code::skipped_step,
+         fmt::format("{} has later steps, but not {}", source.path.string(), step->name),
+         {step->file},
+         {},
+         "if the step is new, as after a merge, give it a later number"});
+  }
+}
+
 // How the source differs from what the step before `index` gives. Empty if that is not known.
 std::optional<Diagnostics> differences_at(const Compilation& outer, Recipes chain, size_t index) {
   Job job = outer.job;
@@ -50,7 +66,7 @@ std::optional<Diagnostics> differences_at(const Compilation& outer, Recipes chai
   Compilation trial{job, outer.loader, scratch, arena};
   std::optional<Diagnostics> differences;
   attempt<Error>(scratch.diagnostics, [&] {
-    const BoundRecipe step(*chain[std::min(index, chain.size() - 1)], job);
+    const BoundRecipe step(trial, *chain[std::min(index, chain.size() - 1)]);
     if (index < chain.size()) {
       if (!step.source_keys().has("like")) return;
       std::vector<LoadedCheckpoint> files = step.open(trial, job.sources);
@@ -98,8 +114,8 @@ const Checkpoint* first_source(Compilation& compilation, const Recipe& recipe) {
   const CheckpointRef& first = compilation.job.sources.front();
   if (!std::holds_alternative<Location>(first)) return compilation.loader.open(first).checkpoint;
   const std::vector<Location> paths =
-      find_checkpoints(std::get<Location>(first),
-                       BoundRecipe(recipe, compilation.job).source_keys(), compilation.loader);
+      find_checkpoints(std::get<Location>(first), BoundRecipe(compilation, recipe).source_keys(),
+                       compilation.loader);
   return paths.empty() ? nullptr : compilation.loader.open(paths.front()).checkpoint;
 }
 
@@ -118,6 +134,8 @@ Recipes steps_to_run(Compilation& compilation, Recipes chain) {
     const std::optional<size_t> stamped = start_by_stamp(chain, *source);
     (job.reverse ? end : start) =
         stamped ? *stamped : start_by_shapes(compilation, chain, source->path.string());
+    if (stamped)
+      warn_of_skipped_steps(chain.first(*stamped), *source, compilation.report.diagnostics);
     if (start > end) {
       throw FatalError(Code::usage,
                        fmt::format("{} stands {} the recipe that is named", source->path.string(),

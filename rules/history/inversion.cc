@@ -30,8 +30,10 @@ class Inversion {
   }
 
   MigratedWeights operator()(std::vector<SourceTensor> origins, Diagnostics& diagnostics) const {
-    MigratedWeights result{.origins = std::move(origins),
-                           .has_order = forward_.steps().front()->source().has_order};
+    using Order = MigratedWeights::Order;
+    MigratedWeights result{
+        .origins = std::move(origins),
+        .order = forward_.steps().front()->source().has_order ? Order::known : Order::lost};
     Known known;
     for (int i = 0; i < std::ssize(result.origins); ++i) {
       known.by_name.emplace(result.origins[i].name, i);
@@ -51,7 +53,6 @@ class Inversion {
     known.rebuilt = invert(graph_, planned_values, actual_values);
     for (int i = 0; i < std::ssize(planned_.origins); ++i) {
       if (planned_.origins[i].is_input) continue;
-      result.model_order.push_back(result.tensors.size());
       result.tensors.push_back(restore(i, known, result, diagnostics));
     }
     return result;

@@ -70,9 +70,10 @@ std::optional<CompiledPlan> compile_program(const Program& program, const Job& j
   const Recipes steps =
       program.is_chain ? steps_to_run(compilation, program.recipes) : program.recipes;
   introduce(compilation, program, steps);
+  if (job.reverse) take_params_from_stamp(compilation, steps);
   std::vector<Code> allowed;
   for (const auto& step : steps) {
-    const BoundRecipe bound(*step, job);
+    const BoundRecipe bound(compilation, *step);
     std::ranges::copy(allowed_warnings(bound.keys()), std::back_inserter(allowed));
     if (steps.size() == 1 && bound.keys().has("description"))
       report.description = bound.keys().text("description");

@@ -8,10 +8,14 @@ namespace regraft {
 
 OutputBuilder::OutputBuilder(const LoadedCheckpoint& source, Graph& graph)
     : output(*source.checkpoint),
-      options{.torch_files = source.torch_files},
+
       tensors(output.tensors.size()),
       graph_(graph),
-      source_(source.source) {}
+      source_(source.source) {
+  options.rewritten_files = source.rewritten_files;
+  options.dropped_files = source.dropped_files;
+  options.not_stored = source.not_stored;
+}
 
 Expr OutputBuilder::value_of(ValueId node) {
   const auto* tensor = output.tree.get<value::Tensor>(node);
@@ -33,26 +37,34 @@ ValueId OutputBuilder::add_node(Expr value, std::string name) {
   return output.tree.add(value::Tensor{add_tensor(value, std::move(name))});
 }
 
-ValueId OutputBuilder::graft(const OpenedCheckpoint& other, const std::string& name) {
+ValueId OutputBuilder::graft(const OpenedCheckpoint& other, ValueId node, const std::string& name) {
   const Checkpoint& grafted = *other.checkpoint;
   const auto first_node = static_cast<ValueId>(output.tree.size());
+  const auto [known, is_new] = grafted_.try_emplace(&grafted, first_node);
+  if (!is_new) return node + known->second;
   const auto first_tensor = static_cast<TensorId>(tensors.size());
   for (TensorId id = 0; id < std::ssize(grafted.tensors); ++id) {
     const TensorInfo& info = grafted.tensors[id];
     add_tensor(graph_.read(other.source, id, info.shape, info.dtype), name);
   }
   for (ValueId id = 0; id < std::ssize(grafted.tree); ++id) {
-    Value node = grafted.tree[id];
-    for_each_child(node, [&](ValueId& child) { child += first_node; });
-    if (auto* tensor = std::get_if<value::Tensor>(&node)) tensor->id += first_tensor;
-    output.tree.add(std::move(node));
+    Value copy = grafted.tree[id];
+    for_each_child(copy, [&](ValueId& child) { child += first_node; });
+    if (auto* tensor = std::get_if<value::Tensor>(&copy)) tensor->id += first_tensor;
+    output.tree.add(std::move(copy));
   }
-  return grafted.root + first_node;
+  return node + first_node;
+}
+
+void OutputBuilder::rewrite_file(const std::string& name, RewrittenFile file) {
+  options.rewritten_files[name] = file;
+  std::erase_if(output.side_files, [&](const SideFile& each) { return each.name == name; });
+  std::erase(output.left_out, name);
 }
 
 void OutputBuilder::finish() {
   std::vector<ValueId> pending = {output.root};
-  for (const auto& [name, root] : options.torch_files) pending.push_back(root);
+  for (const auto& [name, file] : options.rewritten_files) pending.push_back(file.root);
   std::vector<bool> seen(output.tree.size());
   std::vector<bool> is_written(tensors.size());
   while (!pending.empty()) {
@@ -79,7 +91,7 @@ void OutputBuilder::compact() {
     tensors.push_back(std::move(old_tensors[id]));
   }
   std::vector<ValueId*> roots = {&output.root};
-  for (auto& [name, root] : options.torch_files) roots.push_back(&root);
+  for (auto& [name, file] : options.rewritten_files) roots.push_back(&file.root);
   prune_tree(tree(), roots);
   for (ValueId id = 0; id < std::ssize(tree()); ++id) {
     if (auto* tensor = std::get_if<value::Tensor>(&tree()[id])) tensor->id = tensor_ids[tensor->id];

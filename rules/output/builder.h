@@ -13,10 +13,13 @@ namespace regraft {
 // How the output is written, beyond what its checkpoint says.
 struct OutputOptions {
   OutputFormat format;
-  std::optional<Path> file{};  // Inside the output, which is then a folder.
+  std::optional<Location> path{};  // Of the checkpoint, or under `file` of the folder around it.
+  std::optional<Path> file{};
   int64_t shard_size_bytes = 0;
-  // Torch files beside the weights, such as optimizer.pt, by their roots in the output's tree.
-  std::map<std::string, ValueId> torch_files{};
+  bool stores_tied_names = false;  // Even in a folder.
+  std::map<std::string, RewrittenFile> rewritten_files{};
+  std::vector<std::string> dropped_files{};
+  std::vector<std::string> not_stored{};  // What is lost in any format.
 };
 
 // The output as it is put together. It starts as a copy of the source.
@@ -34,8 +37,10 @@ class OutputBuilder {
   Expr value_of(ValueId node);
   TensorId add_tensor(Expr value, std::string name, Span span = {}, bool buffer = false);
   ValueId add_node(Expr value, std::string name);
-  // Copies another checkpoint into the tree, and returns its root.
-  ValueId graft(const OpenedCheckpoint& other, const std::string& name);
+  // Copies another checkpoint into the tree, and returns where one of its nodes now is.
+  ValueId graft(const OpenedCheckpoint& other, ValueId node, const std::string& name);
+  // The side file of this name is written from the tree, and no longer copied.
+  void rewrite_file(const std::string& name, RewrittenFile file);
   // Gives a value to each tensor that will be written, and to no other.
   void finish();
   // After finish(): forgets what will not be written, and numbers nodes and tensors anew.
@@ -44,6 +49,7 @@ class OutputBuilder {
  private:
   Graph& graph_;
   SourceId source_;
+  std::map<const Checkpoint*, ValueId> grafted_;  // Where the nodes of each start.
 };
 
 }  // namespace regraft

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <deque>
-#include <unordered_set>
 
 #include "engine/checkpoint/weights.h"
 #include "rules/output/output.h"
@@ -107,34 +106,6 @@ bool is_within(std::string_view path, std::string_view outer) {
 bool is_within_any(std::string_view path, const std::vector<std::string>& outers) {
   return std::ranges::any_of(outers,
                              [&](const std::string& outer) { return is_within(path, outer); });
-}
-
-void walk_entries(const Tree& tree, ValueId node, const std::string& path,
-                  const std::function<bool(const std::string&, ValueId)>& visit) {
-  constexpr int kDeepest = 16;
-  struct Entry {
-    std::string path;
-    ValueId node;
-    int depth;
-  };
-  std::unordered_set<ValueId> opened;
-  for (std::deque<Entry> pending = {{path, node, 0}}; !pending.empty(); pending.pop_front()) {
-    const Entry& entry = pending.front();
-    if (!visit(entry.path, entry.node) || entry.depth == kDeepest ||
-        !opened.insert(entry.node).second) {
-      continue;
-    }
-    const auto add = [&](const std::string& key, ValueId child) {
-      const bool may_hold_more =
-          tree.get<value::Object>(child) || tree.items(child) || tree.elements(child);
-      if (may_hold_more) pending.push_back({joined_path(entry.path, key), child, entry.depth + 1});
-    };
-    if (const Items* items = tree.items(entry.node)) {
-      for (const auto& [key, child] : *items) add(tree.key_text(key).value_or("?"), child);
-    } else if (const std::vector<ValueId>* elements = tree.elements(entry.node)) {
-      for (size_t i = 0; i < elements->size(); ++i) add(std::to_string(i), (*elements)[i]);
-    }
-  }
 }
 
 }  // namespace regraft

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "engine/conventions/pytorch.h"
 #include "rules/output/builder.h"
 
 namespace regraft {
@@ -19,25 +20,32 @@ std::vector<std::string> keep_only(Checkpoint& checkpoint, const std::vector<std
 bool is_within(std::string_view path, std::string_view outer);
 bool is_within_any(std::string_view path, const std::vector<std::string>& outers);
 
-// Visits the entries under a node, outermost first, and goes inside those for which `visit` is
-// true.
-void walk_entries(const Tree& tree, ValueId node, const std::string& path,
-                  const std::function<bool(const std::string&, ValueId)>& visit);
-
-// Adds the result's tensors to the tree, as a map of the same class as `old`, with its `_metadata`
-// following the renames. `label` goes before names in diagnostics.
+// Adds the result's tensors to the tree, as a map of the same class as `old`. `label` goes before
+// their names in diagnostics.
 ValueId add_state_dict(OutputBuilder& builder, const MigratedWeights& result, ValueId old,
-                       const std::string& label = {});
+                       const LoadedCheckpoint* target, const std::string& label = {});
+// For `not-stored`, when a pickled module is written as its state dict.
+inline std::string whole_module_text(const std::string& entry) {
+  return "the module " + (entry == "/" ? "" : "under " + entry + " ") +
+         "as such, which becomes a state dict";
+}
+// Gives that map the `_metadata` that its modules should have, and returns its new node.
+// `target_versions` is empty if there is no target.
+ValueId set_module_versions(Tree& tree, ValueId state_dict, const MigratedWeights& result,
+                            const std::optional<ModuleVersions>& target_versions,
+                            Diagnostics& diagnostics);
 
 // The steps of a recipe's `output` section. `keys` are that section.
 
-void choose_options(Compilation& compilation, OutputBuilder& builder, const FileOutput& requested,
-                    const Args& keys);
+void choose_options(Compilation& compilation, OutputBuilder& builder,
+                    const LoadedCheckpoint& source, const FileOutput& requested, const Args& keys);
 // Puts the weights under the entry `to`, in the place of the source's under `from`.
 void place_weights(Report& report, Checkpoint& output, const std::string& from,
                    const std::string& to, ValueId weights);
+// Those under `drop`, and those of --drop.
+std::vector<std::string> dropped_names(const Job& job, const Args& keys);
 // `only`, `drop` and `set`.
-void edit_entries(Report& report, Checkpoint& output, const Args& keys);
+void edit_entries(Compilation& compilation, Checkpoint& output, const Args& keys);
 // Chooses the output's side files, and edits its config.json.
 void arrange_side_files(Compilation& compilation, OutputBuilder& builder,
                         const LoadedCheckpoint& source, const LoadedCheckpoint* target,

@@ -13,10 +13,15 @@ void note_dropped(Report& report, const std::vector<std::string>& paths) {
 
 }  // namespace
 
-void choose_options(Compilation& compilation, OutputBuilder& builder, const FileOutput& requested,
-                    const Args& keys) {
+void choose_options(Compilation& compilation, OutputBuilder& builder,
+                    const LoadedCheckpoint& source, const FileOutput& requested, const Args& keys) {
   OutputOptions& options = builder.options;
   auto [path, format] = requested;
+  // In place, what `find` found is replaced where it lies.
+  if (path && source.found_at && !keys.has("file") &&
+      path->real_location() == source.folder->real_location())
+    path = source.found_at;
+  options.path = path;
   if (keys.has("file")) {
     options.file = path_inside(keys.text("file"), keys.span("file"));
     path = path.value_or("") / *options.file;
@@ -44,24 +49,40 @@ void place_weights(Report& report, Checkpoint& output, const std::string& from,
   output.weights_stand_alone = output.weights_stand_alone && from == to;
 }
 
-void edit_entries(Report& report, Checkpoint& output, const Args& keys) {
+std::vector<std::string> dropped_names(const Job& job, const Args& keys) {
+  std::vector<std::string> names = keys.texts("drop");
+  names.insert(names.end(), job.drop.begin(), job.drop.end());
+  return names;
+}
+
+void edit_entries(Compilation& compilation, Checkpoint& output, const Args& keys) {
+  Report& report = compilation.report;
   const std::string& weights = output.weights_entry.value();
   const auto keep_off_the_weights = [&](const std::string& path, const char* key) {
-    if (!is_within(weights, path) && !is_within(path, weights)) return;
+    // The map of the weights may hold other values too, which can be dropped.
+    const std::optional<ValueId> node = find_entry(output, path);
+    const bool is_inside = weights == "/" || is_within(path, weights);
+    const bool is_weight = node && output.tree.get<value::Tensor>(*node);
+    if (!is_within(weights, path) && !(is_inside && (is_weight || key == std::string("set"))))
+      return;
     reject("the weights are under " + weights,
            "change them with rules, or move them with `output.weights`", keys.span(key));
   };
-  if (weights == "/") {
-    if (keys.value("set").empty()) return;
+  if (weights == "/" && !keys.value("set").empty()) {
     reject("the weights are the top level, so there is no place for entries",
            "put them under an entry, as in `weights: state_dict`", keys.span("set"));
   }
   if (keys.has("only")) {
     std::vector<std::string> kept = keys.texts("only");
     kept.push_back(weights);
-    note_dropped(report, keep_only(output, kept));
+    if (weights != "/") note_dropped(report, keep_only(output, kept));
+    for (const Weight& item :
+         weights == "/" ? *items_as_weights(output, output.root) : std::vector<Weight>()) {
+      if (item.tensor || is_extra_state(item.name) || is_within_any(item.name, kept)) continue;
+      if (remove_entry(output, item.name)) note_dropped(report, {item.name});
+    }
   }
-  for (const std::string& path : keys.texts("drop")) {
+  for (const std::string& path : dropped_names(compilation.job, keys)) {
     keep_off_the_weights(path, "drop");
     if (remove_entry(output, path)) note_dropped(report, {path});
   }

@@ -62,6 +62,14 @@ void check_settings(const Recipe& recipe, const RecipeLoader& loader) {
   }
 }
 
+// A link to a recipe leads to that recipe's neighbours. In a download cache, a link leads to a blob
+// that has none.
+Location real_folder_of(const Location& path) {
+  const bool is_link_to_recipe =
+      path.status().is_link && path.real_location().extension() == path.extension();
+  return (is_link_to_recipe ? path.real_location() : path).parent_path();
+}
+
 class RecipeParser {
  public:
   RecipeParser(RecipeLoader& loader, Diagnostics& diagnostics)
@@ -76,13 +84,13 @@ class RecipeParser {
 
   RecipePointer parse_file(const Location& path) {
     return parse(
-        {.file = loader_.text(path), .name = path.filename(), .folder = path.parent_path()});
+        {.file = loader_.text(path), .name = path.filename(), .folder = real_folder_of(path)});
   }
 
  private:
   RecipePointer parse(Recipe recipe) {
     const size_t known_mistakes = diagnostics_.size();
-    const std::string id = (recipe.folder / recipe.name).lexically_normal().string();
+    const std::string id = (recipe.folder / recipe.name).simplified().string();
     open_.push_back(id);
     attempt_parse(diagnostics_, {recipe.file}, [&] {
       const Yaml document = parse_yaml(recipe.file, Code::invalid_recipe);
@@ -108,17 +116,28 @@ class RecipeParser {
     }
     for (size_t i = 0; i < params.keys.size(); ++i) {
       const Yaml& key = params.keys[i];
-      TemplatedValue fallback{Json()};
+      Param param{key.text, key.span, TemplatedValue(Json())};
+      TemplatedValue& fallback = param.fallback;
       attempt_parse(diagnostics_, key.span, [&] {
         check_not_reserved(key.text, "param");
-        fallback = TemplatedValue(params.items[i]);
+        const Yaml& node = params.items[i];
+        const Yaml* choices = node.find("choices");
+        const bool has_choices = node.keys.size() == 2 && node.find("default") && choices &&
+                                 choices->kind == Yaml::Kind::list;
+        fallback = TemplatedValue(has_choices ? *node.find("default") : node);
+        if (has_choices) param.choices = to_json(*choices);
+        if (const Json* value = fallback.constant();
+            value && !value->is_null() && !param.admits(*value)) {
+          reject(fmt::format("the default of {} is none of its choices", key.text),
+                 "add it to them");
+        }
         std::vector<std::string> used;
         fallback.collect_names(used);
         KnownNames(recipe.param_names())
             .with_source_variables()
             .check(used, fallback.span(), diagnostics_);
       });
-      recipe.params.push_back({key.text, key.span, std::move(fallback)});
+      recipe.params.push_back(std::move(param));
     }
   }
 
@@ -187,7 +206,7 @@ class RecipeParser {
              "write a `use` for each choice, each with its own `when`");
     }
     const bool is_path = name.find_first_of("./") != std::string::npos;
-    const Location path = is_path ? (user.folder / name).lexically_normal() : Location(name);
+    const Location path = is_path ? (user.folder / name).simplified() : Location(name);
     if (std::ranges::count(open_, path.string()) > 0 || open_.size() > kMaxNesting) {
       reject(name + " uses itself", "move the shared rules to a file of their own");
     }

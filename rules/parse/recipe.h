@@ -29,6 +29,11 @@ struct Param {
   std::string name;
   Span span;
   TemplatedValue fallback;  // Null if a value must be given.
+  Json choices{};           // A list, or null if any value will do.
+
+  bool admits(const Json& value) const {
+    return choices.is_null() || std::find(choices.begin(), choices.end(), value) != choices.end();
+  }
 };
 
 struct Input {

@@ -72,9 +72,12 @@ const Keys& source_keys() {
 
 const Keys& follow_keys() {
   static const Keys keys = {
-      {"entry", Kind::text, kRequired, "The entry, or optimizer.pt in a folder."},
+      {"entry", Kind::text, kRequired, "The entry, or a side file such as optimizer.pt."},
+      {"of", Kind::text, kUnset,
+       "The entry of the network that it belongs to. If another is migrated, both are carried."},
       {"groups", Kind::patterns, kUnset,
-       "A pattern for each parameter group. A parameter is in the first that matches it."},
+       "A pattern for each parameter group. A parameter is in the first that matches it. `each` "
+       "stands for a group for each parameter."},
       {"order",
        Kind::choice,
        R"("model")",
@@ -89,7 +92,7 @@ const Keys& target_keys() {
       {"path", Kind::text, kUnset, "A description or a checkpoint. --target overrides it."},
       {"weights", Kind::texts, kUnset, "The entry that holds the target's weights."},
       {"unwrap", Kind::boolean, "false",
-       "Rules see the names without module. and _orig_mod., and the output gets them back."},
+       "Rules see the names without wrappers such as module., and the output gets them back."},
   };
   return keys;
 }

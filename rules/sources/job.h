@@ -40,12 +40,21 @@ struct Job {
   Assignments json_params;  // Values in JSON, which keep their type.
   std::map<std::string, Location> inputs;
   std::optional<std::string> weights;
+  // Each adds to the recipe's key of that name.
+  std::vector<std::string> follow;
+  std::vector<std::string> drop;
+  std::vector<std::string> carry;
   std::optional<uint64_t> seed;
   bool dry_run = false;
   bool again = false;
   bool reverse = false;
   std::optional<std::string> from;
   std::optional<std::string> to;
+
+  bool loads_optimizer() const {
+    const auto* model = std::get_if<ModelOutput>(&output);
+    return model && model->with_optimizer;
+  }
 };
 
 struct OpenedCheckpoint {
@@ -59,6 +68,10 @@ class CheckpointLoader : public RecipeLoader {
   // What it returns lasts as long as the loader. Throws BadInput.
   virtual OpenedCheckpoint open(const CheckpointRef& checkpoint) = 0;
   virtual bool holds(const Location& path) const = 0;
+  // By its name alone.
+  virtual bool may_hold_tensors(const std::string& file_name) const = 0;
+  // Describes the model of a transformers config, in the order of its code. Throws BadInput.
+  virtual OpenedCheckpoint describe_model(const Json& config) = 0;
   // A file that a recipe adds to the output. Throws BadInput.
   virtual SideFile side_file(const std::string& name, const Location& path) = 0;
   virtual OutputFormat output_format(const std::optional<std::string>& named,
@@ -76,6 +89,9 @@ struct Compilation {
   // Rules see an average of files, or the result of a chain's earlier steps, as a checkpoint of its
   // own. These are the values of each, by TensorId.
   std::vector<std::vector<Expr>> intermediates{};
+
+  // For --reverse: the params that the stamp records for each recipe.
+  std::map<const Recipe*, Json> stamped_params{};
 
   // What the recipes have read of configs and entries, by the recipe's name.
   std::map<std::string, ValuesRead> values_read{};

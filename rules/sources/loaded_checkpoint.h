@@ -13,15 +13,27 @@
 
 namespace regraft {
 
+// A side file such as optimizer.pt, whose content is in the output's tree.
+struct RewrittenFile {
+  ValueId root = 0;
+  const Checkpoint* original = nullptr;  // For its format and its metadata.
+};
+
 // A checkpoint whose weights have been found.
 struct LoadedCheckpoint {
   const Checkpoint* checkpoint = nullptr;
   SourceId source;
   Weights weights;
-  std::optional<Location> folder{};  // Where its side files are. A description has none.
+  std::optional<Location> folder{};    // Where its side files are. A description has none.
+  std::optional<Location> found_at{};  // If it is the one file that `find` found in that folder.
   bool has_order = true;
-  bool is_step_result = false;                   // Of a chain's earlier step.
-  std::map<std::string, ValueId> torch_files{};  // Files that such a step rewrote.
+  std::string why_no_order{};  // To end a message with, if an attempt to learn it failed.
+
+  // For the result of a chain's earlier step: what those steps did beside the weights.
+  bool is_step_result = false;
+  std::map<std::string, RewrittenFile> rewritten_files{};
+  std::vector<std::string> dropped_files{};
+  std::vector<std::string> not_stored{};
 
   Expr read(Graph& graph, TensorId tensor) const;
   // A side file, or a file in the folder.

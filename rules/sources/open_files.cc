@@ -16,29 +16,12 @@ namespace {
 // A description may hold the weights under another entry than the checkpoints do.
 LoadedCheckpoint load_like(Compilation& compilation, const Location& path, const Args& keys) {
   return at(keys.span("like"), [&] {
-    const OpenedCheckpoint opened = compilation.loader.open(path.lexically_normal());
+    const OpenedCheckpoint opened = compilation.loader.open(path.simplified());
     std::vector<std::string> entries = keys.texts("weights");
     if (compilation.job.weights) entries.insert(entries.begin(), *compilation.job.weights);
     if (opened.checkpoint->weights_entry) entries.push_back(*opened.checkpoint->weights_entry);
     return load_weights(opened, entries);
   });
-}
-
-void learn_from(const LoadedCheckpoint& like, LoadedCheckpoint& file) {
-  std::unordered_map<std::string, size_t> positions;
-  for (size_t i = 0; i < like.weights.items.size(); ++i) {
-    positions.emplace(unwrapped(like.weights.items[i].name), i);
-  }
-  std::vector<std::pair<size_t, Weight>> placed;
-  for (Weight& weight : file.weights.items) {
-    const auto found = positions.find(unwrapped(weight.name));
-    if (found != positions.end()) weight.buffer |= like.weights.items[found->second].buffer;
-    placed.emplace_back(found == positions.end() ? SIZE_MAX : found->second, weight);
-  }
-  if (file.has_order || !like.has_order) return;
-  std::ranges::stable_sort(placed, {}, &std::pair<size_t, Weight>::first);
-  for (size_t i = 0; i < placed.size(); ++i) file.weights.items[i] = std::move(placed[i].second);
-  file.has_order = true;
 }
 
 SourcePart average_files(Compilation& compilation, const std::vector<LoadedCheckpoint>& files,
@@ -63,10 +46,19 @@ SourcePart average_files(Compilation& compilation, const std::vector<LoadedCheck
   }
   if (diagnostics.size() != known) return {first};
 
+  SourcePart part{.loaded = first, .is_average = true};
   std::vector<Expr> values(first.checkpoint->tensors.size());
   for (const Weight& weight : first.weights.items) {
     if (!weight.tensor) continue;
-    const Expr average = at(span, [&] { return average_of(graph, members[weight.name]); });
+    Expr average = members[weight.name].front();
+    Diagnostics refusal;
+    if (!attempt(refusal, [&] {
+          average = at(span, [&] { return average_of(graph, members[weight.name]); });
+        })) {
+      refusal[0].message = weight.name + ": " + refusal[0].message;
+      refusal[0].tensor = weight.name;
+      part.unaveraged.emplace(weight.name, refusal[0]);
+    }
     // Names that the first file ties stay tied, so the other files must agree.
     Expr& value = values[*weight.tensor];
     value = value ? graph.assert_equal({value, average}) : average;
@@ -74,12 +66,32 @@ SourcePart average_files(Compilation& compilation, const std::vector<LoadedCheck
   for (TensorId id = 0; id < std::ssize(values); ++id) {
     if (!values[id]) values[id] = first.read(graph, id);
   }
-  SourcePart part{.loaded = first, .is_average = true};
   part.loaded.source = compilation.add_intermediate(std::move(values));
   return part;
 }
 
 }  // namespace
+
+void learn_from(const LoadedCheckpoint& like, LoadedCheckpoint& file) {
+  std::unordered_map<std::string, size_t> positions;
+  // A folder may store either name of a tie, and the model lists the tensor under the first.
+  std::unordered_map<TensorId, size_t> first_names;
+  for (size_t i = 0; i < like.weights.items.size(); ++i) {
+    const Weight& weight = like.weights.items[i];
+    positions.emplace(unwrapped(weight.name),
+                      weight.tensor ? first_names.try_emplace(*weight.tensor, i).first->second : i);
+  }
+  std::vector<std::pair<size_t, Weight>> placed;
+  for (Weight& weight : file.weights.items) {
+    const auto found = positions.find(unwrapped(weight.name));
+    if (found != positions.end()) weight.buffer |= like.weights.items[found->second].buffer;
+    placed.emplace_back(found == positions.end() ? SIZE_MAX : found->second, weight);
+  }
+  if (file.has_order || !like.has_order) return;
+  std::ranges::stable_sort(placed, {}, &std::pair<size_t, Weight>::first);
+  for (size_t i = 0; i < placed.size(); ++i) file.weights.items[i] = std::move(placed[i].second);
+  file.has_order = true;
+}
 
 std::vector<LoadedCheckpoint> open_files(Compilation& compilation,
                                          const std::vector<CheckpointRef>& paths, const Args& keys,
@@ -92,8 +104,21 @@ std::vector<LoadedCheckpoint> open_files(Compilation& compilation,
       files.push_back(load_weights(compilation.loader.open(each), entries));
       continue;
     }
-    for (const Location& path : find_checkpoints(*given, keys, compilation.loader)) {
+    const std::vector<Location> found = find_checkpoints(*given, keys, compilation.loader);
+    for (const Location& path : found)
       files.push_back(load_weights(compilation.loader.open(path), entries, given));
+    const bool is_only_find = paths.size() == 1 && found.size() == 1 && found[0] != *given;
+    if (is_only_find) files.back().found_at = files.back().checkpoint->path;
+    if (keys.has("last") && !found.empty() && found[0] != *given &&
+        std::ssize(found) < keys.integer("last")) {
+      compilation.report.diagnostics.push_back(
+          {Severity::warning,
+           Code::source_mismatch,
+           fmt::format("`last` asks for {} files, and {} has {}", keys.integer("last"),
+                       given->string(), found.size()),
+           keys.span("last"),
+           {},
+           "lower it, or add `allow: [source-mismatch]`"});
     }
   }
   if (!paths.empty()) return files;

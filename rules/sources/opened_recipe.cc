@@ -1,9 +1,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "engine/checkpoint/plain_data.h"
 #include "engine/conventions/pytorch.h"
+#include "engine/conventions/transformers.h"
+#include "engine/core/text.h"
 #include "rules/sources/sources.h"
 #include "rules/syntax/reject.h"
 
@@ -19,7 +22,8 @@ Target make_target(const LoadedCheckpoint& loaded, bool unwrap, Graph& graph) {
     const TargetTensor& added = target.tensors.emplace_back(TargetTensor{
         unwrap ? unwrapped(weight.name) : weight.name, weight.name,
         weight.tensor ? loaded.read(graph, *weight.tensor) : nullptr, weight.buffer,
-        weight.tensor ? first_names.emplace(*weight.tensor, index).first->second : index});
+        weight.tensor ? first_names.emplace(*weight.tensor, index).first->second : index,
+        weight.value});
     if (!target.by_name.emplace(added.name, index).second) {
       reject(fmt::format("unwrapped, two of the target's names are both {}", added.name),
              "turn `unwrap` off", {}, Code::collision);
@@ -28,11 +32,27 @@ Target make_target(const LoadedCheckpoint& loaded, bool unwrap, Graph& graph) {
   return target;
 }
 
+// Only the first file's values are carried where they are no tensors.
+void warn_of_other_values(const SourcePart& part, Diagnostics& diagnostics) {
+  for (const Weight& weight : part.loaded.weights.items) {
+    if (weight.tensor) continue;
+    diagnostics.push_back({Severity::warning,
+                           Code::not_stored,
+                           fmt::format("{} is no tensor, so it is not taken from {}", weight.name,
+                                       part.loaded.checkpoint->path.string()),
+                           {},
+                           part.prefix + weight.name,
+                           "restore it after loading, or add `allow: [not-stored]`"});
+  }
+}
+
 }  // namespace
 
-BoundRecipe::BoundRecipe(const Recipe& recipe, const Job& job)
-    : recipe_(recipe), chosen_weights_(job.weights), params_(recipe, source_variables_) {
-  params_.take_from(job);
+BoundRecipe::BoundRecipe(const Compilation& compilation, const Recipe& recipe)
+    : recipe_(recipe),
+      chosen_weights_(compilation.job.weights),
+      params_(recipe, source_variables_) {
+  params_.take_from(compilation);
 }
 
 std::vector<std::string> BoundRecipe::weight_entries() const {
@@ -59,7 +79,7 @@ std::vector<LoadedCheckpoint> BoundRecipe::open(Compilation& compilation,
 
 OpenedRecipe::OpenedRecipe(Compilation& compilation, const Recipe& recipe, const RecipeSource& from,
                            bool is_last)
-    : BoundRecipe(recipe, compilation.job) {
+    : BoundRecipe(compilation, recipe) {
   Report& report = compilation.report;
   const auto* sources = std::get_if<std::vector<CheckpointRef>>(&from);
   std::vector<LoadedCheckpoint> files =
@@ -81,25 +101,64 @@ OpenedRecipe::OpenedRecipe(Compilation& compilation, const Recipe& recipe, const
   for (size_t i = 0; sources && i < files.size(); ++i) {
     report.checkpoints.push_back(files[i].row("source"));
   }
+  learn_order_from_config(compilation, files.front());
   parts_ = combine_files(compilation, std::move(files), source_keys());
   for (const Input& input : recipe.inputs) {
     parts_.push_back(open_input(compilation, input, params_));
     report.checkpoints.push_back(parts_.back().loaded.row("input " + input.name));
   }
+  for (const SourcePart& part : std::span(parts_).subspan(1))
+    warn_of_other_values(part, report.diagnostics);
   define_source_variables(compilation);
   open_target(compilation, is_last);
+}
+
+// Trainer's optimizer knows its parameters by position, and safetensors has lost their order.
+void OpenedRecipe::learn_order_from_config(Compilation& compilation, LoadedCheckpoint& file) const {
+  const auto is_optimizer = [](const Arguments& item) {
+    const Json* entry = item.constant("entry");
+    return entry && *entry == kOptimizerFile;
+  };
+  const bool follows = std::ranges::any_of(recipe_.follow, is_optimizer) ||
+                       std::ranges::count(compilation.job.follow, kOptimizerFile) > 0 ||
+                       compilation.job.loads_optimizer();
+  const LoadedCheckpoint& trained = parts_.empty() ? file : source();
+  const std::optional<SideFile> state = trained.file(kTrainerStateFile);
+  if (file.has_order || !file.checkpoint->has_data || !follows || !state ||
+      !trained.checkpoint->has_data)
+    return;
+  try {
+    const Json config = read_config(*file.checkpoint, kConfigFile).value_or(Json::object());
+    const LoadedCheckpoint model = load_weights(compilation.loader.describe_model(config), {});
+    std::unordered_set<std::string_view> names;
+    for (const Weight& weight : model.weights.items) names.insert(weight.name);
+    for (const Weight& weight : file.weights.items) {
+      if (!names.contains(weight.name))
+        throw BadInput("the model of its config has no " + weight.name);
+    }
+    learn_from(model, file);
+  } catch (const BadInput& error) {
+    file.why_no_order = fmt::format(" ({})", error.what());
+  }
 }
 
 void OpenedRecipe::open_target(Compilation& compilation, bool is_last) {
   const Args keys(recipe_.target, params_);
   std::optional<CheckpointRef> target = is_last ? compilation.job.target : std::nullopt;
   const Span span = target ? Span() : keys.span("path");
-  if (!target && keys.has("path")) target = (recipe_.folder / keys.text("path")).lexically_normal();
+  if (!target && keys.has("path")) target = (recipe_.folder / keys.text("path")).simplified();
   if (!target) return;
   target_file_ = at(span, [&] {
     return load_weights(compilation.loader.open(*target), keys.texts("weights"),
                         std::get_if<Location>(&*target));
   });
+  learn_order_from_config(compilation, *target_file_);
+  // A saved plan holds to the config that the output takes from its target.
+  if (target_file_->checkpoint->has_data) {
+    if (const auto config = read_config(*target_file_->checkpoint, kConfigFile)) {
+      compilation.values_read[recipe_.name]["the target's config"] = hash_text(dump_json(*config));
+    }
+  }
   target_ = at(keys.span("unwrap"), [&] {
     return make_target(*target_file_, keys.boolean("unwrap"), compilation.arena.graph);
   });

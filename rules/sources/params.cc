@@ -47,11 +47,10 @@ Json read_like(const Param& param, const Json& like, const std::string& text) {
   return items;
 }
 
-Json read_setting(const Param& param, const std::string& text) {
+Json read_setting(const Param& param, const std::string& text, RecipeLoader& loader) {
   const Json like = param.fallback.constant() ? *param.fallback.constant() : Json();
   if (!text.starts_with('@')) return read_like(param, like, text);
-  return checked_like(param, like,
-                      to_json(parse_yaml(read_text_file(text.substr(1)), Code::usage)));
+  return checked_like(param, like, to_json(parse_yaml(loader.text(text.substr(1)), Code::usage)));
 }
 
 void check_declared(const auto& given, const std::vector<std::string>& declared,
@@ -91,24 +90,41 @@ Params::Params(const Recipe& recipe, const Scope& source_variables)
 }
 
 void Params::set(const std::string& name, Json value) {
+  if (const Param* param = recipe_.param(name); param && !param->admits(value)) {
+    throw FatalError(Code::usage, fmt::format("{} cannot be {}", name, quote(value)),
+                     "choose one of " + dump_json(param->choices), param->span);
+  }
   define(name, [held = Operand(std::move(value))] { return held.data(); });
 }
 
-void Params::take_from(const Job& job) {
+void Params::take_from(const Compilation& compilation) {
+  const Job& job = compilation.job;
+  const auto stamped = compilation.stamped_params.find(&recipe_);
   for (const Param& param : recipe_.params) {
     const Json* fallback = param.fallback.constant();
-    bool is_set = !fallback || !fallback->is_null();
+    bool is_given = false;
     for (const auto& [name, text] : job.params) {
       if (name != param.name) continue;
-      set(name, read_setting(param, text));
-      is_set = true;
+      set(name, read_setting(param, text, compilation.loader));
+      is_given = true;
     }
     for (const auto& [name, text] : job.json_params) {
       if (name != param.name) continue;
       set(name, checked_like(param, fallback ? *fallback : Json(), parse_json(text, name)));
-      is_set = true;
+      is_given = true;
     }
-    if (is_set) continue;
+    if (stamped != compilation.stamped_params.end() && stamped->second.contains(param.name)) {
+      const Json& value = stamped->second[param.name];
+      if (is_given && value_of(param.name).data() != value) {
+        throw FatalError(
+            Code::changed_recipe,
+            fmt::format("{} was applied with {}={}", recipe_.name, param.name, quote(value)),
+            "leave the param out: --reverse takes it from the stamp", param.span);
+      }
+      set(param.name, value);
+      continue;
+    }
+    if (is_given || !fallback || !fallback->is_null()) continue;
     define(param.name, [&param]() -> Json {
       throw FatalError(Code::usage, fmt::format("the param {} has no value", param.name),
                        fmt::format("give one with --set {}=VALUE", param.name), param.span);

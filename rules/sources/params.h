@@ -33,7 +33,7 @@ class Params : public LazyScope {
   void set(const std::string& name, Json value);
   // Takes those of the job's values that the recipe has a param for. Rejects the usage if one does
   // not fit, and later if a param that is left without a value is read.
-  void take_from(const Job& job);
+  void take_from(const Compilation& compilation);
   void check_all_set() const;
   // Every param, by name, as a stamp holds them.
   std::string as_json() const;

@@ -22,6 +22,8 @@ struct SourcePart {
   std::string prefix{};  // "0:", "lora:"
   bool is_input = false;
   bool is_average = false;
+  // Why some tensors cannot be averaged, by name. It is an error only if the rules keep them.
+  std::map<std::string, Diagnostic> unaveraged{};
 };
 
 // The files that `paths` lead to under `keys`, which are a source's or an input's. With no paths,
@@ -36,6 +38,9 @@ std::vector<LoadedCheckpoint> open_files(Compilation& compilation,
 Diagnostics check_against_like(Compilation& compilation, std::vector<LoadedCheckpoint>& files,
                                const Args& keys, const Location& recipe_folder);
 
+// Gives a checkpoint the buffers of a description, and its order if it has none.
+void learn_from(const LoadedCheckpoint& like, LoadedCheckpoint& file);
+
 std::vector<SourcePart> combine_files(Compilation& compilation, std::vector<LoadedCheckpoint> files,
                                       const Args& keys);
 
@@ -44,7 +49,7 @@ SourcePart open_input(Compilation& compilation, const Input& input, const Scope&
 // A recipe with its params set.
 class BoundRecipe {
  public:
-  BoundRecipe(const Recipe& recipe, const Job& job);
+  BoundRecipe(const Compilation& compilation, const Recipe& recipe);
 
   const Recipe& recipe() const { return recipe_; }
   const Params& params() const { return params_; }
@@ -91,6 +96,7 @@ class OpenedRecipe : public BoundRecipe {
   void define_output_variables(const std::function<Json()>& shapes);
 
  private:
+  void learn_order_from_config(Compilation& compilation, LoadedCheckpoint& file) const;
   void open_target(Compilation& compilation, bool is_last);
   void define_source_variables(Compilation& compilation);
 

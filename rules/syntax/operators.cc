@@ -100,7 +100,7 @@ bool contains_operand(const Operand& container, const Operand& wanted) {
 std::string absent_key_help(const Operand& table, const std::string& key) {
   // The lookup may fail for every tensor, and searching a large table each time would take minutes.
   constexpr size_t kMaxKeysSearched = 256;
-  if (table.data().empty()) return "the table is empty, as a config is if its file is not there";
+  if (table.data().empty()) return "the table is empty";
   if (table.data().size() > kMaxKeysSearched) return "add it, or use get(table, key, default)";
   return spelling_help(key, items_of(table).get<std::vector<std::string>>());
 }

@@ -70,7 +70,7 @@ def test_it_is_also_called_regraft():
     ("line", "offered"),
     [
         ("migrate desc", "describe"),
-        ("migrate r.yaml --dr", "--dry-run"),
+        ("migrate r.yaml --dry", "--dry-run"),
         ("migrate diff --a", "--atol"),
         ("migrate check --report mark", "markdown"),
         ("migrate strip-w", "strip-wrappers"),

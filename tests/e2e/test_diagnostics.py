@@ -69,6 +69,7 @@ LIKE = "source: {like: same.yaml}\n"
 TARGET = "target: same.yaml\n"
 STEP = "source: {like: ../same.yaml}\n" + TURN
 FOLLOW = "source: {follow: [optimizer]}\n"
+VERSIONED = "module-versions: {fc: %d}\ntensors: {fc.weight: {dtype: float32, shape: %s}}"
 
 # fmt: off
 CASES = [
@@ -89,7 +90,7 @@ CASES = [
     warning("split-number", "inside a number of layers.10", "rules: [{match: layers.1, rename: a}]",
             files=old({"layers.1": WEIGHT, "layers.10": BIAS})),
     warning("no-effect", "reshape changes none", "rules: [{match: weight, reshape: [4, 3]}]"),
-    warning("companion", "fc.bias keeps its order", "rules: [{match: weight, flip: [0]}]"),
+    warning("companion", "no longer in the same order", "rules: [{match: weight, flip: [0]}]"),
     warning("untied", "embed and head are tied", "rules: [{match: head, transpose: true}]",
             files=old({"embed": WEIGHT, "head": WEIGHT})),
 
@@ -129,8 +130,13 @@ CASES = [
     error("ambiguous-state", "epoch is neither an optimizer", "source: {follow: [epoch]}\n" + TURN,
           files=old({"model": WEIGHTS, "epoch": 3})),
     warning("assumed-order", "in the model's order", FOLLOW + TURN, files=old(TRAINED)),
-    warning("padded-state", "the state of bias is padded with zeros",
+    warning("padded-state", "the state of bias is padded",
             FOLLOW + "rules: [{match: bias, resize: {shape: [6]}}]", files=old(TRAINED)),
+    warning("maybe-stale", "a tensor of the shape of fc.weight", TURN,
+            files=old({"model": WEIGHTS, "fisher": [WEIGHT + 1]})),
+    warning("assumed-version", "takes the target's version 3",
+            "source: {like: like.yaml}\ntarget: target.yaml\n" + TURN, command="migrate.yaml -n",
+            files={"like.yaml": VERSIONED % (2, [4, 3]), "target.yaml": VERSIONED % (3, [3, 4])}),
     warning("stale-config", "config.json is carried as it was", RENAME, command="hub -o new",
             files={"hub/model.safetensors": WEIGHTS, "hub/config.json": "{}"}),
     warning("not-stored", "cannot hold: entry optimizer", command="old.pt -o new.safetensors",
@@ -148,6 +154,10 @@ CASES = [
           before="released old.pt -o new.pt", command="edited new.pt -o newer.pt"),
     error("ambiguous-start", "fits no step", command="steps old.pt -o new.pt",
           files={"steps/1.yaml": STEP, "old.pt": {"w": BIAS}}),
+    warning("skipped-step", "has later steps, but not 2.yaml",
+            files={"main/1.yaml": STEP, "main/3.yaml": RENAME, "merged/1.yaml": STEP,
+                   "merged/2.yaml": "rules: [{cast: float64}]", "merged/3.yaml": RENAME},
+            before="main old.pt -o new.pt", command="merged new.pt -o newer.pt"),
     error("stale-plan", "[4, 5] in the source, but [4, 3] in plan.json", TURN,
           files={"wider.pt": WEIGHTS | {"fc.weight": numbered(4, 5)}},
           before="old.pt --dry-run --save-plan plan.json",

@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "engine/checkpoint/plain_data.h"
+#include "engine/conventions/pytorch.h"
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/formats/bytes.h"
@@ -19,10 +20,10 @@
 namespace regraft {
 namespace {
 
-constexpr std::string_view kDescriptionKeys[] = {"version", "description",  "format", "ordered",
-                                                 "weights", "weights-file", "stamp",  "metadata",
-                                                 "files",   "left-out",     "config", "config-file",
-                                                 "entries", "tensors",      "$schema"};
+constexpr std::string_view kDescriptionKeys[] = {
+    "version", "description", "format",  "ordered",        "weights", "weights-file",
+    "stamp",   "metadata",    "files",   "left-out",       "config",  "config-file",
+    "entries", "tensors",     "$schema", "module-versions"};
 
 // Makes a tree that holds what `entries` tells of the real one.
 class EntriesReader {
@@ -34,6 +35,19 @@ class EntriesReader {
         weights_(tables_.read_table(weights_table)) {}
 
   ValueId weights() const { return weights_; }
+
+  void set_module_versions(const Yaml& versions) {
+    Items metadata;
+    for (size_t i = 0; i < expect_kind(versions, Yaml::Kind::map, "`module-versions`").keys.size();
+         ++i) {
+      const Json version = to_json(versions.items[i]);
+      if (!version.is_number_integer())
+        fail_at(versions.items[i], "a module's version is a whole number");
+      metadata.emplace_back(tree_.add(versions.keys[i].text),
+                            add_plain_data(tree_, {{"version", version}}));
+    }
+    weights_ = with_module_metadata(tree_, weights_, std::move(metadata));
+  }
 
   ValueId read(const Yaml& node) {
     if (node.kind == Yaml::Kind::list) {
@@ -111,6 +125,8 @@ void place_weights(Checkpoint& checkpoint, const Yaml& path, ValueId weights) {
 
 void read_tree(const Yaml& document, Checkpoint& checkpoint) {
   EntriesReader reader(checkpoint, *document.find("tensors"));
+  if (const Yaml* versions = document.find("module-versions"))
+    reader.set_module_versions(*versions);
   const Yaml* entries = document.find("entries");
   const Yaml* path = document.find("weights");
   if (path ? expect_text(*path, "`weights`") == "/" : !entries) {
@@ -149,9 +165,7 @@ void read_side_files(const Yaml& document, Checkpoint& checkpoint) {
     std::ranges::find(files, name, &SideFile::name)->content =
         is_json ? dump_json(content, 2) + "\n" : print_document(content, false);
   }
-  if (const auto names = texts_under(document, "left-out"); !names.empty()) {
-    checkpoint.format_details[kLeftOutDetail] = fmt::to_string(fmt::join(names, "\n"));
-  }
+  checkpoint.left_out = texts_under(document, "left-out");
   if (const Yaml* file = document.find("weights-file")) {
     checkpoint.format_details[kWeightsFileDetail] = expect_text(*file, "`weights-file`");
   }

@@ -4,6 +4,7 @@
 #include "engine/checkpoint/plain_data.h"
 #include "engine/checkpoint/weights.h"
 #include "engine/conventions/peft.h"
+#include "engine/conventions/pytorch.h"
 #include "engine/conventions/transformers.h"
 #include "engine/core/text.h"
 #include "engine/formats/description/description.h"
@@ -124,8 +125,7 @@ void describe_folder(const Checkpoint& checkpoint, std::string_view config_name,
   const auto& details = checkpoint.format_details;
   if (details.contains(kWeightsFileDetail))
     document["weights-file"] = details.at(kWeightsFileDetail);
-  if (details.contains(kLeftOutDetail))
-    document["left-out"] = split(details.at(kLeftOutDetail), '\n');
+  if (!checkpoint.left_out.empty()) document["left-out"] = checkpoint.left_out;
   if (config_name == kConfigFile && !checkpoint.side_file(config_name) &&
       checkpoint.side_file(kAdapterConfigFile)) {
     config_name = kAdapterConfigFile;
@@ -157,6 +157,9 @@ std::string describe(const Checkpoint& checkpoint, const Weights& weights, bool 
     if (key != "format") document["metadata"].push_back(key);
   }
   describe_folder(checkpoint, config, document);
+  for (const auto& [module, version] : versions_that_matter(checkpoint.tree, weights.node)) {
+    document["module-versions"][module] = version;
+  }
   document["tensors"] = tensor_table(checkpoint, weights.items);
   if (weights.node != checkpoint.root) {
     Json entries = EntriesWriter(checkpoint, weights, document["tensors"]).write(checkpoint.root);

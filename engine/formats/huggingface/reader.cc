@@ -104,7 +104,7 @@ void add_shard(StoredCheckpoint& whole, StoredCheckpoint shard, const std::strin
 
 }  // namespace
 
-std::map<std::string, std::string> read_weight_map(const Location& index) {
+std::map<std::string, std::string> read_weight_map(const Location& index, Json* metadata) {
   const auto text = read_text_file(index);
   check_row_count(index, text->text, "-of-");
   const Json parsed = parse_json(text->text, index.string());
@@ -113,6 +113,7 @@ std::map<std::string, std::string> read_weight_map(const Location& index) {
     fail_damaged(index, "it has no weight_map");
   }
   if (std::ssize(*weight_map) > kMaxTensors) fail_past_limit(index, kMaxTensors, "tensors");
+  if (metadata) *metadata = parsed.value("metadata", Json());
   std::map<std::string, std::string> files;
   for (const auto& [name, file] : weight_map->items()) {
     if (!file.is_string()) fail_damaged(index, "it gives no file for " + name);
@@ -134,12 +135,13 @@ StoredCheckpoint read_huggingface(const Probe& probe) {
 
   Location listing = folder / kConfigFile;
   std::map<std::string, std::string> weight_map;
+  Json metadata;
   std::set<std::string> files{entry};
   if (entry.ends_with(".json")) {
     const Probe index = probe_file(open_named_file(listing, entry));
     if (index.head.empty() || is_refused_kind(index)) refuse(index);
     listing = index.path;
-    weight_map = read_weight_map(listing);
+    weight_map = read_weight_map(listing, &metadata);
     files.clear();
     for (const auto& [name, file] : weight_map) files.insert(file);
   }
@@ -155,6 +157,12 @@ StoredCheckpoint read_huggingface(const Probe& probe) {
 
   Checkpoint& checkpoint = stored.checkpoint;
   if (!checkpoint.has_data) stored.chunks.clear();
+  if (metadata.is_object()) {
+    int64_t elements = 0;
+    for (const TensorInfo& tensor : checkpoint.tensors) elements += element_count(tensor.shape);
+    checkpoint.format_details[kIndexMetadataDetail] = dump_json(metadata);
+    checkpoint.format_details[kElementCountDetail] = std::to_string(elements);
+  }
   const std::string single = WeightFileNames::parse(entry).value_or(WeightFileNames{}).single();
   if (single != WeightFileNames{}.single()) checkpoint.format_details[kWeightsFileDetail] = single;
   collect_side_files(checkpoint, folder, [&](const std::string& name) {

@@ -54,12 +54,16 @@ std::set<std::string> old_shards(const Location& index) {
   return shards;
 }
 
-void account_for_old_files(const WeightFileNames& names, const std::string& entry,
+void account_for_old_files(const WeightFileNames& names, const std::string& entry, bool is_in_place,
                            OutputLayout& layout) {
   const WeightFileNames safe = names.as_safetensors();
   for (const std::string& preferred : {safe.single(), safe.index(), names.single()}) {
     if (preferred == entry) break;
-    if ((layout.folder / preferred).exists()) {
+    if (!(layout.folder / preferred).exists()) continue;
+    // In place, it is the source's own file, which has outgrown a shard.
+    if (is_in_place && preferred == names.single()) {
+      layout.obsolete.push_back(preferred);
+    } else {
       throw BadInput(fmt::format("{} would be loaded instead of the new {}",
                                  (layout.folder / preferred).string(), entry),
                      "move it away first, or write to another folder");
@@ -69,7 +73,7 @@ void account_for_old_files(const WeightFileNames& names, const std::string& entr
   std::set<std::string> obsolete = old_shards(layout.folder / names.index());
   obsolete.insert(names.index());
   for (const FileLayout& file : layout.files) obsolete.erase(file.name);
-  layout.obsolete.assign(obsolete.begin(), obsolete.end());
+  layout.obsolete.insert(layout.obsolete.end(), obsolete.begin(), obsolete.end());
 }
 
 // A config that names the weights file must name the one that is written.
@@ -128,16 +132,26 @@ void add_pickled_shards(const Checkpoint& output, const WeightFileNames& names,
 
 std::string index_text(const Checkpoint& output, const Shards& shards, const OutputLayout& layout) {
   int64_t total_bytes = 0;
+  int64_t total_elements = 0;
   Json::object_t weight_map;
   for (size_t i = 0; i < shards.size(); ++i) {
     for (const Placement& placement : layout.files[i].placements) {
       total_bytes = add_output_bytes(total_bytes, tensor_bytes(output.tensors[placement.tensor]));
+      total_elements += element_count(output.tensors[placement.tensor].shape);
     }
     for (const Weight& weight : shards[i])
       weight_map.emplace_back(weight.name, layout.files[i].name);
   }
-  return dump_json({{"metadata", {{"total_size", total_bytes}}}, {"weight_map", weight_map}}, 2) +
-         "\n";
+  const auto old = output.format_details.find(kIndexMetadataDetail);
+  Json metadata =
+      old == output.format_details.end() ? Json::object() : parse_json(old->second, "the index");
+  // Its count of parameters leaves buffers out, so it changes by as much as all elements do.
+  if (metadata.value("total_parameters", Json()).is_number_integer()) {
+    metadata["total_parameters"] = metadata["total_parameters"].get<int64_t>() + total_elements -
+                                   std::stoll(output.format_details.at(kElementCountDetail));
+  }
+  metadata["total_size"] = total_bytes;
+  return dump_json({{"metadata", metadata}, {"weight_map", weight_map}}, 2) + "\n";
 }
 
 }  // namespace
@@ -149,12 +163,13 @@ OutputLayout lay_out_huggingface(const Checkpoint& output, const WriteOptions& o
   Metadata metadata;
   if (!names.pickled) {
     leave_out_other_values(weights, layout);
-    keep_one_name_of_each_tie(weights);
+    if (!options.stores_tied_names) keep_one_name_of_each_tie(weights);
     metadata = safetensors_metadata(output, weights);
   }
   const Shards shards =
       share_out(output, std::move(weights),
                 names.stem == kAdapterStem ? INT64_MAX : options.shard_size_bytes);
+  if (!names.pickled || shards.size() > 1) leave_out_module_versions(output, layout);
   if (names.pickled) {
     add_pickled_shards(output, names, shards, layout);
   } else {
@@ -168,7 +183,7 @@ OutputLayout lay_out_huggingface(const Checkpoint& output, const WriteOptions& o
   }
   layout.files.back().entry_point = true;
   const std::string entry = layout.files.back().name;
-  if (options.path) account_for_old_files(names, entry, layout);
+  if (options.path) account_for_old_files(names, entry, options.is_in_place, layout);
   point_config_at(output, entry, layout);
   return layout;
 }

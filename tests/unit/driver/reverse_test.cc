@@ -6,7 +6,7 @@ namespace {
 TEST_CASE_FIXTURE(Workbench, "--reverse undoes each move, for weights that it never saw") {
   write("old.yaml", weights_of(kParameters));
   write("migrate.yaml", "source: {like: old.yaml}" + kMoves);
-  const Contents trained = save(
+  const Contents trained = save_unstamped(
       "new.pt",
       weights_of(
           {{"tokens", {5, 2}}, {"kernel", {3, 2}}, {"q", {4, 2}}, {"k", {2, 2}}, {"mlp", {8, 2}}}));
@@ -42,7 +42,7 @@ TEST_CASE_FIXTURE(Workbench, "--reverse takes what was dropped from a target, or
 source: {like: old.yaml}
 rules: [{match: head, drop: true}, {transpose: true}])");
   const Contents old = save("old.pt", weights_of({{"body", {2, 3}}, {"head", {3}}}));
-  const Contents trained = save("new.pt", weights_of({{"body", {3, 2}}}));
+  const Contents trained = save_unstamped("new.pt", weights_of({{"body", {3, 2}}}));
 
   Request back = reversal("migrate.yaml", "new.pt", "back.pt");
   CHECK(refusal(back) == "irreversible");
@@ -56,7 +56,8 @@ TEST_CASE_FIXTURE(Workbench, "--reverse leaves out padding and new tensors") {
   write("migrate.yaml", R"(
 source: {like: old.yaml}
 rules: [{resize: {shape: [7, 2], at: start}}, {add: {name: scale, shape: [2], method: ones}}])");
-  const Contents trained = save("new.pt", weights_of({{"embed", {7, 2}}, {"scale", {2}}}));
+  const Contents trained =
+      save_unstamped("new.pt", weights_of({{"embed", {7, 2}}, {"scale", {2}}}));
 
   CHECK(migrate(reversal("migrate.yaml", "new.pt", "back.pt")).tensors ==
         Arrays{{"embed", rows(trained["embed"], 2, 7)}});
@@ -69,7 +70,7 @@ TEST_CASE_FIXTURE(Workbench, "--reverse undoes a copy only while the two are equ
   migrate("migrate.yaml", "old.pt", "new.pt");
   CHECK(migrate(reversal("migrate.yaml", "new.pt", "back.pt")).tensors == old.tensors);
 
-  save("trained.pt", weights_of({{"embed", {5, 2}}, {"head", {5, 2}}}));
+  save_unstamped("trained.pt", weights_of({{"embed", {5, 2}}, {"head", {5, 2}}}));
   CHECK(refusal(reversal("migrate.yaml", "trained.pt", "lossy.pt")) == "not-equal");
 }
 

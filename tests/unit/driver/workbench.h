@@ -58,6 +58,15 @@ class Workbench {
     return migrate(saving);
   }
 
+  // The same with no stamp, as training saves it. Reversing no rules adds none.
+  Contents save_unstamped(const std::string& name, const std::string& description) {
+    write("unstamped.like.yaml", description);
+    write("unstamped.yaml", "source: {like: unstamped.like.yaml}\nrules: []");
+    Request saving = reversal("unstamped.yaml", name, name);
+    saving.sources = {std::make_shared<NumberedSource>("version: 1\n" + description, next_number_)};
+    return migrate(saving);
+  }
+
   Request request(const std::string& recipe, const std::string& source,
                   const std::string& output) const {
     Request result;

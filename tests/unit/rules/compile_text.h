@@ -36,6 +36,10 @@ class ShapeLoader : public CheckpointLoader {
     throw BadInput("there is no " + path.string());
   }
   bool holds(const Location& /*path*/) const override { return false; }
+  bool may_hold_tensors(const std::string& /*file_name*/) const override { return false; }
+  OpenedCheckpoint describe_model(const Json& /*config*/) override {
+    throw BadInput("there is no Python");
+  }
   SideFile side_file(const std::string& name, const Location& path) override {
     return {name, path};
   }

@@ -145,7 +145,8 @@ TEST_CASE("rows that are shuffled after a transpose want their bias too") {
   CHECK(outcome_of("{match: weight, transpose: true}", layer) == "fc.weight [4, 2]; fc.bias [4]");
   CHECK(outcome_of("{match: weight, rearrange: {pattern: 'i (a b) -> (b a) i', axes: {a: 2}}}",
                    layer) ==
-        "companion: the rows of fc.weight are reordered, but fc.bias keeps its order");
+        "companion: the rows of fc.weight and the elements of fc.bias are no longer in the same "
+        "order");
 }
 
 TEST_CASE("a param that fits no tensor makes the recipe invalid") {

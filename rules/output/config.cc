@@ -1,0 +1,135 @@
+#include "rules/output/config.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "engine/conventions/peft.h"
+#include "engine/conventions/transformers.h"
+#include "engine/core/text.h"
+#include "rules/syntax/reject.h"
+
+namespace regraft {
+namespace {
+
+// Returns the old value.
+Json set_config_key(Json& config, const std::string& path, const Json& value) {
+  Json* holder = &config;
+  std::vector<std::string> keys = split(path, '/');
+  const std::string last = keys.back();
+  keys.pop_back();
+  for (const std::string& key : keys) {
+    if (value.is_null() && !holder->contains(key)) return nullptr;
+    holder = &(*holder)[key];
+    if (holder->is_null()) *holder = Json::object();
+    if (!holder->is_object())
+      reject(fmt::format("{} of the config is no table, so it has no {}", key, path));
+  }
+  Json old = holder->value(last, Json());
+  if (value.is_null()) {
+    holder->erase(last);
+  } else {
+    (*holder)[last] = value;
+  }
+  return old;
+}
+
+// As when an input's tensors replace the source's: a config says nothing of where values come from.
+bool has_same_signatures(const MigratedWeights& result) {
+  std::unordered_map<std::string_view, Expr> before;
+  for (const SourceTensor& origin : result.origins) {
+    if (origin.node) before.emplace(origin.name, origin.value);
+  }
+  const auto is_as_before = [&](const Tensor& tensor) {
+    const auto old = before.find(tensor.name);
+    return old != before.end() &&
+           (!old->second || !tensor.value || old->second->shape == tensor.value->shape);
+  };
+  return before.size() == result.tensors.size() &&
+         std::ranges::all_of(result.tensors, is_as_before);
+}
+
+// An adapter's folder has a config of its own kind, unless the recipe is making a model of it.
+std::string config_to_edit(const Checkpoint& output, const Json& edits) {
+  if (output.side_file(kConfigFile)) return kConfigFile;
+  const std::optional<Json> adapter = read_config(output, kAdapterConfigFile);
+  const auto is_its = [&](const auto& edit) {
+    return adapter->contains(split(edit.key(), '/')[0]);
+  };
+  return adapter && std::all_of(edits.items().begin(), edits.items().end(), is_its)
+             ? kAdapterConfigFile
+             : kConfigFile;
+}
+
+void check_config(Compilation& compilation, const MigratedWeights& result, const std::string& name,
+                  const Json& old_config, const Json& config, const Json& edits) {
+  const WeightChanges changes(result, Parameters(result));
+  if (!changes.any() && edits.is_null()) return;
+  const auto warn = [&](std::string message) {
+    compilation.report.diagnostics.push_back(
+        {.severity = Severity::warning,
+         .code = Code::stale_config,
+         .message = std::move(message),
+         .span = changes.span,
+         .help =
+             "edit it under `output.config`, or if it still fits, add `allow: [stale-config]`"});
+  };
+  std::vector<std::string> edited;
+  for (const auto& edit : edits.items()) edited.push_back(edit.key());
+  const auto stale = find_stale_keys(compilation.arena.graph, result, old_config, config, edited);
+  for (const auto& [key, reason] : stale)
+    warn(fmt::format("{} in {} may be stale: {}", key, name, reason));
+  if (stale.empty() && edits.is_null() && (changes.names || changes.shapes) &&
+      !has_same_signatures(result)) {
+    warn(fmt::format("{} change, but {} is carried as it was", changes.names ? "names" : "shapes",
+                     name));
+  }
+}
+
+}  // namespace
+
+void put_file(Checkpoint& output, SideFile file) {
+  std::erase_if(output.side_files, [&](const SideFile& each) { return each.name == file.name; });
+  output.side_files.push_back(std::move(file));
+}
+
+void edit_config(Compilation& compilation, OutputBuilder& builder, const MigratedWeights& result,
+                 const Args& keys, bool is_renewed) {
+  Checkpoint& output = builder.output;
+  std::vector<EntryRow>& rows = compilation.report.entries;
+  const Json edits = keys.value("config");
+  const std::string name = config_to_edit(output, edits);
+  const std::optional<Json> old_config = read_config(output, name);
+  const auto removes = [](const Json& edit) { return edit.is_null(); };
+  if (!old_config &&
+      (edits.is_null() || (!edits.empty() && std::all_of(edits.begin(), edits.end(), removes))))
+    return;
+  Json config = old_config.value_or(Json::object());
+  if (!config.is_object()) {
+    if (edits.is_null()) return;
+    reject(name + " holds no table of keys", "", {}, Code::bad_input);
+  }
+  const std::optional<DType> dtype = commonest_float(values_of(result.tensors));
+  const bool is_retyped = dtype && dtype != DType::any_float &&
+                          dtype != commonest_float(values_of(result.origins)) &&
+                          update_dtypes(config, *dtype);
+  if (is_retyped)
+    rows.push_back({"config", "dtype", EntryRow::Change::set, std::string(dtype_name(*dtype))});
+  for (const auto& edit : edits.items()) {
+    const Json old =
+        at(keys.span("config"), [&] { return set_config_key(config, edit.key(), edit.value()); });
+    if (old == edit.value()) continue;
+    if (edit.value().is_null()) {
+      rows.push_back({"config", edit.key(), EntryRow::Change::dropped});
+    } else {
+      rows.push_back({"config", edit.key(), EntryRow::Change::set,
+                      (old.is_null() ? "" : quote(old) + " -> ") + quote(edit.value())});
+    }
+  }
+  if (is_retyped || !edits.is_null()) put_file(output, {name, {}, dump_json(config, 2) + "\n"});
+  if (old_config && !is_renewed)
+    check_config(compilation, result, name, *old_config, config, edits);
+  if (config.value(kTieConfigKey, Json()) == false) builder.options.stores_tied_names = true;
+}
+
+}  // namespace regraft
