@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::string_view kLatestField = "model_checkpoint_path";
 constexpr std::string_view kAllField = "all_model_checkpoint_paths";
+constexpr std::string_view kTimestampField = "all_model_checkpoint_timestamps: ";
+constexpr std::string_view kPreservedField = "last_preserved_timestamp: ";
 
 std::string state_line(std::string_view field, std::string_view path) {
   std::string line = fmt::format("{}: \"", field);
@@ -24,6 +26,18 @@ std::string state_line(std::string_view field, std::string_view path) {
 }
 
 }  // namespace
+
+void StateFile::make_latest(const std::string& prefix) {
+  // The newest time will do, and unlike the clock's it is the same in every run and on every rank.
+  if (!timestamps.empty()) timestamps.resize(all.size() + 1, std::string(timestamps.back()));
+  for (int64_t i = std::ssize(all); i-- > 0;) {
+    if (Path(all[i]).filename() != prefix) continue;
+    all.erase(all.begin() + i);
+    if (!timestamps.empty()) timestamps.erase(timestamps.begin() + i);
+  }
+  latest = prefix;
+  all.push_back(prefix);
+}
 
 bool is_state_file(const Probe& probe) {
   std::string head = probe.head.substr(0, 200);
@@ -44,6 +58,10 @@ StateFile read_state_file(const Probe& probe) {
         std::string_view(line).substr(std::min(line.size(), line.find_first_not_of(" \t")));
     if (field.starts_with(kLatestField)) state.latest = unquoted(field).value_or("");
     if (field.starts_with(kAllField)) state.all.push_back(unquoted(field).value_or(""));
+    if (field.starts_with(kTimestampField))
+      state.timestamps.emplace_back(field.substr(kTimestampField.size()));
+    if (field.starts_with(kPreservedField))
+      state.last_preserved = field.substr(kPreservedField.size());
   }
   if (state.latest.empty()) fail_damaged(probe.path, "it names no checkpoint");
   return state;
@@ -52,6 +70,10 @@ StateFile read_state_file(const Probe& probe) {
 std::string state_file_text(const StateFile& state) {
   std::string text = state_line(kLatestField, state.latest);
   for (const std::string& path : state.all) text += state_line(kAllField, path);
+  for (const std::string& time : state.timestamps)
+    text += fmt::format("{}{}\n", kTimestampField, time);
+  if (!state.last_preserved.empty())
+    text += fmt::format("{}{}\n", kPreservedField, state.last_preserved);
   return text;
 }
 

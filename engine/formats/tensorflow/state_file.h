@@ -12,6 +12,13 @@ namespace regraft {
 struct StateFile {
   std::string latest;
   std::vector<std::string> all;
+  // A CheckpointManager lists only those that are newer than `last_preserved`. A Saver writes
+  // neither. They are seconds, kept as they are spelt.
+  std::vector<std::string> timestamps{};
+  std::string last_preserved{};
+
+  // Lists the checkpoint last, in the place of any other of its name.
+  void make_latest(const std::string& prefix);
 };
 
 inline constexpr const char* kStateFileName = "checkpoint";

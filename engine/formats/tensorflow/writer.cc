@@ -112,9 +112,7 @@ FileLayout state_file(const std::string& prefix, const Location& folder, bool lo
     replaceable = is_state_file(probe);
     if (replaceable) state = read_state_file(probe);
   }
-  std::erase_if(state.all, [&](const std::string& old) { return Path(old).filename() == prefix; });
-  state.latest = prefix;
-  state.all.push_back(prefix);
+  state.make_latest(prefix);
   FileLayout file = file_with_content(kStateFileName, state_file_text(state));
   file.replaceable = replaceable;
   return file;
