@@ -5,12 +5,14 @@
 #include <algorithm>
 #include <array>
 
+#include "engine/conventions/megatron.h"
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/formats/dcp/dcp.h"
 #include "engine/formats/description/description.h"
 #include "engine/formats/folder.h"
 #include "engine/formats/huggingface/huggingface.h"
+#include "engine/formats/native_value.h"
 #include "engine/formats/numpy/npz.h"
 #include "engine/formats/probe.h"
 #include "engine/formats/safetensors/safetensors.h"
@@ -34,6 +36,7 @@ struct Format {
 };
 
 // The first that recognizes an input reads it. Rows with no reader only give a name to an ending.
+// Rows with no name only keep outputs from an ending: an input that has it may hold anything.
 // clang-format off
 constexpr Format kFormats[] = {
     {"safetensors", {".safetensors"}, {}, is_safetensors, read_safetensors, lay_out_safetensors},
@@ -58,6 +61,12 @@ constexpr Format kFormats[] = {
     {.name = "an HDF5 file", .endings = {".hdf5"}},
     {.name = "a TensorFlow graph", .endings = {".pb"}},
     {.name = "a Caffe model", .endings = {".caffemodel"}},
+    {.endings = {".zip", ".tar", ".tgz", ".7z", ".rar"}},
+    {.endings = {".gz", ".bz2", ".xz", ".zst"}},
+    {.endings = {".pkl", ".pickle", ".joblib", ".mat", ".t7", ".ggml"}},
+    {.endings = {".nemo", ".mar", ".pt2", ".pte", ".ptl", ".torchscript"}},
+    {.endings = {".pdparams", ".pdiparams", ".pdopt", ".pdmodel", ".mindir"}},
+    {.endings = {".engine", ".trt", ".ort", ".mlpackage", ".mlmodelc"}},
 };
 // clang-format on
 
@@ -80,16 +89,44 @@ const Format& writable_format(std::string_view name) {
                  spelling_help(name, writable_formats()));
 }
 
+// torch.save takes any name. A description of such a file does not tell which it had.
+bool is_torch_file_named_alike(const Checkpoint& source, const Location& output,
+                               const Format& named) {
+  if (source.format != "torch") return false;
+  return source.has_data ? lower_case(source.path.extension()) == lower_case(output.extension())
+                         : named.name.empty();
+}
+
 std::string default_format(const std::optional<Location>& output, const Checkpoint& source) {
   const std::string name = output ? output->filename() : "";
   if (has_ending(name, ".ckpt") && source.format == "tensorflow") return source.format;
   const Format* named = format_by_ending(name);
   if (named && !named->lay_out) {
+    if (is_torch_file_named_alike(source, *output, *named)) return source.format;
     throw BadInput(fmt::format("{} is named for a format that cannot be written", output->string()),
                    "end its name with .safetensors, .pt or .npz, or give --format");
   }
   if (named) return std::string(named->name);
   return std::ranges::count(writable_formats(), source.format) > 0 ? source.format : "torch";
+}
+
+// Lays out all but the weights that only another format can hold.
+OutputLayout lay_out_own_values(const Checkpoint& output, const WriteOptions& options) {
+  const Format& format = writable_format(output.format);
+  const ValueId weights = find_entry(output, output.weights_entry.value()).value();
+  const auto is_foreign = [&](const auto& item) {
+    return is_native_to_another(output.tree, item.second, output.format);
+  };
+  const Items* items = output.tree.items(weights);
+  if (!items || std::ranges::none_of(*items, is_foreign)) return format.lay_out(output, options);
+  Checkpoint rest = output;  // No writer's layout refers back to its checkpoint.
+  std::erase_if(*rest.tree.items(weights), is_foreign);
+  OutputLayout layout = format.lay_out(rest, options);
+  for (const auto& item : *items) {
+    if (is_foreign(item))
+      layout.not_stored.push_back("value " + output.tree.key_text(item.first).value_or(""));
+  }
+  return layout;
 }
 
 }  // namespace
@@ -125,7 +162,7 @@ bool has_checkpoint_ending(std::string_view file_name) {
 
 std::optional<std::string_view> unreadable_format_name(std::string_view file_name) {
   const Format* named = format_by_ending(file_name);
-  return named && !named->read ? std::optional(named->name) : std::nullopt;
+  return named && !named->read && !named->name.empty() ? std::optional(named->name) : std::nullopt;
 }
 
 bool is_exported_model(std::string_view file_name) {
@@ -141,10 +178,12 @@ OutputFormat choose_output_format(const std::optional<std::string>& named,
 }
 
 OutputLayout lay_out(const Checkpoint& output, const WriteOptions& options) {
-  OutputLayout layout = writable_format(output.format).lay_out(output, options);
+  OutputLayout layout = lay_out_own_values(output, options);
   // Only a pickle holds a state dict's `_metadata`, and a folder knows whether it writes one.
   if (output.format != "torch" && output.format != "huggingface")
     leave_out_module_versions(output, layout);
+  if (output.format != "dcp" && output.format_details.contains(kDcpAttributesDetail))
+    layout.not_stored.emplace_back("the trainer's own attributes in .metadata");
   lay_out_side_files(output, options.path.has_value(), layout);
   return layout;
 }

@@ -56,8 +56,17 @@ constexpr Refusal kSignatures[] = {
   throw BadInput(fmt::format("{} is {}", probe.path.string(), kind), std::string(help));
 }
 
+// Such a checkpoint has no .metadata, but __0.metadata, __1.metadata and so on.
+void refuse_if_rank_metadata(const Location& shown, const std::string& name) {
+  if (!name.starts_with("__") || !name.ends_with(".metadata")) return;
+  throw BadInput(
+      fmt::format("{} was saved with use_collectives=False, which cannot be read", shown.string()),
+      "load it with dcp.load on as many ranks, and save it with use_collectives=True");
+}
+
 [[noreturn]] void refuse_folder(const Location& folder) {
   std::vector<std::string> names = folder.list_names();
+  for (const std::string& name : names) refuse_if_rank_metadata(folder, name);
   const bool is_pipeline = std::ranges::count(names, "model_index.json") > 0;
   const bool has_chunks =
       std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(".distcp"); });
@@ -108,6 +117,7 @@ void refuse(const Probe& probe) {
   }
   if (const Refusal* known = refusal_by_signature(probe))
     refuse_as(probe, known->kind, known->help);
+  refuse_if_rank_metadata(probe.path, probe.path.filename());
   if (const auto kind = unreadable_format_name(probe.path.filename())) {
     refuse_as(probe, fmt::format("{}, which cannot be read", *kind), kConvertHelp);
   }

@@ -100,6 +100,89 @@ def test_in_place_the_old_files_go_and_the_stamp_stays(sharded, bench):
     assert "already-applied" in codes(bench.json("migrate.yaml", "run", "-n", status=1))
 
 
+def metadata_of(folder):
+    return dcp.FileSystemReader(folder).read_metadata()
+
+
+def save_as_megatron(folder):
+    state = {
+        "mlp.weight": numbered(2, 3),
+        "mlp._extra_state/shard_0_2": [{"scale": numbered(2)}],
+        "rerun_state/shard_0_1": {"step": 4, "history": {}},
+    }
+    planner = dcp.DefaultSavePlanner(flatten_state_dict=False, flatten_sharded_tensors=False)
+    metadata = dcp.save(state, checkpoint_id=folder, planner=planner)
+    metadata.mcore_data = {"mlp.weight": {"global_shape": torch.Size([6])}}
+    metadata.all_local_plans = [planner.plan]
+    (folder / ".metadata").write_bytes(pickle.dumps(metadata))
+    return state
+
+
+@pytest.mark.parametrize("name", ["mlp", "ffn"])
+def test_a_checkpoint_that_was_not_flattened_stays_so_with_its_attributes(bench, name):
+    state = save_as_megatron(bench / "old")
+    bench.recipe(f"source: {{weights: /}}\nrules: [{{match: ^{name}|^mlp, rename: {name}}}]")
+    bench.run("migrate.yaml", "old", "-o", "once")
+    bench.run("migrate.yaml", "once", "-o", "new", "--again", "--strict")
+    wanted = {key.replace("mlp", name): value for key, value in state.items()}
+    loaded = dict.fromkeys(wanted) | {f"{name}.weight": torch.zeros(2, 3)}
+    planner = dcp.DefaultLoadPlanner(flatten_state_dict=False, flatten_sharded_tensors=False)
+    dcp.load(loaded, checkpoint_id=bench / "new", planner=planner)
+    assert repr(loaded) == repr(wanted)
+    metadata = metadata_of(bench / "new")
+    assert metadata.mcore_data == metadata_of(bench / "old").mcore_data
+    assert metadata.planner_data is None and not hasattr(metadata, "all_local_plans")
+    assert "not-stored" in codes(bench.json("migrate.yaml", "old", "-o", "new.pt"), "warning")
+
+
+def test_maps_that_pytorch_2_3_saved_whole_stay_whole(bench, monkeypatch):
+    monkeypatch.setattr(dcp._version, "_derived_version", "2_3")
+    dcp.save({"model": {"w": numbered(2)}, "steps": {3: 0.1}}, checkpoint_id=bench / "old")
+    bench.run(bench.recipe(COPY), "old", "-o", "new", "--strict")
+    assert list(metadata_of(bench / "new").planner_data) == ["model.w", "steps"]
+
+
+def adam(steps):
+    model = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(6)))
+    optimizer = torch.optim.Adam(model.parameters())
+    for _ in range(steps):
+        model(torch.ones(2)).sum().backward()
+        optimizer.step()
+    return {"model": model.state_dict(), "optim": optimizer.state_dict()}, optimizer
+
+
+@pytest.mark.parametrize("steps", [0, 2])
+def test_an_optimizer_with_integer_keys_comes_out_loadable(bench, steps):
+    state, _ = adam(steps)
+    dcp.save(state | {"holes": [{}, numbered(1)]}, checkpoint_id=bench / "old")
+    bench.run(bench.recipe("source: {weights: model}\nrules: []"), "old", "-o", "same", "--strict")
+    assert metadata_of(bench / "same").planner_data == metadata_of(bench / "old").planner_data
+    bench.run("migrate.yaml", "same", "-o", "new.pt", "--strict")
+    _, optimizer = adam(0)
+    optimizer.load_state_dict(bench.load()["optim"])
+    torch.testing.assert_close(optimizer.state_dict()["state"], state["optim"]["state"])
+
+
+def test_integer_keys_and_empty_maps_are_not_stored(bench):
+    state, _ = adam(1)
+    bench.save(state | {"scheduler": {"milestones": {30: 1}, "hooks": {}}})
+    bench.recipe("source: {weights: model}\nrules: []")
+    (row,) = bench.json("migrate.yaml", "old.pt", "-o", "new", "--format=dcp")["diagnostics"]
+    assert row["code"] == "not-stored"
+    for loss in [
+        "keys of entry optim.state",
+        "scheduler.milestones",
+        "empty entry scheduler.hooks",
+    ]:
+        assert loss in row["message"]
+
+
+@pytest.mark.parametrize("path", ["old", "old/__0.metadata"])
+def test_metadata_for_each_rank_is_refused_by_name(bench, path):
+    dcp.save({"w": numbered(2)}, checkpoint_id=bench / "old", use_collectives=False)
+    assert "use_collectives=False" in bench.run("describe", path, status=2).stderr
+
+
 @pytest.mark.parametrize(
     ("field", "value", "message"),
     [

@@ -94,6 +94,39 @@ def test_npz_in_any_order_of_axes_and_bytes(bench, save):
     assert "already-applied" in codes(bench.json("migrate.yaml", "new.npz", "-n", status=1))
 
 
+@pytest.mark.parametrize("name", ["torch", "dcp", "tensorflow", "safetensors"])
+def test_an_npz_s_strings_are_not_stored_in_another_format(bench, name):
+    np.savez(bench / "old.npz", w=np.ones(2), classes=np.array(["a", "bc"]))
+    bench.run("describe", "old.npz", "-o", "old.yaml")
+    bench.recipe("rules: [{match: classes, rename: labels}]")
+    for source in [["old.yaml", "-n"], ["old.npz", "-o", "new"]]:
+        (row,) = bench.json("migrate.yaml", *source, "--format", name)["diagnostics"]
+        assert row["code"] == "not-stored" and row["message"].endswith(": value labels")
+    bench.run(bench.recipe(COPY), "new", "-o", "new.pt", "--weights=/")
+    assert list(bench.load()) == ["w"]
+
+
+def test_bytes_that_a_module_made_with_numpy_stay_in_a_torch_file(bench):
+    np.save(bench / "state.npy", np.array(["a"]))
+    source = {"w": numbered(1), "_extra_state": (bench / "state.npy").read_bytes()}
+    assert bench.migrate(COPY, source, "--strict")["_extra_state"] == source["_extra_state"]
+    # The first release wrote an npz's strings so, and they still go back.
+    bench.run("migrate.yaml", "old.pt", "-o", "new.npz", "--strict")
+    assert np.load(bench / "new.npz")["_extra_state"].tolist() == ["a"]
+
+
+@pytest.mark.parametrize("damaged", [b"bies.npy", b"bias.np/"])
+@pytest.mark.parametrize("find", [bytes.index, bytes.rindex], ids=["header", "directory"])
+def test_an_npz_whose_two_copies_of_a_name_differ_is_damaged(bench, find, damaged):
+    np.savez(bench / "old.npz", w=np.ones(2), bias=np.ones(2))
+    data = (bench / "old.npz").read_bytes()
+    at = find(data, b"bias.npy")
+    (bench / "old.npz").write_bytes(data[:at] + damaged + data[at + 8 :])
+    with pytest.raises(zipfile.BadZipFile), np.load(bench / "old.npz") as arrays:
+        dict(arrays)
+    assert "another name" in bench.run("describe", "old.npz", status=2).stderr
+
+
 def test_a_single_array(bench):
     np.save(bench / "old.npy", numbered(2, 3).numpy())
     bench.run(bench.recipe(COPY), "old.npy", "-o", "new.pt")

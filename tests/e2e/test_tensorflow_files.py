@@ -68,14 +68,12 @@ def test_tensorflow_restores_what_is_written(saved, bench):
     bench.run(bench.recipe(COPY), saved / "objects/ckpt", "-o", "same/ckpt")
     bench.recipe("rules: [{match: ^old/, rename: new/}]")
     bench.run("migrate.yaml", saved / "objects/ckpt", "-o", "renamed/ckpt", "--strict")
-    bench.run(bench.recipe(COPY), "renamed", "-o", "through.pt")
-    bench.run("migrate.yaml", "through.pt", "-o", "back/ckpt", "--format=tensorflow", "--weights=/")
-    bench.run("migrate.yaml", saved / "sharded", "-o", "plain/first")
+    bench.run(bench.recipe(COPY), saved / "sharded", "-o", "plain/first")
     many = {f"v{i}": torch.tensor(i) for i in range(2500)} | {"empty": torch.empty(0, 2)}
     bench.run("migrate.yaml", bench.save(many), "-o", "plain/层", "--format", "tensorflow")
 
     script = """
-for folder, layer in [("same", "old"), ("renamed", "new"), ("back", "new")]:
+for folder, layer in [("same", "old"), ("renamed", "new")]:
     root = trainer(layer, 5.0)
     root.read(tf.train.latest_checkpoint(folder)).assert_consumed()
     block = getattr(root, layer)
@@ -97,6 +95,33 @@ assert all(many.get_tensor(f"v{i}") == i for i in range(2500))
 assert many.get_tensor("empty").shape == (0, 2)
 """
     bench.tensorflow(PRELUDE + script)
+
+
+def test_a_manager_keeps_its_checkpoints_and_their_times(bench):
+    manager = """
+import tensorflow as tf
+manager = tf.train.CheckpointManager(tf.train.Checkpoint(w=tf.Variable([1.0])), "run", 9)
+def times():
+    state = tf.train.get_checkpoint_state("run")
+    return [state.last_preserved_timestamp, *state.all_model_checkpoint_timestamps]
+"""
+    before = bench.tensorflow(
+        manager + "for _ in range(3): manager.save()\nprint(*times())"
+    ).split()
+    bench.run(bench.recipe(COPY), "run", "-o", "run/ckpt-4")
+    bench.run("migrate.yaml", "run", "-o", "run/ckpt-2", "--force")
+    after = bench.tensorflow(manager + "print(*times(), *manager.checkpoints)").split()
+    assert after[:5] == [before[i] for i in (0, 1, 3, 3, 3)]
+    assert after[5:] == [f"run/ckpt-{i}" for i in (1, 3, 4, 2)]
+
+
+@pytest.mark.parametrize("name", ["torch", "dcp", "npz"])
+def test_strings_are_not_stored_in_another_format(saved, bench, name):
+    report = bench.json(bench.recipe(COPY), saved / "objects/ckpt", "-o", "new", "--format", name)
+    (row,) = report["diagnostics"]
+    assert row["code"] == "not-stored" and "value note/" in row["message"]
+    described = bench.run("describe", "new", "--weights=/").stdout
+    assert "kernel" in described and "note" not in described
 
 
 def test_the_stamp_and_the_shards_of_a_replaced_output(saved, bench):

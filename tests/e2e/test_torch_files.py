@@ -4,6 +4,7 @@ import argparse
 import collections
 import enum
 import io
+import pickle
 import pickletools
 import random
 import zipfile
@@ -242,3 +243,19 @@ def test_weights_without_plain_values_are_refused_by_name(bench, kind):
     report = bench.fail(COPY, {"a": numbered(1), "b": numbered(1), "odd": odd}, status=2)
     assert "bad-input" in codes(report)
     assert f"odd is a {kind} tensor" in report["diagnostics"][0]["message"]
+
+
+@pytest.mark.parametrize("ending", [".nemo", ".PKL", ".tar", ".tar.gz", ".pdparams", ".h5"])
+def test_only_a_torch_file_of_that_ending_is_written_under_another_format_s_name(bench, ending):
+    weights, new = {"w": numbered(2)}, "new" + ending
+    for source in ["old.pt", "old.safetensors"]:
+        result = bench.run(bench.recipe(COPY), bench.save(weights, source), "-o", new, status=2)
+        assert "--format" in result.stderr and not (bench / new).exists()
+    bench.run("migrate.yaml", "old.pt", "-o", "old" + ending.lower(), "--format=torch")
+    bench.run("migrate.yaml", "old" + ending.lower(), "-o", new)
+    assert_bits(bench.load(new), weights)
+
+
+def test_an_input_is_still_refused_for_its_content_and_not_its_ending(bench):
+    (bench / "old.pkl").write_bytes(pickle.dumps({"weight": list(range(9))}))
+    assert "a plain pickle" in bench.run("describe", "old.pkl", status=2).stderr

@@ -30,6 +30,8 @@ struct DcpItem {
 struct DcpMetadata {
   std::vector<DcpItem> items;
   Stamp stamp;
+  bool is_flattened = true;  // If not, it records no paths.
+  std::string attributes{};  // Those that PyTorch does not know, as a pickled dict. Or empty.
 };
 
 // Throws BadInput.

@@ -1,13 +1,16 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 #include <unordered_map>
 
+#include "engine/conventions/megatron.h"
 #include "engine/core/errors.h"
 #include "engine/core/limits.h"
 #include "engine/formats/bytes.h"
 #include "engine/formats/dcp/dcp.h"
 #include "engine/formats/dcp/metadata.h"
+#include "engine/formats/pickle/pickler.h"
 #include "engine/formats/pickle/unpickler.h"
 #include "engine/formats/reading.h"
 #include "engine/formats/torch/torch_types.h"
@@ -28,8 +31,9 @@ class DcpMetadataReader {
 
     // Ranks share out the items, and only `planner_data` has them in the state dict's order.
     std::unordered_map<std::string, std::pair<size_t, ValueId>> paths;
-    if (const auto planned = find_attribute(pickle_.root, "planner_data");
-        planned && tree_.items(*planned)) {
+    const std::optional<ValueId> planned = find_attribute(pickle_.root, "planner_data");
+    DcpMetadata metadata{.is_flattened = planned && tree_.items(*planned)};
+    if (metadata.is_flattened) {
       for (const auto& [key, path] : map_at(*planned))
         paths.try_emplace(text_at(key), paths.size(), path);
     }
@@ -42,15 +46,27 @@ class DcpMetadataReader {
       items.emplace(path == paths.end() ? paths.size() : path->second.first, std::move(item));
     }
 
-    DcpMetadata metadata;
     for (auto& [place, item] : items) metadata.items.push_back(std::move(item));
     if (const auto stamp = find_attribute(pickle_.root, kDcpStampAttribute)) {
       metadata.stamp = parse_stamp(tree_.text(*stamp).value_or(""), path_.string());
     }
+    metadata.attributes = own_attributes();
     return metadata;
   }
 
  private:
+  std::string own_attributes() {
+    constexpr std::string_view kWrittenAnew[] = {
+        "state_dict_metadata", "planner_data",         "storage_data", "storage_meta", "version",
+        kDcpStampAttribute,    kMegatronPlansAttribute};
+    Items own = map_at(tree_.get<value::Object>(pickle_.root)->state.value());
+    std::erase_if(own, [&](const auto& item) {
+      return std::ranges::count(kWrittenAnew, text_at(item.first)) > 0;
+    });
+    if (own.empty()) return {};
+    return Pickler::dump(tree_, pickle_.tree.add(value::Dict{std::move(own)}), nullptr);
+  }
+
   [[noreturn]] void fail() const {
     fail_damaged(path_, "it is not what torch.distributed.checkpoint writes");
   }

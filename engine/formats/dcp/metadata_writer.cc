@@ -3,6 +3,7 @@
 #include "engine/formats/dcp/dcp.h"
 #include "engine/formats/dcp/metadata.h"
 #include "engine/formats/pickle/pickler.h"
+#include "engine/formats/pickle/unpickler.h"
 #include "engine/formats/torch/torch_types.h"
 
 namespace regraft {
@@ -12,6 +13,9 @@ constexpr const char* kMetadataModule = "torch.distributed.checkpoint.metadata";
 
 class DcpMetadataWriter {
  public:
+  explicit DcpMetadataWriter(Pickle own_attributes)
+      : tree_(std::move(own_attributes.tree)), own_attributes_(own_attributes.root) {}
+
   std::string write(const DcpMetadata& metadata) && {
     Items described;
     Items paths;
@@ -36,12 +40,15 @@ class DcpMetadataWriter {
             index, object("_StorageInfo", place, "torch.distributed.checkpoint.filesystem"));
       }
     }
+    const ValueId planned =
+        metadata.is_flattened ? tree_.add(value::Dict{std::move(paths)}) : none_;
     const ValueId state =
         attributes({{"state_dict_metadata", tree_.add(value::Dict{std::move(described)})},
-                    {"planner_data", tree_.add(value::Dict{std::move(paths)})},
+                    {"planner_data", planned},
                     {"storage_data", tree_.add(value::Dict{std::move(places)})},
                     {"storage_meta", none_},
                     {"version", text("1.0.0")}});
+    for (const auto& own : *tree_.items(own_attributes_)) tree_.items(state)->push_back(own);
     if (!metadata.stamp.empty())
       tree_.set(state, kDcpStampAttribute, text(stamp_json(metadata.stamp)));
     return Pickler::dump(tree_, object("Metadata", state), nullptr);
@@ -112,6 +119,7 @@ class DcpMetadataWriter {
   }
 
   Tree tree_;
+  ValueId own_attributes_;
   ValueId none_ = tree_.add(value::None{});
   ValueId no_arguments_ = tree_.add_tuple({});
   std::map<std::string, ValueId> texts_;
@@ -123,7 +131,9 @@ class DcpMetadataWriter {
 }  // namespace
 
 std::string dcp_metadata_pickle(const DcpMetadata& metadata) {
-  return DcpMetadataWriter().write(metadata);
+  constexpr const char* kEmptyDictPickle = "}.";
+  const std::string own = metadata.attributes.empty() ? kEmptyDictPickle : metadata.attributes;
+  return DcpMetadataWriter(unpickle(*memory_input(kDcpMetadataName, own))).write(metadata);
 }
 
 }  // namespace regraft

@@ -1,7 +1,10 @@
 #include <fmt/format.h>
 
+#include <charconv>
 #include <map>
 
+#include "engine/conventions/megatron.h"
+#include "engine/conventions/optimizers.h"
 #include "engine/core/errors.h"
 #include "engine/core/limits.h"
 #include "engine/formats/bytes.h"
@@ -32,8 +35,19 @@ class DcpReader {
     if (probe.head.empty() || is_refused_kind(probe)) refuse(probe);
     const DcpMetadata metadata = read_dcp_metadata(*probe.file);
     stored_.checkpoint.stamp = metadata.stamp;
+    auto& details = stored_.checkpoint.format_details;
+    if (!metadata.attributes.empty()) details[kDcpAttributesDetail] = metadata.attributes;
+    if (!metadata.is_flattened) details[kDcpUnflattenedDetail] = "";
+    std::string& whole_keys = details[kDcpWholeKeysDetail];
+    const Tree& tree = stored_.checkpoint.tree;
     for (const DcpItem& item : metadata.items) {
-      place(item, item.tensor ? read_tensor(item) : absorb(stored_, read_piece(item.pieces.at(0))));
+      const ValueId leaf =
+          item.tensor ? read_tensor(item) : absorb(stored_, read_piece(item.pieces.at(0)));
+      if (tree.items(leaf) || tree.elements(leaf)) whole_keys += item.key + "\n";
+      place(item, leaf);
+    }
+    for (const auto& [edge, child] : children_) {
+      if (edge.second == DcpStep("param_groups")) restore_optimizer(edge.first);
     }
     collect_side_files(
         stored_.checkpoint, metadata_path_.parent_path(),
@@ -81,6 +95,23 @@ class DcpReader {
     check_tiling(metadata_path_, item.key, item.tensor->shape, chunks);
     return stored_.checkpoint.tree.add(
         value::Tensor{add_tensor(stored_, *item.tensor, std::move(chunks))});
+  }
+
+  // Saving turns keys into text, and loses an empty `state`. load_state_dict needs `state`, and
+  // without a word ignores what it holds under "0" for the parameter 0.
+  void restore_optimizer(ValueId node) {
+    Tree& tree = stored_.checkpoint.tree;
+    const std::optional<Optimizer> optimizer = as_optimizer(stored_.checkpoint, node);
+    if (!optimizer || optimizer->slots.empty()) return;
+    if (!tree.find(node, "state")) tree.set(node, "state", tree.add(value::Dict{}));
+    Items* states = tree.items(tree.find(node, "state").value());
+    if (!states || optimizer->keyed_by_name) return;
+    for (auto& [key, state] : *states) {
+      const std::string_view text = tree.text(key).value_or("");
+      int64_t index = 0;
+      std::from_chars(text.data(), text.data() + text.size(), index);
+      if (std::to_string(index) == text) key = tree.add(index);
+    }
   }
 
   // Puts a leaf at its path, making maps for keys and lists for indices on the way.

@@ -1,10 +1,13 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 #include <unordered_set>
 
 #include "engine/checkpoint/plain_data.h"
+#include "engine/conventions/megatron.h"
 #include "engine/core/errors.h"
+#include "engine/core/text.h"
 #include "engine/formats/dcp/dcp.h"
 #include "engine/formats/dcp/metadata.h"
 #include "engine/formats/torch/torch.h"
@@ -19,11 +22,19 @@ struct DcpLeaf {
   ValueId node = 0;
 };
 
+std::string detail_of(const Checkpoint& output, const char* key) {
+  return output.format_details.contains(key) ? output.format_details.at(key) : "";
+}
+
 // Flattens a state dict as dcp.save does, since dcp.load asks for the keys that it would give.
+// What the source's own planner left whole stays whole.
 class Flattener {
  public:
   Flattener(const Checkpoint& output, OutputLayout& layout)
-      : output_(output), tree_(output.tree), layout_(layout), unfolding_(output.tree) {}
+      : output_(output), tree_(output.tree), layout_(layout), unfolding_(output.tree) {
+    for (std::string& key : split(detail_of(output, kDcpWholeKeysDetail), '\n'))
+      whole_keys_.insert(std::move(key));
+  }
 
   std::vector<DcpLeaf> flatten() && {
     if (!tree_.items(output_.root)) {
@@ -60,6 +71,26 @@ class Flattener {
     return false;
   }
 
+  bool stays_whole(const DcpItem& place) const {
+    if (place.path.empty()) return false;
+    // Among the weights, a value may have been renamed.
+    return whole_keys_.contains(place.key) ||
+           (output_.weights_entry == "/" && output_.format_details.contains(kDcpUnflattenedDetail));
+  }
+
+  // Only the paths to leaves are stored, with keys as text.
+  void list_losses(const Items& items, const DcpItem& place) {
+    if (place.path.empty()) return;
+    // The reader fills in an optimizer's state and a list's holes, which the source lacked too.
+    const DcpStep& step = place.path.back();
+    const bool is_filled_in = step == DcpStep("state") || std::holds_alternative<int64_t>(step);
+    if (is_filled_in && output_.format_details.contains(kDcpWholeKeysDetail)) return;
+    if (items.empty()) layout_.not_stored.push_back("the empty entry " + place.key);
+    if (std::ranges::any_of(items,
+                            [&](const auto& item) { return tree_.get<int64_t>(item.first); }))
+      layout_.not_stored.push_back("the integer keys of entry " + place.key);
+  }
+
   void visit(ValueId node, const DcpItem& place) {
     if (!unfolding_.enter(node)) {
       throw BadInput(
@@ -72,7 +103,9 @@ class Flattener {
       deeper.path.push_back(std::move(step));
       visit(child, deeper);
     };
-    if (const Items* items = tree_.items(node)) {
+    const bool may_open = !stays_whole(place);
+    if (const Items* items = tree_.items(node); items && may_open) {
+      list_losses(*items, place);
       for (const auto& [key, item] : *items) {
         if (const auto text = tree_.key_text(key)) {
           descend(item, *text, *text);
@@ -81,7 +114,7 @@ class Flattener {
               fmt::format("entry {} with an object as its key", place.key));
         }
       }
-    } else if (const auto* list = list_at(node); list && is_opened(node)) {
+    } else if (const auto* list = list_at(node); list && may_open && is_opened(node)) {
       for (int64_t i = 0; i < std::ssize(*list); ++i) descend((*list)[i], i, std::to_string(i));
     } else {
       if (!keys_.insert(place.key).second) {
@@ -101,6 +134,7 @@ class Flattener {
   Unfolding unfolding_;
   std::vector<DcpLeaf> leaves_;
   std::unordered_set<std::string> keys_;
+  std::unordered_set<std::string> whole_keys_;
 };
 
 FileLayout leaf_archive(const Checkpoint& output, const DcpLeaf& leaf) {
@@ -177,8 +211,13 @@ OutputLayout lay_out_dcp(const Checkpoint& output, const WriteOptions& options) 
     first = end;
   }
 
-  DcpMetadata metadata{.stamp = output.stamp};
-  for (DcpLeaf& leaf : leaves) metadata.items.push_back(std::move(leaf.item));
+  DcpMetadata metadata{.stamp = output.stamp,
+                       .is_flattened = !output.format_details.contains(kDcpUnflattenedDetail),
+                       .attributes = detail_of(output, kDcpAttributesDetail)};
+  for (DcpLeaf& leaf : leaves) {
+    metadata.is_flattened = metadata.is_flattened || leaf.item.path.size() > 1;
+    metadata.items.push_back(std::move(leaf.item));
+  }
   layout.files.push_back(file_with_content(kDcpMetadataName, dcp_metadata_pickle(metadata)));
   layout.files.back().entry_point = true;
   if (options.path) layout.obsolete = old_archive_files(layout);

@@ -8,6 +8,7 @@
 #include "engine/core/limits.h"
 #include "engine/core/text.h"
 #include "engine/formats/bytes.h"
+#include "engine/formats/native_value.h"
 #include "engine/formats/numpy/npy.h"
 #include "engine/formats/reading.h"
 #include "engine/formats/writing.h"
@@ -58,6 +59,7 @@ StoredCheckpoint read_npz(const Probe& probe) {
   StoredCheckpoint stored = flat_checkpoint(path, "npz");
   int64_t other_bytes = 0;
   for (const ZipMember& member : zip.members()) {
+    zip.check_name(member);
     if (member.name.ends_with('/')) continue;
     if (!member.name.ends_with(kArrayExtension)) {
       throw BadInput(
@@ -75,7 +77,9 @@ StoredCheckpoint read_npz(const Probe& probe) {
       other_bytes += member.size_bytes;
       if (other_bytes > kMaxTextBytes)
         fail_past_limit(path, kMaxTextBytes, "bytes of strings and objects");
-      add_weight(stored.checkpoint, name, value::Bytes{zip.read(member)});
+      Tree& tree = stored.checkpoint.tree;
+      add_weight(stored.checkpoint, name,
+                 native_value(tree, "npz", tree.add(value::Bytes{zip.read(member)})));
     }
   }
   if (zip.comment().starts_with(kStampComment)) {
@@ -94,7 +98,7 @@ OutputLayout lay_out_npz(const Checkpoint& output, const WriteOptions& options) 
       throw BadInput(fmt::format("npz cannot hold the name {}", weight.name), "rename the tensor");
     }
     std::string member = weight.name + std::string(kArrayExtension);
-    const auto* bytes = output.tree.get<value::Bytes>(weight.value);
+    const auto* bytes = output.tree.get<value::Bytes>(native_content(output.tree, weight.value));
     if (weight.tensor) {
       const TensorInfo& info = output.tensors[*weight.tensor];
       zip.add(std::move(member), make_npy_header(info, weight.name), *weight.tensor,

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "engine/formats/bytes.h"
+#include "engine/formats/native_value.h"
 #include "engine/formats/tensorflow/table.h"
 #include "engine/storage/checksum.h"
 
@@ -19,12 +20,12 @@ ValueId add_opaque_variable(Tree& tree, OpaqueVariable variable) {
   const ValueId node = tree.add(value::Dict{});
   tree.set(node, kEntryKey, tree.add(value::Bytes{bundle_entry_message(variable.entry)}));
   tree.set(node, kDataKey, tree.add(value::Bytes{std::move(variable.bytes)}));
-  return node;
+  return tree.add(native_value(tree, "tensorflow", node));
 }
 
 std::optional<OpaqueVariable> opaque_variable(const Tree& tree, ValueId node) {
   const auto bytes_at = [&](std::string_view key) {
-    const std::optional<ValueId> found = tree.find(node, key);
+    const std::optional<ValueId> found = tree.find(native_content(tree, node), key);
     return found ? tree.get<value::Bytes>(*found) : nullptr;
   };
   const value::Bytes* entry = bytes_at(kEntryKey);

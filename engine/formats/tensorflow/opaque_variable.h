@@ -4,8 +4,8 @@
 
 namespace regraft {
 
-// A string or variant variable, which we do not treat as a tensor. It is carried along as plain
-// data, so that a torch file can hold it too.
+// A string or variant variable, which we do not treat as a tensor. It is carried along as a
+// native value.
 struct OpaqueVariable {
   BundleEntry entry;
   std::string bytes;

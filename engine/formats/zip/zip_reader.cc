@@ -125,6 +125,14 @@ const ZipMember* ZipReader::find(std::string_view name) const {
   return found == by_name_.end() ? nullptr : found->second;
 }
 
+void ZipReader::check_name(const ZipMember& member) const {
+  const std::string header =
+      read_range(member.header_offset_bytes, zip::kLocalHeaderBytes + std::ssize(member.name));
+  if (little_endian(header.substr(26, 2)) != member.name.size() || !header.ends_with(member.name)) {
+    fail_damaged(path(), fmt::format("{} has another name in its own header", member.name));
+  }
+}
+
 Record ZipReader::locate(const ZipMember& member) const {
   constexpr int64_t kMaxDeflateRatio = 1032;
   const bool deflated = member.method == zip::kDeflated;

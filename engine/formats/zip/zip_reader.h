@@ -36,6 +36,8 @@ class ZipReader {
   const std::string& comment() const { return comment_; }
   const ZipMember* find(std::string_view name) const;
 
+  // No checksum covers a name, but the member's own header repeats it.
+  void check_name(const ZipMember& member) const;
   // Where a member's data lies in the file.
   Record locate(const ZipMember& member) const;
   // Reads the first `size_bytes` of a member, or all of it if it is shorter.
