@@ -37,7 +37,7 @@ enum class Severity : uint8_t { error, warning };
   ROW(bad_argument, 1, false)      \
   ROW(incomplete_group, 1, false)  \
   ROW(already_set, 1, false)       \
-  ROW(expectation, 1, false)       \
+  ROW(expectation, 1, true)        \
   ROW(missing, 1, true)            \
   ROW(unexpected, 1, true)         \
   ROW(shape, 1, false)             \

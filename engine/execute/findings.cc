@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "engine/checkpoint/weights.h"
+#include "engine/core/text.h"
+
 namespace regraft {
 
 void ValueProblems::add(const ValueProblems& later) {
@@ -38,6 +41,24 @@ std::optional<Diagnostic> diagnose(const ValueProblems& findings, const PlannedT
     return std::nullopt;
   }
   return diagnostic;
+}
+
+Diagnostics with_tied_names(std::map<TensorId, Diagnostic> diagnostics, const Checkpoint& output) {
+  if (diagnostics.empty()) return {};
+  std::map<TensorId, std::vector<std::string>> names;
+  if (const auto node =
+          output.weights_entry ? find_entry(output, *output.weights_entry) : std::nullopt) {
+    for (Weight& weight : items_as_weights(output, *node).value_or(std::vector<Weight>())) {
+      if (weight.tensor) names[*weight.tensor].push_back(std::move(weight.name));
+    }
+  }
+  Diagnostics all;
+  for (auto& [tensor, diagnostic] : diagnostics) {
+    if (diagnostic.code == Code::not_equal && names[tensor].size() > 1)
+      diagnostic.message += fmt::format(" ({} are tied)", list_text(names[tensor]));
+    all.push_back(std::move(diagnostic));
+  }
+  return all;
 }
 
 }  // namespace regraft

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 
 #include "engine/core/diagnostic.h"
@@ -21,5 +22,7 @@ struct ValueProblems {
 
 // Returns the most serious finding, if there is one.
 std::optional<Diagnostic> diagnose(const ValueProblems& findings, const PlannedTensor& tensor);
+// Lists them in order. A `not-equal` gets its tensor's other names, whose values it may compare.
+Diagnostics with_tied_names(std::map<TensorId, Diagnostic> diagnostics, const Checkpoint& output);
 
 }  // namespace regraft

@@ -51,11 +51,7 @@ class TaskQueue {
     return task;
   }
 
-  Diagnostics diagnostics() const {
-    Diagnostics all;
-    for (const auto& [tensor, diagnostic] : diagnostics_) all.push_back(diagnostic);
-    return all;
-  }
+  Diagnostics diagnostics() const { return with_tied_names(diagnostics_, plan_.output); }
 
  private:
   struct Unfinished {

@@ -5,10 +5,23 @@
 #include "rules/syntax/reject.h"
 
 namespace regraft {
+namespace {
 
 using Arithmetic = op::Elementwise::Kind;
 
-DType working_dtype(std::span<const Expr> operands, bool needs_float) {
+void check_castable(DType old, DType dtype) {
+  const DTypeKind from = kind_of(old);
+  const DTypeKind to = kind_of(dtype);
+  if (old != dtype && (from == DTypeKind::packed || to == DTypeKind::packed ||
+                       (from == DTypeKind::complex && to != DTypeKind::complex))) {
+    reject(fmt::format("{} cannot be cast to {}", dtype_name(old), dtype_name(dtype)));
+  }
+}
+
+}  // namespace
+
+DType working_dtype(std::span<const Expr> operands, bool needs_float, DType result) {
+  bool has_integers = false;
   DType working = needs_float ? DType::float32 : DType::int64;
   for (const Expr operand : operands) {
     const DTypeKind kind = kind_of(operand->dtype);
@@ -19,12 +32,14 @@ DType working_dtype(std::span<const Expr> operands, bool needs_float) {
     if (kind == DTypeKind::floating && working != DType::float64) {
       working = operand->dtype == DType::float64 ? DType::float64 : DType::float32;
     }
+    has_integers = has_integers || kind == DTypeKind::integer;
   }
-  return working;
+  const bool is_wide = result == DType::float64 || (is_integer(result) && size_bytes(result) >= 4);
+  return working == DType::float32 && has_integers && is_wide ? DType::float64 : working;
 }
 
-Expr to_working_dtype(Graph& graph, Expr input, bool needs_float) {
-  return graph.cast(input, working_dtype({&input, 1}, needs_float));
+Expr to_working_dtype(Graph& graph, Expr input) {
+  return graph.cast(input, working_dtype({&input, 1}));
 }
 
 Expr round_to_dtype(Graph& graph, Expr result, DType dtype) {
@@ -35,24 +50,21 @@ Expr round_to_dtype(Graph& graph, Expr result, DType dtype) {
     result = graph.elementwise(Arithmetic::add, {graph.cast(result, DType::float64), shift});
     result = graph.elementwise(Arithmetic::subtract, {result, shift});
   }
-  return checked_cast(graph, result, dtype);
+  check_castable(result->dtype, dtype);
+  return graph.cast(result, dtype);
 }
 
 Expr checked_cast(Graph& graph, Expr input, DType dtype, bool saturate) {
-  const DTypeKind from = kind_of(input->dtype);
-  const DTypeKind to = kind_of(dtype);
-  if (input->dtype != dtype && (from == DTypeKind::packed || to == DTypeKind::packed ||
-                                (from == DTypeKind::complex && to != DTypeKind::complex))) {
-    reject(fmt::format("{} cannot be cast to {}", dtype_name(input->dtype), dtype_name(dtype)));
-  }
-  return graph.cast(input, dtype, saturate);
+  check_castable(input->dtype, dtype);
+  return graph.cast(input, dtype, saturate || dtype == DType::boolean);
 }
 
-Expr mean_over(Graph& graph, Expr input, const std::vector<int>& axes) {
+Expr mean_over(Graph& graph, Expr input, const std::vector<int>& axes, DType result) {
   int64_t count = 1;
   for (const int axis : axes) count *= input->shape[axis];
   if (count == 0) reject("an empty axis has no mean");
-  const Expr sum = graph.reduce(op::Reduce::Kind::sum, to_working_dtype(graph, input, true), axes);
+  const Expr wide = graph.cast(input, working_dtype({&input, 1}, true, result));
+  const Expr sum = graph.reduce(op::Reduce::Kind::sum, wide, axes);
   if (count == 1) return sum;
   return graph.elementwise(Arithmetic::divide,
                            {sum, graph.constant(count, sum->shape, sum->dtype)});

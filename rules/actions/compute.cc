@@ -54,13 +54,15 @@ void lower_compute(ActionContext& context, const Item& item, const Args& args) {
            "say which dtype you want, as in `dtype: bfloat16`");
   }
   Graph& graph = context.graph();
-  const TensorAlgebra algebra(context.scope(), graph);
+  const TensorAlgebra algebra(context.scope(), graph, dtype);
   const Operand value = Args(context.arguments(), algebra).formula("value");
   if (!value.tensor()) {
     reject_recipe("this expression gives no tensor", "use x in it, or `initialize` for a constant",
                   args.span("value"));
   }
-  result.tensor.value = round_to_dtype(graph, value.tensor(), dtype);
+  const bool asks_for_bool = dtype == DType::boolean && args.has("dtype");
+  result.tensor.value = asks_for_bool ? checked_cast(graph, value.tensor(), dtype)
+                                      : round_to_dtype(graph, value.tensor(), dtype);
   result.tensor.lineage = join_lineages(lineages);
   context.emit(std::move(result));
 }

@@ -82,23 +82,25 @@ void ActionContext::with_item(const Item& item, const std::function<void(const A
 void ActionContext::pass_as_failed(const Item& item) {
   Item failed = item;
   failed.tensor.failed = true;
-  std::vector<std::string> names;
+  std::vector<std::string> reserved;
   TensorScope scope(rule_.scope, rule_.selection, item);
   scope_ = &scope;
   Diagnostics ignored;
   for (const Argument& argument : call_.arguments.all()) {
     if (argument.key->kind != Kind::name && argument.key->kind != Kind::names) continue;
     for (size_t i = 0; i < argument.templates.size(); ++i) {
-      attempt(ignored, [&] { names.push_back(name(item, argument.key->name, i)); });
+      attempt(ignored, [&] {
+        std::ranges::move(names(item, argument.key->name, i), std::back_inserter(reserved));
+      });
     }
   }
   scope_ = nullptr;
   if (call_.action->keeps_original) {
     finish(item);
-  } else if (names.empty()) {
+  } else if (reserved.empty()) {
     pass(failed);
   }
-  for (std::string& result : names) {
+  for (std::string& result : reserved) {
     failed.tensor.name = std::move(result);
     pass(failed);
   }
@@ -130,26 +132,43 @@ void ActionContext::check_matches(const Item& item) {
 }
 
 std::string ActionContext::name(const Item& item, std::string_view key, size_t which) {
+  return std::move(names(item, key, which).front());
+}
+
+std::vector<std::string> ActionContext::names(const Item& item, std::string_view key,
+                                              size_t which) {
   check_matches(item);
   const Argument& argument = *call_.arguments.find(key);
+  const Template& text = argument.templates[which];
   const std::string_view whole = item.found->name();
   const std::vector<Captures>& matches = item.found->matches();
-  std::string result;
+  std::vector<std::string> results;
   size_t copied = 0;
   for (size_t i = 0; i < matches.size(); ++i) {
     const size_t start = matches[i][0].data() - whole.data();
     scope_->choose_match(i);
-    result += whole.substr(copied, start - copied);
-    result += at(argument.span, [&] { return argument.templates[which].text(*scope_); });
-    copied = start + matches[i][0].size();
-    if (result.size() > kMaxNameBytes) {
-      reject_recipe(fmt::format("a name would be longer than {} bytes", kMaxNameBytes));
+    const std::vector<std::string> inserted = at(argument.span, [&] {
+      return argument.key->kind == Kind::names ? text.texts(*scope_)
+                                               : std::vector{text.text(*scope_)};
+    });
+    if (inserted.empty()) reject("a null or an empty list gives no name", "", argument.span);
+    if (i == 0) results.resize(inserted.size());
+    if (inserted.size() != results.size())
+      reject("its matches give different numbers of names", "", argument.span);
+    for (size_t j = 0; j < results.size(); ++j) {
+      results[j].append(whole.substr(copied, start - copied)).append(inserted[j]);
+      if (results[j].size() > kMaxNameBytes) {
+        reject_recipe(fmt::format("a name would be longer than {} bytes", kMaxNameBytes));
+      }
     }
+    copied = start + matches[i][0].size();
   }
   scope_->choose_match(0);
-  result += whole.substr(copied);
-  if (result.empty()) reject("the new name is empty", "", argument.span);
-  return result;
+  for (std::string& result : results) {
+    result += whole.substr(copied);
+    if (result.empty()) reject("the new name is empty", "", argument.span);
+  }
+  return results;
 }
 
 Expr ActionContext::target_of(const Item& item) const {
@@ -212,8 +231,12 @@ int axis_of(const Args& args, std::string_view key, size_t rank) {
 }
 
 Shape checked_shape(Shape shape) {
+  if (std::ssize(shape) > kMaxRank) {
+    reject(fmt::format("a tensor can have {} axes, not {}", kMaxRank, shape.size()));
+  }
   if (!is_valid(shape)) {
-    reject(fmt::format("{} is not a shape that a tensor can have", shape_text(shape)));
+    reject(fmt::format("{} is not a shape that a tensor can have", shape_text(shape)),
+           fmt::format("no size may be negative, and their product is at most {}", kMaxElements));
   }
   return shape;
 }

@@ -42,10 +42,12 @@ class ActionContext {
   bool try_item(const Item& item, const std::function<void(const Args&)>& body);
   // The same, but a rejected item is passed on, marked as failed.
   void with_item(const Item& item, const std::function<void(const Args&)>& body);
-  // The next three may be called only inside `body`.
+  // The next four may be called only inside `body`.
   TensorScope& scope() const { return *scope_; }
   // The item's name with each match replaced by a template of the argument `key`.
   std::string name(const Item& item, std::string_view key, size_t which = 0);
+  // The same. Among several names, a template that holds a list gives a name for each item.
+  std::vector<std::string> names(const Item& item, std::string_view key, size_t which);
   // The target's tensor of the item's name. Rejects the item if there is none.
   Expr target_of(const Item& item) const;
 

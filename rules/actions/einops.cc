@@ -18,7 +18,7 @@ Shape sizes_of(const EinopsPattern& pattern, const std::vector<std::string>& fac
 Expr reduce_axes(Graph& graph, Expr input, const std::vector<int>& axes,
                  const std::string& operation) {
   if (axes.empty()) return input;
-  if (operation == "mean") return mean_over(graph, input, axes);
+  if (operation == "mean") return mean_over(graph, input, axes, input->dtype);
   const auto is_empty = [&](int axis) { return input->shape[axis] == 0; };
   if (operation != "sum" && std::ranges::any_of(axes, is_empty)) {
     reject("an empty axis has no " + operation);

@@ -8,8 +8,9 @@
 namespace regraft {
 namespace {
 
-Diagnostic expectation_error(const Args& args, std::string_view key, const std::string& finding) {
-  return {.code = Code::expectation,
+Diagnostic unmet_expectation(const Args& args, std::string_view key, const std::string& finding) {
+  return {.severity = args.boolean("warn") ? Severity::warning : Severity::error,
+          .code = Code::expectation,
           .message = args.has("message") ? args.text("message") + ": " + finding : finding,
           .span = args.span(key)};
 }
@@ -18,14 +19,14 @@ void expect_of_tensor(ActionContext& context, const Item& item, const Args& args
   const Expr value = item.tensor.value;
   const auto fits = [](int64_t wanted, int64_t size) { return wanted == -1 || wanted == size; };
   if (args.has("shape") && !std::ranges::equal(args.integers("shape"), value->shape, fits)) {
-    context.report(item, expectation_error(args, "shape",
+    context.report(item, unmet_expectation(args, "shape",
                                            fmt::format("{} is {}, not {}", item.tensor.name,
                                                        shape_text(value->shape),
                                                        shape_text(args.integers("shape")))));
   }
   if (args.has("dtype") && !dtypes_agree(args.dtype("dtype"), value->dtype)) {
     context.report(item,
-                   expectation_error(args, "dtype",
+                   unmet_expectation(args, "dtype",
                                      fmt::format("{} is {}, not {}", item.tensor.name,
                                                  dtype_name(value->dtype), args.text("dtype"))));
   }
@@ -36,9 +37,9 @@ bool expect_that(ActionContext& context, const Item& item, const Args& args) {
   const bool holds = args.holds("that");
   const bool is_per_tensor = context.scope().depends_on_tensor();
   if (!holds && is_per_tensor) {
-    context.report(item, expectation_error(args, "that", "this is false of " + item.tensor.name));
+    context.report(item, unmet_expectation(args, "that", "this is false of " + item.tensor.name));
   } else if (!holds) {
-    Diagnostic failure = expectation_error(args, "that", "this is false");
+    Diagnostic failure = unmet_expectation(args, "that", "this is false");
     if (args.has("message")) failure.message = args.text("message");
     context.workspace().diagnostics.push_back(std::move(failure));
   }
@@ -47,7 +48,7 @@ bool expect_that(ActionContext& context, const Item& item, const Args& args) {
 
 void expect_count(ActionContext& context, const Args& args) {
   if (!args.has("count") || args.integer("count") == std::ssize(context.items())) return;
-  Diagnostic failure = expectation_error(
+  Diagnostic failure = unmet_expectation(
       args, "count",
       fmt::format("the rule selects {}, not {}", counted(std::ssize(context.items()), "tensor"),
                   args.integer("count")));
@@ -92,7 +93,8 @@ std::vector<Action> expect_actions() {
                 {"shape", Kind::shape, kUnset, "The shape of each; -1 is any size."},
                 {"dtype", Kind::dtype, kUnset, "The dtype of each.", {"float"}},
                 {"that", Kind::formula, kUnset, "An expression that must be true."},
-                {"message", Kind::text, kUnset, "What to say if it is not so."}},
+                {"message", Kind::text, kUnset, "What to say if it is not so."},
+                {"warn", Kind::boolean, "false", "Gives a warning instead of an error."}},
        .all = lower_expect,
        .check = check_expect},
   };

@@ -1,6 +1,9 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "engine/core/checked.h"
+#include "engine/core/text.h"
 #include "rules/actions/arithmetic.h"
 #include "rules/actions/groups.h"
 #include "rules/actions/shapes.h"
@@ -63,6 +66,19 @@ Expr join_average(Graph& graph, const Group& group, const Args& /*args*/) {
   return average_of(graph, member_values(group));
 }
 
+// Names do not show the order of members that were cut from one tensor, so list their places.
+std::string parts_note(const Group& group) {
+  std::vector<std::string> places;
+  for (const Item* member : group.members) {
+    std::string& place = places.emplace_back("whole");
+    for (const Change* change : member->tensor.lineage.changes) {
+      if (change->action == "split" || change->action == "unstack") place = change->note;
+    }
+  }
+  if (std::ranges::count(places, places.front()) == std::ssize(places)) return {};
+  return list_text(places);
+}
+
 template <Join join, bool order_matters>
 void lower_join(ActionContext& context) {
   for (const Group& group : form_groups(context, order_matters)) {
@@ -78,7 +94,7 @@ void lower_join(ActionContext& context) {
     result.tensor.identity = identity;
     const bool is_joined = !group.failed && context.try_item(*group.first, [&](const Args& args) {
       result.tensor.value = join(context.graph(), group, args);
-      context.emit(result);
+      context.emit(result, parts_note(group));
     });
     if (is_joined) continue;
     result.tensor.failed = true;

@@ -36,8 +36,8 @@ Expr padding_source(ActionContext& context, const Item& item, const Json& fill, 
   }
   if (growing.size() > 1) reject("`fill: mean` needs just one axis to grow", "resize twice");
   Graph& graph = context.graph();
-  return graph.broadcast(round_to_dtype(graph, mean_over(graph, cropped, growing), cropped->dtype),
-                         shape);
+  const Expr mean = mean_over(graph, cropped, growing, cropped->dtype);
+  return graph.broadcast(round_to_dtype(graph, mean, cropped->dtype), shape);
 }
 
 void lower_resize(ActionContext& context, const Item& item, const Args& args) {

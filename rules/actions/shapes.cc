@@ -13,7 +13,9 @@ Expr checked_reshape(Graph& graph, Expr input, Shape shape) {
   const int64_t count = element_count(input->shape);
   const auto free = std::ranges::find(shape, -1);
   if (free != shape.end()) *free = 1;
-  if (!is_valid(shape)) reject(asked + " is not a shape", "at most one size may be -1");
+  if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; }))
+    reject(asked + " is not a shape", "at most one size may be -1");
+  checked_shape(shape);
   if (const int64_t rest = element_count(shape); free != shape.end() && rest > 0) {
     *free = count / rest;
   }

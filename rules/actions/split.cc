@@ -9,13 +9,14 @@
 namespace regraft {
 namespace {
 
-void emit_part(ActionContext& context, const Item& item, int64_t index, std::string name,
-               Expr value) {
+void emit_part(ActionContext& context, const Item& item, int64_t index, int64_t count,
+               std::string name, Expr value) {
   Item part = item;
   part.tensor.name = std::move(name);
   part.tensor.value = value;
   part.tensor.identity = derive_identity(item.tensor.identity, index);
-  context.emit(std::move(part));
+  // A target puts the parts in its own order, so the diff needs this note to show theirs.
+  context.emit(std::move(part), fmt::format("{} of {}", index + 1, count));
 }
 
 std::vector<int64_t> part_sizes(const Args& args, int64_t parts, int64_t length) {
@@ -48,11 +49,16 @@ std::vector<int64_t> part_sizes(const Args& args, int64_t parts, int64_t length)
 void lower_split(ActionContext& context, const Item& item, const Args& args) {
   const Expr value = item.tensor.value;
   const int axis = axis_of(args, "dim", value->shape.size());
-  const int64_t parts = std::ssize(context.arguments().find("into")->templates);
+  std::vector<std::string> names;
+  for (size_t i = 0; i < context.arguments().find("into")->templates.size(); ++i) {
+    std::ranges::move(context.names(item, "into", i), std::back_inserter(names));
+    context.check_tensor_limit(std::ssize(names));
+  }
+  const int64_t parts = std::ssize(names);
   int64_t start = 0;
   int64_t index = 0;
   for (const int64_t size : part_sizes(args, parts, value->shape[axis])) {
-    emit_part(context, item, index, context.name(item, "into", index),
+    emit_part(context, item, index, parts, std::move(names[index]),
               context.graph().slice(value, axis, start, size));
     start += size;
     ++index;
@@ -67,7 +73,7 @@ void lower_unstack(ActionContext& context, const Item& item, const Args& args) {
   for (int64_t index = 0; index < value->shape[axis]; ++index) {
     context.scope().define("index", Operand(index));
     const Expr part = context.graph().slice(value, axis, index, 1);
-    emit_part(context, item, index, context.name(item, "into"),
+    emit_part(context, item, index, value->shape[axis], context.name(item, "into"),
               context.graph().reshape(part, without_axis(value->shape, axis)));
   }
 }
@@ -80,7 +86,8 @@ std::vector<Action> split_actions() {
       {.name = "split",
        .help = "Cuts a tensor into parts.",
        .keys = {dim,
-                {"into", Kind::names, kRequired, "A name template for each part."},
+                {"into", Kind::names, kRequired,
+                 "A name template for each part, or one that holds a list."},
                 {"sizes", Kind::integers, kUnset, "One may be -1. Default: equal parts."}},
        .each = lower_split},
       {.name = "unstack",

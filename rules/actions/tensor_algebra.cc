@@ -111,7 +111,7 @@ Expr TensorAlgebra::elementwise(Pointwise kind, Operands operands, bool needs_fl
       needs_float = true;
     }
   }
-  const DType dtype = working_dtype(tensors, needs_float);
+  const DType dtype = working_dtype(tensors, needs_float, result_);
   std::vector<Expr> inputs;
   for (const Operand& operand : operands) {
     if (operand.tensor()) {
@@ -172,7 +172,7 @@ Expr TensorAlgebra::matmul(Operands operands) const {
   const auto batched = [&](Expr factor, const Shape& shape) {
     Shape whole = result;
     whole.insert(whole.end(), shape.end() - 2, shape.end());
-    const Expr wide = graph_.cast(factor, working_dtype(factors));
+    const Expr wide = graph_.cast(factor, working_dtype(factors, false, result_));
     return graph_.broadcast(graph_.reshape(wide, shape), checked_shape(whole));
   };
   const Expr a = batched(factors[0], left);
@@ -186,7 +186,7 @@ Expr TensorAlgebra::matmul(Operands operands) const {
 Expr TensorAlgebra::reduce(std::string_view operation, Operands operands) const {
   const Expr value = operands[0].tensor();
   const std::vector<int> axes = axes_to_reduce(value->shape, operands.subspan(1));
-  if (operation == "mean") return mean_over(graph_, value, axes);
+  if (operation == "mean") return mean_over(graph_, value, axes, result_);
   if (operation == "sum")
     return graph_.reduce(op::Reduce::Kind::sum, to_working_dtype(graph_, value), axes);
   const Expr squares = elementwise(Pointwise::multiply, std::array{operands[0], operands[0]}, true);
@@ -196,12 +196,21 @@ Expr TensorAlgebra::reduce(std::string_view operation, Operands operands) const 
 Expr TensorAlgebra::subscript(Expr value, const Json& indices) const {
   const auto rank = std::ssize(value->shape);
   int64_t unnamed = rank - std::count_if(indices.begin(), indices.end(), [](const Json& index) {
-                      return index.is_array() || index.is_number();
+                      return index.is_structured() || index.is_number();
                     });
   if (unnamed < 0)
     reject(fmt::format("there are too many indices for {}", shape_text(value->shape)));
+  // PyTorch would pair the items of two lists, which is seldom what is meant.
+  if (std::ranges::count_if(indices, &Json::is_object) > 1)
+    reject("only one index may be a list", "pick along one axis at a time: x[rows][:, columns]");
   Shape shape;
   int axis = 0;
+  const auto place_of = [&](const Json& index) {
+    const int64_t at = listed_index(index).integer();
+    const int64_t length = value->shape[axis];
+    if (at < -length || at >= length) reject(fmt::format("axis {} has no index {}", axis, at));
+    return at < 0 ? at + length : at;
+  };
   for (const Json& index : indices) {
     if (index.is_null()) {
       shape.push_back(1);
@@ -211,11 +220,16 @@ Expr TensorAlgebra::subscript(Expr value, const Json& indices) const {
       const SliceRange range = resolve_slice(index, value->shape[axis]);
       value = graph_.slice(value, axis++, range.start, range.count, range.step);
       shape.push_back(range.count);
+    } else if (index.is_object()) {
+      std::vector<int64_t> picks;
+      for (const Json& pick : index.at("picks")) picks.push_back(place_of(pick));
+      Shape picked = value->shape;
+      picked[axis] = std::ssize(picks);
+      shape.push_back(checked_shape(picked)[axis]);
+      value = graph_.gather(value, axis++, std::move(picks));
     } else {
-      const auto at = index.get<int64_t>();
-      const int64_t length = value->shape[axis];
-      if (at < -length || at >= length) reject(fmt::format("axis {} has no index {}", axis, at));
-      value = graph_.slice(value, axis++, at < 0 ? at + length : at, 1);
+      value = graph_.slice(value, axis, place_of(index), 1);
+      ++axis;
     }
   }
   shape.insert(shape.end(), value->shape.begin() + axis, value->shape.end());

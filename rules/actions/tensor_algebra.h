@@ -8,7 +8,9 @@ namespace regraft {
 // Gives an expression's operators and functions their meaning on tensors.
 class TensorAlgebra : public Scope {
  public:
-  TensorAlgebra(const Scope& outer, Graph& graph) : Scope(&outer), graph_(graph) {}
+  // `result` is the dtype that the expression's value will be rounded to.
+  TensorAlgebra(const Scope& outer, Graph& graph, DType result)
+      : Scope(&outer), graph_(graph), result_(result) {}
 
   Operand apply_to_tensors(std::string_view operation,
                            std::span<const Operand> operands) const override;
@@ -25,6 +27,7 @@ class TensorAlgebra : public Scope {
   Expr subscript(Expr value, const Json& indices) const;
 
   Graph& graph_;
+  DType result_;
 };
 
 }  // namespace regraft

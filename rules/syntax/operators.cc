@@ -77,7 +77,9 @@ std::partial_ordering order_of(const Operand& left, const Operand& right) {
   const Json& y = a && b ? *b : right.data();
   if (x == y) return std::partial_ordering::equivalent;
   if (!(a && b) && x.type() != y.type()) return std::partial_ordering::unordered;
-  return x < y ? std::partial_ordering::less : std::partial_ordering::greater;
+  if (x < y) return std::partial_ordering::less;
+  // A NaN is neither less nor greater.
+  return y < x ? std::partial_ordering::greater : std::partial_ordering::unordered;
 }
 
 bool contains_operand(const Operand& container, const Operand& wanted) {
@@ -97,12 +99,25 @@ bool contains_operand(const Operand& container, const Operand& wanted) {
   });
 }
 
-std::string absent_key_help(const Operand& table, const std::string& key) {
+std::string absent_key_help(const Operand& table, std::string_view name, const std::string& key) {
   // The lookup may fail for every tensor, and searching a large table each time would take minutes.
   constexpr size_t kMaxKeysSearched = 256;
-  if (table.data().empty()) return "the table is empty";
+  if (table.data().empty()) {
+    if (name == "config") return "the table is empty, as a config is if its file is not there";
+    return "the table is empty; get(table, key, default) gives a default";
+  }
   if (table.data().size() > kMaxKeysSearched) return "add it, or use get(table, key, default)";
   return spelling_help(key, items_of(table).get<std::vector<std::string>>());
+}
+
+Operand picked_items(const Operand& container, const Json& keys, std::string_view name) {
+  Json items = Json::array();
+  for (const Json& key : keys) {
+    const Operand item = item_of(container, listed_index(key), name);
+    check_size(item.data(), std::ssize(keys));
+    items.push_back(item.data());
+  }
+  return Operand(std::move(items));
 }
 
 }  // namespace
@@ -138,7 +153,7 @@ bool compare(std::string_view symbol, const Operand& left, const Operand& right)
   if (symbol == "in" || symbol == "not") return contains_operand(right, left) == (symbol == "in");
   const std::partial_ordering order = order_of(left, right);
   if (symbol == "==" || symbol == "!=") return std::is_eq(order) == (symbol == "==");
-  if (order == std::partial_ordering::unordered) {
+  if (!(left.as_number() && right.as_number()) && left.data().type() != right.data().type()) {
     reject(fmt::format("cannot order {} and {}", quote(left.data()), quote(right.data())));
   }
   if (symbol == "<") return std::is_lt(order);
@@ -163,7 +178,14 @@ Json items_of(const Operand& container) {
   return items;
 }
 
+Operand listed_index(const Json& item) {
+  // NumPy would read these as a mask, and Python as 0 and 1.
+  if (item.is_boolean()) reject("a list of indices cannot hold true or false", "list the indices");
+  return item.is_string() ? Operand::of_capture(text_of(item)) : Operand(item);
+}
+
 std::optional<Operand> find_item(const Operand& container, const Operand& key) {
+  if (key.data().is_array()) reject("get() takes one key, not a list", "write table[keys]");
   const Json& data = container.data();
   if (data.is_object()) return container.member(text_of(key.data()));
   if (!key.as_number() || !(data.is_array() || data.is_string())) return std::nullopt;
@@ -174,13 +196,14 @@ std::optional<Operand> find_item(const Operand& container, const Operand& key) {
   return list.part(list.data()[index < 0 ? index + length : index]);
 }
 
-Operand item_of(const Operand& container, const Operand& key) {
+Operand item_of(const Operand& container, const Operand& key, std::string_view name) {
+  if (key.data().is_array()) return picked_items(container, key.data(), name);
   if (std::optional<Operand> item = find_item(container, key)) return *item;
   if (!container.data().is_object()) {
     reject(fmt::format("{} has no item {}", quote(container.data()), quote(key.data())));
   }
   reject(fmt::format("there is no key {} here", quote(key.data())),
-         absent_key_help(container, text_of(key.data())));
+         absent_key_help(container, name, text_of(key.data())));
 }
 
 SliceRange resolve_slice(const Json& bounds, int64_t length) {

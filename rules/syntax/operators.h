@@ -14,7 +14,10 @@ Operand calculate(std::string_view symbol, const Operand& left, const Operand& r
 bool compare(std::string_view symbol, const Operand& left, const Operand& right);
 
 std::optional<Operand> find_item(const Operand& container, const Operand& key);
-Operand item_of(const Operand& container, const Operand& key);
+// A list as the key picks those items. `name` is what the expression calls the container.
+Operand item_of(const Operand& container, const Operand& key, std::string_view name);
+// An item of a list of indices, in which digits count as a number.
+Operand listed_index(const Json& item);
 // `bounds` is [start, stop, step], with null for those left out.
 Operand slice_of(const Operand& sequence, const Json& bounds);
 // The items of a list, the characters of a string or the keys of a dict.

@@ -60,13 +60,17 @@ Operand subscript(const Expression& expression, const Scope& scope) {
   if (!operands[0].tensor()) {
     if (operands.size() > 2) reject("only a tensor takes several indices");
     return is_slice(1) ? slice_of(operands[0], operands[1].data())
-                       : item_of(operands[0], operands[1]);
+                       : item_of(operands[0], operands[1], expression.parts[0].text);
   }
   Json indices = Json::array();
   for (size_t i = 1; i < operands.size(); ++i) {
     const Json& index = operands[i].data();
     const bool as_is = is_slice(i) || index == "..." || (index.is_null() && !operands[i].tensor());
-    indices.push_back(as_is ? index : Json(operands[i].integer()));
+    if (index.is_array() && !as_is) {
+      indices.push_back({{"picks", index}});
+    } else {
+      indices.push_back(as_is ? index : Json(operands[i].integer()));
+    }
   }
   return scope.apply_to_tensors("[]", std::vector{operands[0], Operand(std::move(indices))});
 }
@@ -142,7 +146,7 @@ Operand evaluate(const Expression& expression, const Scope& scope) {
     case Kind::attribute: {
       const Operand owner = part(0);
       if (owner.tensor()) return scope.apply_to_tensors("." + expression.text, {&owner, 1});
-      return item_of(owner, Operand(expression.text));
+      return item_of(owner, Operand(expression.text), expression.parts[0].text);
     }
     case Kind::subscript:
       return subscript(expression, scope);

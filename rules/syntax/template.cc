@@ -132,8 +132,9 @@ std::vector<std::string> Template::texts(const Scope& scope) const {
     for (const Json& start : results) {
       for (const Json& choice : choices) {
         const std::string format = part.expression ? part.text : "";
-        longer.push_back(text_of(start) +
-                         format_value(Operand::of_capture(text_of(choice)), format));
+        const Operand item =
+            choice.is_string() ? Operand::of_capture(text_of(choice)) : Operand(choice);
+        longer.push_back(text_of(start) + format_value(item, format));
       }
     }
     results = std::move(longer);

@@ -264,3 +264,89 @@ def test_shape_of_asks_about_another_tensor(bench):
     [mistake] = bench.fail(recipe.replace("grid", "gird"), source)["diagnostics"]
     assert (mistake["code"], mistake["tensor"]) == ("bad-argument", "flat")
     assert "no tensor gird" in mistake["message"]
+
+
+def test_a_list_as_an_index_picks_items(bench):
+    x = numbered(4, 3, 5)
+    indices = ["[[3, 0, -1]]", "[:, [2, 2]]", "[1, ..., [4, 0]]", "[None, [1], 1:]"]
+    cases = {f"compute: 'x{index}'": (x, eval(f"x{index}")) for index in indices}
+    assert_bits(*apply_each(bench, cases))
+    for index in ["[[4]]", "[[0], [1]]", "[[true, false, true, true]]"]:
+        report = bench.fail(f"rules: [{{compute: 'x{index}'}}]", {"w": x})
+        assert list(codes(report)) == ["bad-argument"]
+
+
+def test_a_list_gives_a_split_a_part_for_each_item(bench):
+    x = numbered(8, 2)
+    recipe = (
+        "params: {parts: [q, k, v]}\nrules: [{match: in, split: {into: ['${parts}_proj', gate]}}]"
+    )
+    names = ["a.q_proj.w", "a.k_proj.w", "a.v_proj.w", "a.gate.w"]
+    assert_bits(bench.migrate(recipe, {"a.in.w": x}), dict(zip(names, x.chunk(4), strict=True)))
+    assert list(codes(bench.fail(recipe, {"a.in.w": x}, "--set", "parts="))) == ["bad-argument"]
+    target = bench.describe(dict.fromkeys(names, (2, 2)))
+    report = bench.fail(recipe, {"a.in.w": numbered(7, 2)}, "-t", target)
+    assert list(codes(report)) == ["bad-argument"]
+
+
+def test_wide_integers_keep_their_digits_through_floats(bench):
+    n = torch.tensor([3 * 10**12 + 3, 3 * 10**12 + 9])
+    small = torch.arange(-99, 99, dtype=torch.int8)
+    cases = {
+        "compute: x / 3": (n, n // 3),
+        "compute: x * 1.0 + 1": (n, n + 1),
+        "compute: x / 1": (torch.tensor([2**31 - 1]).int(),) * 2,
+        "compute: sqrt(x)": (torch.tensor([123_456_789**2]), torch.tensor([123_456_789])),
+        "compute: mean(x)": (n, n[:1] + 3),
+        "compute: {value: x / 7, dtype: float64}": (n, n.double() / 7),
+        "reduce: {pattern: n -> 1, op: mean}": (n, n[:1] + 3),
+        "resize: {shape: [3], fill: mean}": (n, torch.cat([n, n[:1] + 3])),
+        "compute: {value: x * 0.1, dtype: float32}": (small, small * 0.1),
+    }
+    assert_bits(*apply_each(bench, cases))
+
+
+def test_no_negative_value_becomes_a_bool_unasked(bench):
+    mask, scores = torch.tensor([True, False]), torch.tensor([-9.0, 0.0])
+    cases = {
+        "compute: 1 - x": (mask, ~mask),
+        "compute: x + x": (mask, mask + mask),
+        "compute: x * 0.25": (mask, mask),
+        "compute: {value: x, dtype: bool}": (scores, scores.bool()),
+    }
+    assert_bits(*apply_each(bench, cases))
+    for formula in ["x - 1", "-x", "x - 0.5"]:
+        assert codes(bench.fail(f"rules: [{{compute: {formula}}}]", {"m": mask})) == {
+            "overflow": ["m"]
+        }
+    target = bench.describe({"m": mask})
+    assert_bits(bench.migrate("rules: [{cast: target}]", {"m": scores}, "-t", target), {"m": mask})
+
+
+@pytest.mark.parametrize("action", [f"reshape: {[1] * 65}", f"compute: 'x[{'None, ' * 63}None]'"])
+def test_the_limit_on_axes_is_named(bench, action):
+    (row,) = bench.fail(f"rules: [{{{action}}}]", {"w": numbered(1)})["diagnostics"]
+    assert "can have 64 axes, not 65" in row["message"]
+
+
+def test_only_an_empty_config_is_blamed_on_its_file(bench):
+    for table in ["config", "entries", "{}"]:
+        (row,) = bench.fail(f"rules: [{{when: '{table}.n', drop: true}}]", {"w": numbered(1)})[
+            "diagnostics"
+        ]
+        assert ("config" in row["help"]) == (table == "config")
+
+
+def test_every_name_of_a_tie_that_differs_is_named(bench):
+    target = bench.save(dict.fromkeys(["embed", "head"], numbered(2)), "target.pt")
+    source = {"embed": numbered(2), "head": -numbered(2)}
+    (row,) = bench.fail("rules: []", source, "-t", target)["diagnostics"]
+    assert row["code"] == "not-equal" and "embed, head are tied" in row["message"]
+
+
+def test_an_expectation_may_only_warn(bench):
+    recipe = "rules: [{expect: {shape: [3], warn: true}}]\n"
+    report = bench.json(bench.recipe(recipe), bench.save({"w": numbered(2)}), "-o", "new.pt")
+    assert report["written"] and codes(report, "warning") == {"expectation": ["w"]}
+    bench.run(bench.recipe(recipe + "allow: [expectation]"), "old.pt", "-n", "--strict")
+    bench.fail("rules: [{expect: {shape: [3]}}]\nallow: [expectation]", {"w": numbered(2)})

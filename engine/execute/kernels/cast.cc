@@ -60,6 +60,7 @@ struct DTypeRange {
         underflow(static_cast<Wide>(underflow_threshold(dtype))),
         integer(is_integer(dtype)),
         has_infinity(holds_exactly(dtype, DType::float8_e5m2)) {
+    if (dtype == DType::boolean) highest = std::numeric_limits<Wide>::max();
     if (dtype == DType::int64) highest = static_cast<Wide>(INT64_MAX);
     if (dtype == DType::uint64) highest = static_cast<Wide>(UINT64_MAX);
   }
@@ -108,7 +109,10 @@ struct Conversion {
 template <class Wide>
 void convert_through(const Conversion& cast, const std::byte* values, std::byte* out,
                      int64_t count) {
-  const bool may_lose = !holds_exactly(cast.to, cast.from) && cast.to != DType::boolean;
+  // A positive value is true. A negative one is so only with `saturate`: PyTorch casts it to true,
+  // but refuses to subtract from a bool.
+  const bool takes_any = cast.to == DType::boolean && cast.saturate;
+  const bool may_lose = !holds_exactly(cast.to, cast.from) && !takes_any;
   const bool ends_wide = is_floating(cast.to) && size_bytes(cast.to) == sizeof(Wide) && !may_lose;
   const DTypeRange<Wide> range(cast.to);
   alignas(64) std::array<Wide, kCastBlock> block;

@@ -41,6 +41,21 @@ TEST_CASE("expressions mean what they do in Python") {
   CHECK(value_text("[config.rope.base, get(config, 'kv', config['heads'])]") == "[10000.0, 8]");
 }
 
+TEST_CASE("a NaN is neither less, equal nor greater") {
+  CHECK(value_text("[float('nan') > 1, float('nan') >= 1, 1 < float('nan'), 1 > float('nan')]") ==
+        "[false, false, false, false]");
+  CHECK(value_text("[float('nan') != float('nan'), [float('nan')] > [1], max(1, float('nan'))]") ==
+        "[true, false, 1]");
+  CHECK(value_text("'a' < 1") == R"(bad-argument: cannot order "a" and 1)");
+}
+
+TEST_CASE("a list as an index picks those items") {
+  CHECK(value_text("range(10, 20)[[i, -1, 0]] + config[['heads']] + [1][[]]") == "[17, 19, 10, 8]");
+  CHECK(value_text("[1][[0, 1]]") == "bad-argument: [1] has no item 1");
+  CHECK(value_text("[1, 2][[true, false]]").starts_with("bad-argument"));
+  CHECK(value_text("[range(1000)][[0] * 10000]").starts_with("invalid-recipe"));
+}
+
 TEST_CASE("captured digits are a number among numbers, and text among text") {
   CHECK(value_text("[i + 1, i == 7, i == '07', i in [7], i + '_x', str(i)]") ==
         R"([8, true, true, true, "07_x", "07"])");
