@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <tuple>
 #include <unordered_map>
@@ -60,6 +61,43 @@ std::string shape_change(const Siblings& siblings) {
                      dtype_name(first.from[0].dtype), dtype_name(first.dtype));
 }
 
+bool is_split(const StepRow& step) { return step.action == "split" || step.action == "unstack"; }
+bool is_join(const StepRow& step) { return step.action == "concat" || step.action == "stack"; }
+
+// Which part of a split a tensor is.
+struct Place {
+  std::string text;   // "2 of 3", or after two splits "5 of 8 / 2 of 3".
+  double places = 1;  // How many there are.
+};
+
+Place place_of(const TensorRow& tensor) {
+  Place place;
+  for (const StepRow& step : tensor.steps) {
+    // A join of different parts lists them in its own note.
+    if (is_join(step) && !step.note.empty()) place = {};
+    if (!is_split(step) || step.note.empty()) continue;
+    place.text += (place.text.empty() ? "" : " / ") + step.note;
+    place.places *= std::strtod(step.note.c_str() + step.note.rfind(' ') + 1, nullptr);
+  }
+  return place;
+}
+
+// Puts the results of a split in the order of its parts. Says which they are, unless that is all.
+void order_parts(ChangeLine& line, Siblings& siblings) {
+  const double count = place_of(*siblings[0]).places;
+  if (count == 1) return;
+  std::multimap<std::string, const TensorRow*, decltype(&natural_less)> by_place(natural_less);
+  for (const TensorRow* tensor : siblings) by_place.emplace(place_of(*tensor).text, tensor);
+  siblings.clear();
+  std::vector<std::string> places;
+  for (const auto& [place, tensor] : by_place) {
+    siblings.push_back(tensor);
+    if (places.empty() || places.back() != place) places.push_back(place);
+  }
+  if (static_cast<double>(places.size()) < count)
+    line.actions += ", part " + folded_names(places, kMaxPatterns, Folding::numbers);
+}
+
 // The line without names and shapes. A rename is listed only if it is the only action.
 ChangeLine actions_line(const Report& report, const TensorRow& tensor) {
   const auto is_rename = [](const StepRow& step) { return step.action == "rename"; };
@@ -68,7 +106,9 @@ ChangeLine actions_line(const Report& report, const TensorRow& tensor) {
   std::vector<std::string> locations;
   for (const StepRow& step : tensor.steps) {
     if (!only_renamed && is_rename(step)) continue;
-    if (step.note.empty() || tensor.status != Status::initialized) {
+    if (is_split(step)) {
+      add_once(actions, step.action);
+    } else if (step.note.empty() || tensor.status != Status::initialized) {
       add_once(actions, step.note.empty() ? step.action : step.action + " (" + step.note + ")");
     } else {
       add_once(actions, step.note);
@@ -84,14 +124,20 @@ ChangeLine actions_line(const Report& report, const TensorRow& tensor) {
           .locations = fmt::format("{}", fmt::join(locations, " "))};
 }
 
-void add_names_and_shapes(ChangeLine& line, const Siblings& siblings) {
+void add_names_and_shapes(ChangeLine& line, Siblings& siblings) {
+  order_parts(line, siblings);
+  // After several splits or joins, each has its own braces, which show its order.
+  const auto folding = [&](bool (*orders)(const StepRow&)) {
+    return std::ranges::count_if(siblings[0]->steps, orders) == 1 ? Folding::exact
+                                                                  : Folding::in_order;
+  };
   std::vector<std::string> sources;
   std::vector<std::string> results;
   for (const OriginRow& origin : siblings[0]->from) sources.push_back(origin.name);
   for (const TensorRow* tensor : siblings) results.push_back(tensor->name);
-  line.left = folded_names(results, kMaxPatterns, Folding::in_order);
+  line.left = folded_names(results, kMaxPatterns, folding(is_split));
   if (!sources.empty() && sources != results) {
-    line.right = std::exchange(line.left, folded_names(sources, kMaxPatterns, Folding::in_order));
+    line.right = std::exchange(line.left, folded_names(sources, kMaxPatterns, folding(is_join)));
   }
   line.shapes = shape_change(siblings);
 }

@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <unordered_map>
+#include <utility>
 
 #include "engine/core/text.h"
 
@@ -105,8 +106,8 @@ std::string word_braces(Choices words) {
 
 class PairFolder {
  public:
-  PairFolder(std::vector<NamePair> pairs, bool words, bool keep_order)
-      : words_(words), keep_order_(keep_order) {
+  PairFolder(std::vector<NamePair> pairs, bool words, Folding folding)
+      : words_(words), folding_(folding) {
     rows_.reserve(pairs.size());
     for (NamePair& pair : pairs) {
       Row& row = rows_.emplace_back(Row{std::move(pair)});
@@ -120,7 +121,7 @@ class PairFolder {
     for (size_t field = kMaxFields; field-- > 0;) {
       Group all;
       for (Row& row : rows_) {
-        if (!row.folded_away && field < row.left.size()) all.push_back(&row);
+        if (!row.folded_away) all.push_back(&row);
       }
       for (const Group& group : groups_differing_at(all, &NamePair::left, &Row::left, field)) {
         fold_group(group, field);
@@ -152,13 +153,17 @@ class PairFolder {
     std::unordered_map<std::string, size_t> numbers;
     std::string key;
     for (Row* row : rows) {
+      const std::string previous_key = folding_ == Folding::exact ? std::exchange(key, {}) : "";
       if (field >= (row->*fields).size()) continue;
       const std::string_view pattern = row->pair.*side;
       const auto [start, size] = (row->*fields)[field];
       if (words_ && pattern.substr(start, size).find_first_of("{,\\") != std::string::npos)
         continue;
+      // A shell varies the last braces fastest.
+      if (folding_ == Folding::exact && pattern.find('{') < start) continue;
       key = std::to_string(row->pair.kind);
       key.append("\n").append(pattern, 0, start).append("\n").append(pattern, start + size);
+      if (folding_ == Folding::exact && key != previous_key) numbers.erase(key);
       const auto [entry, is_new] = numbers.try_emplace(key, groups.size());
       if (is_new) groups.emplace_back();
       groups[entry->second].push_back(row);
@@ -202,7 +207,7 @@ class PairFolder {
   void merge(Group group, size_t left, std::optional<size_t> right) {
     Row& first = *group[0];
     // Files often list "10" before "2".
-    if (!words_ && !keep_order_) {
+    if (!words_ && folding_ != Folding::in_order && folding_ != Folding::exact) {
       std::ranges::stable_sort(group, [](const Row* a, const Row* b) {
         const std::string& x = a->pair.left;
         const std::string& y = b->pair.left;
@@ -224,7 +229,7 @@ class PairFolder {
   }
 
   bool words_;
-  bool keep_order_;
+  Folding folding_;
   std::vector<Row> rows_;
 };
 
@@ -241,9 +246,9 @@ std::string name_pattern(std::string_view name) {
 
 std::vector<NamePair> fold_pairs(std::vector<NamePair> pairs, Folding folding) {
   if (pairs.size() < 2) return pairs;
-  pairs = PairFolder(std::move(pairs), false, folding == Folding::in_order).run();
+  pairs = PairFolder(std::move(pairs), false, folding).run();
   if (folding == Folding::numbers) return pairs;
-  return PairFolder(std::move(pairs), true, true).run();
+  return PairFolder(std::move(pairs), true, folding).run();
 }
 
 std::string folded_names(const std::vector<std::string>& names, size_t max_patterns,

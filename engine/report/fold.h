@@ -19,6 +19,7 @@ enum class Folding : uint8_t {
   numbers,
   numbers_and_words,
   in_order,  // The same, but numbers keep their order, as the members of a join must.
+  exact,     // In order, and only neighbours fold, so that the patterns expand in the names' order.
 };
 
 // A printable pattern that expands to just this name.

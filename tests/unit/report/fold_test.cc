@@ -62,6 +62,21 @@ TEST_CASE("numbers fold into ranges, with their gaps, steps and padding") {
   CHECK(folded_names({"a{0..2}", "b", "c"}, 1) == "a\\{0..2\\} and 2 more");
 }
 
+TEST_CASE("folded exactly, names expand in their own order") {
+  std::mt19937 random(7);
+  NameList names = shell_expand("{a,b}.{0..2}.{q,k}");
+  CHECK(folded_names(shell_expand("l.{3..0}.w"), 9, Folding::exact) == "l.{3..0}.w");
+  for (int round = 0; round < 200; ++round) {
+    NameList expanded;
+    for (const std::string& pattern : split(folded_names(names, 99, Folding::exact), ' ')) {
+      const NameList more = shell_expand(pattern.substr(0, pattern.find_last_not_of(',') + 1));
+      expanded.insert(expanded.end(), more.begin(), more.end());
+    }
+    CHECK(expanded == names);
+    std::swap(names[random() % names.size()], names[random() % names.size()]);
+  }
+}
+
 TEST_CASE("folded pairs expand to exactly the pairs given") {
   std::mt19937 random(7);
   const NameList words = {"q_proj", "k_proj", "bias", "running_mean", "running_var", "fc1"};
