@@ -1,6 +1,31 @@
 version: 1
-description: Removes `module.` and `_orig_mod.`, which DDP and torch.compile add
+description: Removes what DDP, FSDP, torch.compile and activation checkpointing add to names
+params:
+  module: anywhere
 rules:
-  - match: '(^|\.|:)((module|_orig_mod)\.)+'
+  - expect:
+      that: module in ['anywhere', 'leading', 'nowhere']
+      message: the param `module` is anywhere, leading or nowhere
+    optional: true
+  # DDP wraps a whole network, so elsewhere the word may be the name of a real submodule.
+  - when: module == 'anywhere'
+    match: '^(?:[^.]*:)?(?:(?:module|_orig_mod|_(?:checkpoint|fsdp)_wrapped_module)\.)*(?:.*(?P<inner>\.module\.))?'
+    expect:
+      that: not inner or count(inner) == 1
+      warn: true
+      message: >-
+        `module.` is stripped from the middle of only some names; if it is a real submodule, set
+        the param `module` to leading
+    optional: true
+  - when: module == 'anywhere'
+    match: '(^|\.|:)((module|_orig_mod|_(checkpoint|fsdp)_wrapped_module)\.)+'
+    rename: '\1'
+    optional: true
+  - when: module != 'anywhere'
+    match: '(^|\.|:)((_orig_mod|_(checkpoint|fsdp)_wrapped_module)\.)+'
+    rename: '\1'
+    optional: true
+  - when: module == 'leading'
+    match: '(^|:)module\.'
     rename: '\1'
     optional: true

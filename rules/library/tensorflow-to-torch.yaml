@@ -8,12 +8,22 @@ rules:
   - match: '/\.ATTRIBUTES/VARIABLE_VALUE$'
     rename: ''
     optional: true
+  # tf.train.Checkpoint names a variable by its shortest path, which may be through the optimizer.
+  - match: '(^|/)_trainable_variables/\d+$'
+    expect:
+      that: false
+      warn: true
+      message: >-
+        Keras 3 saved the weights by number, as _trainable_variables/N, so no kernel among them is
+        transposed; rename them to LAYER/kernel and the like before this set
+    optional: true
   - match:
       - '/\.OPTIMIZER_SLOT/|(^|/)optimizer/'
       - '/(Adam|Adadelta|Adagrad|Ftrl|Momentum|RMSProp)(_\d+)?$|/adam_[mv]$'
       - '/ExponentialMovingAverage$'
       - '(^|/)(beta[12]_power(_\d+)?|global_step|save_counter)$'
       - '^_CHECKPOINTABLE_OBJECT_GRAPH$|/\.ATTRIBUTES/|/seed_generator/'
+    except: '(^|/)_trainable_variables/\d+$'
     drop: true
     optional: true
   # PyTorch has no separable convolution, so its two halves become layers.

@@ -8,6 +8,7 @@ import torch
 from timm.layers import resample_abs_pos_embed
 from timm.models import adapt_input_conv
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.nn.utils import fusion, parametrizations
 from workbench import assert_bits, codes, numbered
 
@@ -41,6 +42,34 @@ def test_weights_only(bench):
     saved = {"epoch": 3, "model": nn.DataParallel(model).state_dict(), "optimizer": optimizer}
     bench.run("weights-only", bench.save(saved), "-o", "new.pt", "--strict")
     assert_bits(bench.load(), model.state_dict())
+
+
+def test_wrappers_are_stripped_in_any_nesting(bench):
+    model = nn.Sequential(nn.Linear(2, 2), nn.Sequential(nn.Linear(2, 2)))
+    inner = checkpoint_wrapper(torch.compile(nn.Sequential(checkpoint_wrapper(model[1][0]))))
+    wrapped = nn.DataParallel(torch.compile(nn.DataParallel(nn.Sequential(model[0], inner))))
+    source = {f"_fsdp_wrapped_module.{name}": t for name, t in wrapped.named_parameters()}
+    assert_bits(bench.migrate(using("strip-wrappers"), source, "--strict"), model.state_dict())
+
+
+@pytest.mark.parametrize("name", ["strip-wrappers", "weights-only"])
+def test_a_real_submodule_named_module(bench, name):
+    block = nn.ModuleDict({"module": nn.Linear(2, 2), "gate": nn.Linear(2, 2)})
+    model = nn.ModuleDict({"module": nn.Linear(2, 2), "block": block})
+    bench.save(torch.compile(nn.DataParallel(model)).state_dict())
+    warned = codes(bench.json(name, "old.pt", "-n"), "warning")["expectation"]
+    assert warned == [f"_orig_mod.module.block.module.{end}" for end in ["weight", "bias"]]
+    bench.run(name, "old.pt", "-o", "new.pt", "--set", "module=leading", "--strict")
+    assert_bits(bench.load(), model.state_dict())
+    bench.save(torch.compile(model).state_dict())
+    bench.run(name, "old.pt", "-o", "new.pt", "--set", "module=nowhere", "--strict", "--force")
+    assert_bits(bench.load(), model.state_dict())
+    assert "leading" in bench.run(name, "old.pt", "-n", "--set", "module=first", status=1).stderr
+
+
+def test_module_in_the_middle_of_every_name_is_a_wrapper(bench):
+    model = nn.ModuleDict({part: nn.DataParallel(nn.Linear(2, 2)) for part in "gd"})
+    assert "d.bias" in bench.migrate(using("strip-wrappers"), model.state_dict(), "--strict")
 
 
 def normed_model(apply):
@@ -89,6 +118,41 @@ def test_fold_batch_norm(bench, layer, fuse):
     model = nn.ModuleDict({"stem": nn.Sequential(layer, norm)}).eval()
     got = bench.migrate(using("fold-batch-norm", conv=0, norm=1, eps=0.01), model.state_dict())
     torch.testing.assert_close(got, fuse(layer, norm).state_dict(prefix="stem.0."))
+
+
+FOLD = using("fold-batch-norm", conv=0, norm=1)
+
+
+@pytest.mark.parametrize(
+    ("layer", "norm"),
+    [
+        (nn.Conv1d(4, 6, 3), nn.BatchNorm1d(6, affine=False)),
+        (nn.ConvTranspose1d(4, 1, 3), nn.BatchNorm1d(1)),
+    ],
+)
+def test_a_folded_layer_gives_what_both_gave(bench, layer, norm):
+    for tensor in [*norm.parameters(), norm.running_mean, norm.running_var]:
+        nn.init.uniform_(tensor, 0.1, 2)
+    model, x = nn.Sequential(layer, norm).eval(), torch.randn(2, 4, 5)
+    wanted = model(x)
+    model[:1].load_state_dict(bench.migrate(FOLD, model.state_dict(), "--strict"))
+    torch.testing.assert_close(layer(x), wanted)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "bias"), [(1, 4, True), (1, 4, False), (4, 1, False), (2, 4, True)]
+)
+def test_a_transposed_convolution_is_refused_by_name(bench, inputs, outputs, bias):
+    model = nn.Sequential(
+        nn.ConvTranspose1d(inputs, outputs, 3, bias=bias), nn.BatchNorm1d(outputs)
+    )
+    assert "transposed" in bench.fail(FOLD, model.state_dict())["diagnostics"][0]["message"]
+
+
+def test_a_gain_of_another_name_is_not_taken_for_none(bench):
+    source = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)).state_dict()
+    source["1.gamma"] = source.pop("1.weight")
+    assert codes(bench.fail(FOLD, source)) == {"expectation": ["1.gamma"]}
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 7])
@@ -226,3 +290,28 @@ def test_tensorflow_to_torch(bench):
     x = net(model.words(torch.arange(48).view(1, 6, 8)).movedim(-1, 1))
     wanted = torch.tensor(json.loads((bench / "output.json").read_text()))
     torch.testing.assert_close(model.dense(model.line(x[:, :, 0]).mT), wanted)
+
+
+def test_keras_3_weights_that_are_saved_under_the_optimizer_are_kept(bench):
+    printed = bench.tensorflow("""
+        import keras, numpy as np, tensorflow as tf
+        model = keras.Sequential([keras.Input([3]), keras.layers.Dense(2)])
+        model.compile("adam", "mse")
+        model.train_on_batch(np.ones([1, 3]), np.ones([1, 2]))
+        tf.train.Checkpoint(model=model, optimizer=model.optimizer).write("old/ckpt")
+        print(model(np.ones([1, 3])).numpy().tolist())
+    """)
+    report = bench.json("tensorflow-to-torch", "old", "-o", "new.pt")
+    assert list(codes(report, "warning")) == ["expectation"]
+    assert [tensor.shape for tensor in bench.load().values()] == [(3, 2), (2,)]
+
+    bench.recipe(r"""
+        rules:
+          - match: '^optimizer/_trainable_variables/(\d+)'
+            rename: ${['kernel', 'bias'][$1]}
+          - use: tensorflow-to-torch
+    """)
+    bench.run("migrate.yaml", "old", "-o", "new.pt", "--force", "--strict")
+    layer = nn.Linear(3, 2)
+    layer.load_state_dict(bench.load())
+    torch.testing.assert_close(layer(torch.ones(1, 3)), torch.tensor(json.loads(printed)))
