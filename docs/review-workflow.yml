@@ -1,5 +1,4 @@
-# Copy this to .github/workflows/. Set the repository variable REGRAFT_WHEEL to the path or URL of
-# a Regraft wheel. Checking needs neither PyTorch nor weights.
+# Copy this to .github/workflows/, and set REGRAFT_WHEEL. Checking needs neither PyTorch nor weights.
 name: Review recipes
 
 on:
@@ -9,6 +8,10 @@ on:
 permissions:
   contents: read
   pull-requests: write
+
+env:
+  # Written here, since a pull request from a fork gets no repository variables.
+  REGRAFT_WHEEL: PATH-OR-URL-OF-A-REGRAFT-WHEEL
 
 jobs:
   review:
@@ -21,9 +24,7 @@ jobs:
         with:
           python-version: '3.12'
       - name: Install Regraft
-        env:
-          WHEEL: ${{ vars.REGRAFT_WHEEL }}
-        run: pip install "$WHEEL"
+        run: pip install "$REGRAFT_WHEEL"
       - name: Render the diffs
         # A recipe that fails still gets its comment. The last step fails the job.
         run: |
@@ -35,6 +36,18 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
           NUMBER: ${{ github.event.number }}
-        run: gh pr comment "$NUMBER" --edit-last --create-if-none --body-file "$RUNNER_TEMP/diff.md"
+          MARK: <!-- regraft review -->
+        # Every workflow comments as github-actions[bot], so a mark tells which comment is this one's.
+        run: |
+          { echo "$MARK"; cat "$RUNNER_TEMP/diff.md"; } > "$RUNNER_TEMP/comment.md"
+          issues="repos/$GITHUB_REPOSITORY/issues"
+          ids=$(gh api --paginate "$issues/$NUMBER/comments" --jq \
+            '.[] | select(.user.login == "github-actions[bot]" and (.body | startswith(env.MARK))) | .id')
+          id=$(echo "$ids" | tail -n 1)
+          if [ -n "$id" ]; then
+            gh api --silent --method PATCH "$issues/comments/$id" --field "body=@$RUNNER_TEMP/comment.md"
+          else
+            gh api --silent --method POST "$issues/$NUMBER/comments" --field "body=@$RUNNER_TEMP/comment.md"
+          fi
       - name: Annotate the recipes
         run: migrate check --report github

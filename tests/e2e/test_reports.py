@@ -1,7 +1,10 @@
 """Reports in every form, `migrate check`, and the hook and workflow that call it."""
 
 import json
+import os
 import shlex
+import shutil
+import subprocess
 
 import jsonschema
 import pytest
@@ -61,6 +64,30 @@ def test_verbose_follows_a_tensor_rule_by_rule(bench):
         ["rename", ":6", "blocks.7.qkv.w"],
         ["split", ":7", "blocks.7.k.w"],
     ]
+
+
+QKV = {"a.qkv": (12, 4)}
+PARTS = {"a.{q,k,v}": (4, 4)}
+SPLIT = "{match: qkv, split: {into: [k, q, v]}}"
+JOIN = r"{match: '\.(\w)$', concat: {into: .qkv, order: [%s]}}"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rules", "shown"),
+    [
+        (QKV, PARTS, SPLIT, "-> a.{k,q,v} "),
+        (QKV, PARTS, "{compute: x * 2}, " + SPLIT, "-> a.{k,q,v} "),
+        (QKV, PARTS, SPLIT + ", {match: q, flip: [0]}", "split, flip, part 2 of 3"),
+        (QKV, {"a.{v,k}": (4, 4)}, SPLIT + ", {match: q, drop: true}", ", part {1,3} of 3"),
+        (QKV, {"a.{k,v,q.w}": (4, 4)}, SPLIT.replace(" q,", " q.w,"), "-> a.k, a.q.w, a.v "),
+        (QKV, {"a.{0..11}": (4,)}, "{match: qkv, unstack: {into: '${11 - index}'}}", "a.{11..0} "),
+        (PARTS, QKV, JOIN % "v, q, k", "~ a.{v,q,k} "),
+        (QKV, QKV, f"{SPLIT}, {JOIN % 'q, k, v'}", "split, concat (2 of 3, 1 of 3, 3 of 3) "),
+    ],
+)
+def test_the_diff_shows_the_order_of_parts_and_not_the_target_s(bench, old, new, rules, shown):
+    files = bench.recipe(f"rules: [{rules}]"), bench.describe(old, "old.yaml")
+    assert shown in bench.run(*files, "-t", bench.describe(new), "-n").stdout
 
 
 def test_every_json_report_fits_the_schema(bench):
@@ -135,3 +162,32 @@ def test_the_hook_notices_an_edited_description(bench):
     assert bench.run(*arguments).stdout == ""
     bench.describe({"other": (1,)}, "m/new.yaml")
     assert "m/migrate.yaml" in bench.run(*arguments, status=1).stderr
+
+
+# Lists comments.json through the given filter, and prints any other request.
+GH = """#!/bin/bash
+if [ "$2" = --paginate ]; then jq -r "$5" comments.json; else echo "$4 $5"; cat "${7#body=@}"; fi
+"""
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="the stand-in for gh needs jq")
+def test_the_workflow_updates_its_own_comment_and_no_other(bench):
+    text = (ROOT / "docs/review-workflow.yml").read_text()
+    assert "vars." not in text and "secrets." not in text  # A fork gets neither.
+    (step,) = (s for s in yaml.safe_load(text)["jobs"]["review"]["steps"] if "if" in s)
+    (bench / bench.write("gh", GH)).chmod(0o755)
+    bench.write("diff.md", "the diff\n")
+    env = step["env"] | {"NUMBER": "7", "GITHUB_REPOSITORY": "o/r", "RUNNER_TEMP": "."}
+    env["PATH"] = f"{bench.folder}:{os.environ['PATH']}"
+
+    def post(*comments):
+        rows = [{"id": i, "user": {"login": who}, "body": b} for i, (who, b) in enumerate(comments)]
+        bench.write("comments.json", json.dumps(rows))
+        command = ["bash", "-ec", step["run"]]
+        return subprocess.check_output(command, cwd=bench.folder, env=env, text=True).split("\n", 1)
+
+    request, body = post()
+    assert request == "POST repos/o/r/issues/7/comments" and body.endswith("the diff\n")
+    others = [("github-actions[bot]", "Coverage"), ("someone", body)]
+    assert post(*others) == [request, body]
+    assert post(("github-actions[bot]", body), *others)[0] == "PATCH repos/o/r/issues/comments/0"
