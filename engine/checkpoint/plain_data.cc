@@ -48,6 +48,13 @@ std::optional<Json> numpy_scalar(const Tree& tree, const value::Object& scalar) 
   return std::nullopt;
 }
 
+const Items* counter_items(const Tree& tree, ValueId id) {
+  const auto* object = tree.get<value::Object>(id);
+  if (!object || tree.class_name(id) != "collections.Counter") return nullptr;
+  const auto* arguments = tree.elements(object->arguments);
+  return arguments && arguments->size() == 1 ? tree.items(arguments->front()) : nullptr;
+}
+
 std::optional<Json> unfold_plain(const Checkpoint& checkpoint, ValueId id,
                                  std::optional<ValueId> weights, Unfolding& unfolding) {
   const Tree& tree = checkpoint.tree;
@@ -57,6 +64,12 @@ std::optional<Json> unfold_plain(const Checkpoint& checkpoint, ValueId id,
     result = Json::array();
     for (const ValueId item : *list) {
       result->push_back(unfold_plain(checkpoint, item, weights, unfolding).value_or(nullptr));
+    }
+  } else if (const Items* counts = counter_items(tree, id)) {
+    Json& pairs = result.emplace()["$counter"] = Json::array();
+    for (const auto& [key, count] : *counts) {
+      pairs.push_back(Json::array({plain_scalar(tree, key).value_or(nullptr),
+                                   plain_scalar(tree, count).value_or(nullptr)}));
     }
   } else if (const Items* map = plain_map(tree, id); map && !state_dict_of(checkpoint, id)) {
     result = Json::object();
@@ -134,6 +147,7 @@ bool Unfolding::enter(ValueId id) {
     int64_t cost = std::ssize(tree_.text(id).value_or("")) / 64;
     if (const auto* list = plain_list(tree_, id)) cost = std::ssize(*list);
     if (const Items* map = plain_map(tree_, id)) cost = 2 * std::ssize(*map);
+    if (const Items* counts = counter_items(tree_, id)) cost = 2 * std::ssize(*counts);
     if (cost > repeats_left_) return false;
     repeats_left_ -= cost;
   }

@@ -12,7 +12,8 @@
 namespace regraft {
 
 // The entries beside the weights, as far as they are plain data. NumPy scalars, Namespaces and
-// tuples count; tensors and other objects are left out. Integer keys become text.
+// tuples count; tensors and other objects are left out. Integer keys become text, but
+// a Counter is {"$counter": [[key, count], ...]}.
 Json plain_entries(const Checkpoint& checkpoint, const Weights& weights);
 
 // The same for one value. Null if it is no plain data.

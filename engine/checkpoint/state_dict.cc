@@ -140,16 +140,20 @@ std::optional<std::vector<Weight>> state_dict_of(const Checkpoint& checkpoint, V
   if (!weights) return std::nullopt;
   bool any_tensor = false;
   bool any_other = false;
+  bool any_map = false;
+  bool is_quantized = false;
   for (const Weight& weight : *weights) {
-    // Quantized modules keep dtypes and tuples beside their tensors.
-    if (unreadable_kind(tree, weight) == "quantized") return weights;
+    is_quantized = is_quantized || unreadable_kind(tree, weight) == "quantized";
     if (weight.tensor || unreadable_kind(tree, weight)) {
       any_tensor = true;
     } else if (!is_extra_state(weight.name) &&
                !tree.class_name(weight.value).starts_with("torch.nn.parameter.Uninitialized")) {
       any_other = true;
+      any_map = any_map || tree.items(weight.value) || is_module(tree, weight.value);
     }
   }
+  // Quantized modules keep dtypes and tuples beside their tensors, but no maps or modules.
+  if (is_quantized && !any_map) return weights;
   return any_tensor && !any_other ? std::move(weights) : std::nullopt;
 }
 

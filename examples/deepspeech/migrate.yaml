@@ -1,7 +1,7 @@
 version: 1
 description: DeepSpeech's checkpoint loading, for training, transfer learning or evaluation
 params:
-  load: auto  # Or best, last or init.
+  load: {default: auto, choices: [auto, best, last, init]}
   training: true
   load_cudnn: false
   force_initialize_learning_rate: false
@@ -24,7 +24,7 @@ rules:
     when: load_cudnn
     initialize: {method: target, existing: keep}
     optional: true
-  - match: "^(layer_|cudnn_)?${[2, 3, 'lstm', 5, 6][-drop_source_layers:]}/"
+  - match: "${[2, 3, 'lstm', 5, 6][-drop_source_layers:]}"
     when: training and drop_source_layers > 0
     initialize: {method: target, existing: replace}
 output: {file: model.ckpt}

@@ -124,6 +124,10 @@ std::vector<Weight> LiveMigration::weights() const {
   return load_weights({&output()}, {}).weights.items;
 }
 
+ModuleVersions LiveMigration::module_versions() const {
+  return regraft::module_versions(output().tree, load_weights({&output()}, {}).weights.node);
+}
+
 std::optional<ValueId> LiveMigration::optimizer() const {
   const auto& rewritten_files = compiled_->options.rewritten_files;
   const auto found = rewritten_files.find(kOptimizerFile);

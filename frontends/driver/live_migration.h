@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "engine/conventions/pytorch.h"
 #include "frontends/driver/live_source.h"
 #include "frontends/driver/migration.h"
 
@@ -22,6 +23,7 @@ class LiveMigration : public Migration {
   // The rest needs a report that is ok.
   const Checkpoint& output() const { return compiled_->plan.output; }
   std::vector<Weight> weights() const;
+  ModuleVersions module_versions() const;
   // Its state dict, with `param_names`. Empty if none was asked for, or there was no source.
   std::optional<ValueId> optimizer() const;
   // Fills `targets`, and each tensor of the live target with the weight of its name, except for the

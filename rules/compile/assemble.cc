@@ -23,6 +23,21 @@ MigratedCheckpoint assemble(Compilation& compilation, const LoadedCheckpoint& so
   }
   dependents.carry.insert(dependents.carry.end(), compilation.job.carry.begin(),
                           compilation.job.carry.end());
+  // An item for a network that is not there says nothing, so its entry is examined like any other.
+  std::erase_if(dependents.follow, [&](const FollowItem& item) {
+    if (!item.of || item.of == source.weights.entry || find_entry(*source.checkpoint, *item.of) ||
+        source.file(*item.of))
+      return false;
+    if (find_entry(*source.checkpoint, item.entry)) {
+      report.notes.push_back(
+          fmt::format("{} is not followed, since the source has no {}", item.entry, *item.of));
+    }
+    return true;
+  });
+  // A live model has its own extra state already, and that need not be plain data.
+  if (!files)
+    std::erase_if(weights.tensors,
+                  [](const Tensor& tensor) { return tensor.extra && tensor.is_extra_from_target; });
   dependents.target = options.target;
   dependents.is_loaded_by_name = !files;
   if (options.target)
@@ -41,7 +56,8 @@ MigratedCheckpoint assemble(Compilation& compilation, const LoadedCheckpoint& so
         weights, dependents.target_versions, report.diagnostics);
     if (options.target || (keys.has("weights") && entry == "/")) {
       std::erase(builder->options.not_stored, whole_module_text(source.weights.entry));
-    } else if (is_module(source.checkpoint->tree, source.weights.node)) {
+    } else if (builder->output.format_details.erase(kWholeModuleDetail) > 0 ||
+               is_module(source.checkpoint->tree, source.weights.node)) {
       builder->options.not_stored.push_back(whole_module_text(source.weights.entry));
     }
     at(keys.span("weights"),

@@ -28,11 +28,13 @@ class WeightIndex {
   std::optional<NameMatches> match(const Names& names) const;
   // The origin that a name stands for, in that spelling.
   std::optional<int> find(const NameMatches& matches, const std::string& name) const;
+  bool has_shape(const Shape& shape) const { return shapes_.contains(shape); }
 
  private:
   bool match_all(NameMatches& matches, const Names& names) const;
 
   const std::vector<SourceTensor>& origins_;
+  std::set<Shape> shapes_;
   std::array<std::unordered_map<std::string, int>, 2> by_name_;  // As they are, and unwrapped.
 };
 
@@ -110,6 +112,13 @@ struct WeightCopy {
 std::optional<WeightCopy> as_weight_copy(const FollowContext& context, ValueId node);
 // Runs every rule on the copy, and returns its new node.
 ValueId follow_copy(const FollowContext& context, const WeightCopy& copy, const std::string& path);
+
+// How many tensors there are of each shape.
+using ShapeCounts = std::map<Shape, int64_t>;
+// Empty unless the entry is the state dict of another network, such as a discriminator: it is named
+// as modules name their tensors, and most of its matrices and kernels have shapes that no weight
+// has.
+std::optional<ShapeCounts> as_other_network(const FollowContext& context, ValueId node);
 
 struct Staleness {
   Code code;  // stale_entry or maybe_stale.

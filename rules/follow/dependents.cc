@@ -31,6 +31,7 @@ class Dependents {
     std::vector<OpenSideFile> files = open_side_files(context_, is_written, unread);
     for (OpenSideFile& each : files) examine_all(each.file.root, each.name);
     for (const SideFile& file : unread) check_unread(file);
+    for (const auto& [path, optimizer] : other_optimizers_) check_other_optimizer(path, optimizer);
     check_no_parameter_is_shared();
     follow_schedulers();
     for (const OpenSideFile& each : files) {
@@ -102,6 +103,10 @@ class Dependents {
       for (const Weight& other : copy->others) check_unknown(path, other.value, any_change_);
       return false;
     }
+    if (std::optional<ShapeCounts> shapes = as_other_network(context_, node)) {
+      other_networks_.push_back(std::move(*shapes));
+      return false;
+    }
     const std::string_view key = std::string_view(path).substr(path.rfind('/') + 1);
     if (tree.elements(node) && is_list_by_group(key)) group_lists_.push_back({path, node});
     const bool is_container = tree.elements(node) || (tree.items(node) && !is_adapter(node));
@@ -123,7 +128,7 @@ class Dependents {
     const std::optional<SlotNames> named = match_own_names(context_, optimizer);
     const ValueId state = context_.tree().find(optimizer.node, "state").value_or(optimizer.node);
     if (!(item && item->entry == path) && !named && !may_train(optimizer, context_.parameters)) {
-      check_unknown(path, state, any_change_);
+      other_optimizers_.emplace_back(path, optimizer);
       return false;
     }
     if (item) {
@@ -155,6 +160,17 @@ class Dependents {
       flag(Code::maybe_stale, entry,
            fmt::format("{} holds {}", entry == path ? "it" : path, *found));
     }
+  }
+
+  // It may hold some of these weights too, unless the other networks account for all that it holds.
+  void check_other_optimizer(const std::string& path, const Optimizer& optimizer) {
+    ShapeCounts left;
+    for (const auto& [shape, count] : other_networks_ | std::views::join) left[shape] += count;
+    const auto is_theirs = [&](const Optimizer::Slot& slot) {
+      return !slot.shape || left[*slot.shape]-- > 0;
+    };
+    if (!std::ranges::all_of(optimizer.slots, is_theirs))
+      check_unknown(path, optimizer.node, any_change_);
   }
 
   void check_unread(const SideFile& file) {
@@ -284,6 +300,8 @@ class Dependents {
   std::unordered_set<ValueId> optimizers_seen_;
   std::unordered_set<ValueId> states_seen_;
   std::vector<std::pair<std::string, FollowedOptimizer>> optimizers_;
+  std::vector<ShapeCounts> other_networks_;
+  std::vector<std::pair<std::string, Optimizer>> other_optimizers_;
   int optimizer_count_ = 0;
   std::vector<GroupList> group_lists_;
 };

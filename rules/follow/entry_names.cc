@@ -28,6 +28,7 @@ size_t aligned_count(const Segments& old, const Segments& fresh, size_t count) {
 WeightIndex::WeightIndex(const std::vector<SourceTensor>& origins) : origins_(origins) {
   for (int i = 0; i < std::ssize(origins); ++i) {
     if (!origins[i].node) continue;
+    if (origins[i].value) shapes_.insert(origins[i].value->shape);
     by_name_[0].emplace(origins[i].name, i);
     by_name_[1].emplace(unwrapped(origins[i].name), i);
   }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "engine/conventions/peft.h"
 #include "rules/follow/context.h"
 
 namespace regraft {
@@ -110,6 +111,23 @@ std::optional<WeightCopy> as_weight_copy(const FollowContext& context, ValueId n
     });
   }
   return copy.parts.empty() ? std::nullopt : std::optional(std::move(copy));
+}
+
+std::optional<ShapeCounts> as_other_network(const FollowContext& context, ValueId node) {
+  const Checkpoint& output = context.builder.output;
+  const std::optional<std::vector<Weight>> items = state_dict_of(output, node);
+  if (!items) return std::nullopt;
+  ShapeCounts shapes;
+  int64_t balance = 0;
+  for (const Weight& item : *items) {
+    if (!item.tensor) continue;
+    if (adapted_module(item.name)) return std::nullopt;
+    const Shape& shape = output.tensors[*item.tensor].shape;
+    ++shapes[shape];
+    if (shape.size() < 2) continue;
+    balance += item.name.ends_with("weight") && !context.weights.has_shape(shape) ? 1 : -1;
+  }
+  return balance > 0 ? std::optional(shapes) : std::nullopt;
 }
 
 ValueId follow_copy(const FollowContext& context, const WeightCopy& copy, const std::string& path) {

@@ -1,12 +1,8 @@
 version: 1
 description: Removes what DDP, FSDP, torch.compile and activation checkpointing add to names
 params:
-  module: anywhere
+  module: {default: anywhere, choices: [anywhere, leading, nowhere]}
 rules:
-  - expect:
-      that: module in ['anywhere', 'leading', 'nowhere']
-      message: the param `module` is anywhere, leading or nowhere
-    optional: true
   # DDP wraps a whole network, so elsewhere the word may be the name of a real submodule.
   - when: module == 'anywhere'
     match: '^(?:[^.]*:)?(?:(?:module|_orig_mod|_(?:checkpoint|fsdp)_wrapped_module)\.)*(?:.*(?P<inner>\.module\.))?'

@@ -1,7 +1,7 @@
 version: 1
 description: Writes the weights alone, without wrappers, optimizer or other entries
 params:
-  module: anywhere
+  module: {default: anywhere, choices: [anywhere, leading, nowhere]}
 rules:
   - use: strip-wrappers
     with: {module: '${module}'}

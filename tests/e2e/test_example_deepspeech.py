@@ -74,8 +74,8 @@ CASES = {
     "rate": ("checkpoints", ["force_initialize_learning_rate=true"], "best", ("learning_rate",)),
     "cudnn": ("cudnn", ["load_cudnn=true"], "cudnn", (f"{LSTM}/weights/A", f"{LSTM}/bias/A")),
     "drop-3": ("checkpoints", ["drop_source_layers=3"], "best", tuple(LAYERS[3:])),
-    "drop-5": ("checkpoints", ["drop_source_layers=5"], "best", tuple(LAYERS[1:])),
-    "drop-9": ("checkpoints", ["drop_source_layers=9"], "best", tuple(LAYERS[1:])),
+    "drop-5": ("checkpoints", ["drop_source_layers=5"], "best", (*LAYERS[1:], "beta2")),
+    "drop-9": ("checkpoints", ["drop_source_layers=9"], "best", (*LAYERS[1:], "beta2")),
     "evaluation": ("checkpoints", ["training=false", "drop_source_layers=2"], "best", ()),
 }
 

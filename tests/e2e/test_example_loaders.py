@@ -122,6 +122,7 @@ def gan_checkpoint(second_layers=("encoder", "decoder")):
         "state_dict_G1": first.state_dict(),
         "state_dict_G2": second.state_dict(),
         "state_dict_D": generator("critic").state_dict(),
+        "optimizer_D": stepped_adam(generator("critic")).state_dict(),
         "optimizer_G1": optimizer.state_dict(),
         "optimizer_G2": stepped_adam(second).state_dict(),
         "scheduler_G1": torch.optim.lr_scheduler.StepLR(optimizer, 5).state_dict(),
@@ -141,44 +142,81 @@ def test_gan_resumes_with_its_optimizers(bench):
     example.save(saved | {"state_dict_G2": wrapped}, "latest.pth")
     follow_readme(example)
     new = example.load("models/model_epoch_12_deblur.pth")
-    assert set(new) == {"epoch", "state_dict", "optimizer_G1", "optimizer_G2", "scheduler_G1"}
-    assert_bits(new["state_dict"], saved["state_dict_G2"])
+    assert list(new) == list(saved)
+    for key in "state_dict_G1", "state_dict_G2", "state_dict_D":
+        assert_bits(new[key], saved[key])
     assert (new["epoch"], new["scheduler_G1"]) == (12, saved["scheduler_G1"])
     assert_same_optimizer(new["optimizer_G1"], saved["optimizer_G1"])
     assert_same_optimizer(new["optimizer_G2"], saved["optimizer_G2"])
 
 
-@pytest.mark.parametrize(("choice", "entry"), [("G2", "state_dict"), ("G1", "state_dict_G1")])
-def test_gan_chooses_its_weights(bench, choice, entry):
-    example = copy_example(bench, "gan")
-    saved = gan_checkpoint() | {"state_dict": generator("encoder", "decoder").state_dict()}
-    del saved["scheduler_G1"]
-    example.run("migrate.yaml", example.save(saved), "-o", "models", "--set", f"generator={choice}")
-    new = example.load("models/model_epoch_12_resumed.pth")
-    assert set(new) == {"epoch", "state_dict", "optimizer_G1", "optimizer_G2"}
-    assert_bits(new["state_dict"], saved[entry])
-
-
-@pytest.mark.parametrize("choice", ["drop", "carry"])
-def test_gan_with_new_layers(bench, choice):
-    example, saved = copy_example(bench, "gan"), gan_checkpoint(["encoder", "decoder", "skip"])
-    fresh = generator("encoder", "prior_encoder", "fuse_conv", "decoder").state_dict()
-    arguments = ["migrate.yaml", example.save(saved), "-t", example.save(fresh, "fresh.pt")]
+@pytest.mark.parametrize(
+    ("suffix", "params"),
+    [("_G2", ["lenient=true"]), ("_G1", ["generator=G1"]), ("", ["lenient=true"])],
+)
+def test_gan_with_new_layers_resumes(bench, suffix, params):
+    example, saved = copy_example(bench, "gan"), gan_checkpoint()
+    old = generator("encoder", "decoder", "skip")
+    old_optimizer = stepped_adam(old)
+    saved |= {
+        f"state_dict{suffix}": old.state_dict(),
+        f"optimizer{suffix}": old_optimizer.state_dict(),
+    }
+    model = generator("encoder", "prior_encoder", "fuse_conv", "decoder")
+    wanted = {name: old.state_dict().get(name, t).clone() for name, t in model.state_dict().items()}
+    arguments = [
+        "migrate.yaml",
+        example.save(saved),
+        "-t",
+        example.save(model.state_dict(), "fresh.pt"),
+    ]
     arguments += ["-o", "models"]
-    assert {"missing", "unexpected"} <= set(codes(example.json(*arguments, status=1)))
-    arguments += ["--set", "lenient=true"]
-    assert list(codes(example.json(*arguments, status=1))) == ["stale-entry"]
+    assert "missing" in codes(example.json(*arguments, status=1))
+    example.run(*arguments, *(f"--set={param}" for param in params))
 
-    summary = example.json(*arguments, "--set", f"stale_optimizer={choice}")["summary"]
-    assert (summary["kept"], summary["initialized"], summary["dropped"]) == (4, 4, 2)
     new = example.load("models/model_epoch_12_resumed.pth")
-    old = saved["state_dict_G2"]
-    assert_bits(new["state_dict"], {name: old.get(name, fresh[name]) for name in fresh})
-    assert_same_optimizer(new["optimizer_G1"], saved["optimizer_G1"])
-    if choice == "carry":
-        assert_same_optimizer(new["optimizer_G2"], saved["optimizer_G2"])
-    else:
-        assert "optimizer_G2" not in new
+    assert list(new) == list(saved)
+    assert_bits(new[f"state_dict{suffix}"], wanted)
+    optimizer = torch.optim.Adam(model.parameters())
+    optimizer.load_state_dict(new[f"optimizer{suffix}"])
+    assert_bits(optimizer.state[model.decoder.weight], old_optimizer.state[old.decoder.weight])
+    for other in {"_G1", "_G2"} - {suffix}:
+        assert_same_optimizer(new[f"optimizer{other}"], saved[f"optimizer{other}"])
+
+
+@pytest.mark.parametrize("name", ["gan", "spconv"])
+def test_what_load_state_dict_lets_pass_passes(bench, name):
+    example, old, new = copy_example(bench, name), nn.BatchNorm1d(3).half(), nn.BatchNorm1d(3)
+    nn.init.normal_(old.weight)
+    weights = {k: v for k, v in old.state_dict().items() if k != "num_batches_tracked"}
+    weights["middle_encoder.weight"] = torch.ones(2, 2, 2, 2).half()
+    new.middle_encoder = nn.Conv2d(2, 2, 2, bias=False)
+    source = example.save({"epoch": 1, "state_dict": weights})
+    target = example.save(new.state_dict(), "fresh.pt")
+    example.run("migrate.yaml", source, "-t", target, "-o", "new.pth", "--strict")
+    new.load_state_dict(weights)
+    assert_bits(
+        torch.load(next(path for path in example.folder.rglob("*.pth") if path.is_file()))[
+            "state_dict"
+        ],
+        new.state_dict(),
+    )
+
+
+@pytest.mark.parametrize("each", [False, True])
+def test_spconv_turns_the_moments_with_the_kernels(bench, each):
+    example = copy_example(bench, "spconv")
+    model = nn.ParameterDict({"weight": numbered(3, 3, 3, 2, 4), "bias": numbered(4)})
+    optimizer = torch.optim.Adam(
+        [{"params": [p]} for p in model.parameters()] if each else model.parameters()
+    )
+    sum(parameter.square().sum() for parameter in model.parameters()).backward()
+    optimizer.step()
+    weights = model.state_dict(prefix="middle_encoder.")
+    source = example.save({"state_dict": weights, "optimizer": optimizer.state_dict()})
+    example.run("migrate.yaml", source, "-o", "out.pt", "--strict")
+    moved = example.load()["optimizer"]["state"][list(model).index("weight")]
+    assert torch.equal(moved["exp_avg"], optimizer.state[model["weight"]]["exp_avg"].movedim(-1, 0))
 
 
 class Inpainter(lightning.LightningModule):

@@ -259,3 +259,10 @@ def test_only_a_torch_file_of_that_ending_is_written_under_another_format_s_name
 def test_an_input_is_still_refused_for_its_content_and_not_its_ending(bench):
     (bench / "old.pkl").write_bytes(pickle.dumps({"weight": list(range(9))}))
     assert "a plain pickle" in bench.run("describe", "old.pkl", status=2).stderr
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_quantized_tensor_at_the_top_level_is_an_entry_like_any_other(bench):
+    table = torch.quantize_per_tensor(numbered(3), 0.25, 2, torch.quint8)
+    new = bench.migrate(COPY, {"table": table, "net": {"w": numbered(2)}, "epoch": 1}, "--strict")
+    assert torch.equal(new["table"], table)

@@ -1,5 +1,8 @@
 #pragma once
 
+#include "engine/conventions/megatron.h"
+#include "engine/conventions/pytorch.h"
+#include "engine/formats/dcp/dcp.h"
 #include "engine/formats/formats.h"
 #include "engine/formats/probe.h"
 
@@ -21,6 +24,10 @@ inline constexpr const char* kTheWeights = "weights";
 inline constexpr const char* kLikeTheWeights = "like-weights";
 // Before a key that is a string, although it looks like an integer or starts with `$`.
 inline constexpr std::string_view kKeyEscape = "$$";
+
+// The format_details that change a dry run by being there. `traits` lists them.
+inline constexpr std::string_view kTraits[] = {kWholeModuleDetail, kDcpAttributesDetail,
+                                               kDcpWholeKeysDetail};
 
 // The integer that a key of `entries` spells, if it spells one in the shortest way.
 std::optional<int64_t> integer_key(std::string_view key);

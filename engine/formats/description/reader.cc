@@ -21,9 +21,9 @@ namespace regraft {
 namespace {
 
 constexpr std::string_view kDescriptionKeys[] = {
-    "version", "description", "format",  "ordered",        "weights", "weights-file",
-    "stamp",   "metadata",    "files",   "left-out",       "config",  "config-file",
-    "entries", "tensors",     "$schema", "module-versions"};
+    "version", "description", "format",  "ordered",         "weights", "weights-file",
+    "stamp",   "metadata",    "files",   "left-out",        "config",  "config-file",
+    "entries", "tensors",     "$schema", "module-versions", "traits"};
 
 // Makes a tree that holds what `entries` tells of the real one.
 class EntriesReader {
@@ -233,6 +233,13 @@ StoredCheckpoint read_description(const Probe& probe) {
     if (std::ranges::count(formats, checkpoint.format) == 0) {
       fail_at(*format, "there is no format " + format->text, spelling_help(format->text, formats));
     }
+  }
+  for (const std::string& trait : texts_under(document, "traits")) {
+    if (std::ranges::count(description::kTraits, trait) == 0) {
+      fail_at(*document.find("traits"), "there is no trait " + trait,
+              "describe the checkpoint again");
+    }
+    checkpoint.format_details[trait];
   }
   if (const Yaml* ordered = document.find("ordered")) {
     checkpoint.has_order = expect_flag(*ordered, "`ordered`");

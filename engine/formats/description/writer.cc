@@ -157,6 +157,12 @@ std::string describe(const Checkpoint& checkpoint, const Weights& weights, bool 
     if (key != "format") document["metadata"].push_back(key);
   }
   describe_folder(checkpoint, config, document);
+  for (const std::string_view trait : description::kTraits) {
+    if (checkpoint.format_details.contains(std::string(trait)) ||
+        (trait == kWholeModuleDetail && is_module(checkpoint.tree, weights.node))) {
+      document["traits"].push_back(trait);
+    }
+  }
   for (const auto& [module, version] : versions_that_matter(checkpoint.tree, weights.node)) {
     document["module-versions"][module] = version;
   }

@@ -42,6 +42,9 @@ Request to_request(const py::kwargs& options) {
   request.inputs.insert(inputs.begin(), inputs.end());
   take("weights", request.weights);
   take("start", request.from);
+  take("follow", request.follow);
+  take("drop", request.drop);
+  take("carry", request.carry);
   take("seed", request.seed);
   take("strict", request.strict);
   take("dry_run", request.dry_run);
@@ -90,10 +93,11 @@ void fill_places(LiveMigration& migration,
   migration.fill(std::move(places), skipped);
 }
 
-void refuse(LiveMigration& migration, const std::string& code, std::string message,
+template <Severity severity>
+void record(LiveMigration& migration, const std::string& code, std::string message,
             std::string help) {
   migration.record(
-      {{.code = parse_code(code).value(), .message = std::move(message), .help = std::move(help)}});
+      {{severity, parse_code(code).value(), std::move(message), {}, {}, std::move(help)}});
 }
 
 void translate_failure(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
@@ -120,9 +124,11 @@ PYBIND11_MODULE(_native, module) {
       .def("computes", [](const LiveMigration& self) { return !self.report().device.empty(); })
       .def("rendered",
            [](const LiveMigration& self) { return rendered(self.report(), self.entries_json()); })
-      .def("refuse", refuse)
+      .def("refuse", record<Severity::error>)
+      .def("warn", record<Severity::warning>)
       .def("write_files", &LiveMigration::apply, Unlocked())
       .def("weights", output_weights)
+      .def("module_versions", &LiveMigration::module_versions)
       .def("optimizer", &LiveMigration::optimizer)
       .def("value", output_value)
       .def("fill", fill_places)

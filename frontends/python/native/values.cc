@@ -4,6 +4,7 @@
 
 #include <unordered_map>
 
+#include "engine/conventions/pytorch.h"
 #include "engine/core/errors.h"
 
 namespace regraft::python {
@@ -24,7 +25,9 @@ class TreeBuilder {
     if (py::isinstance<py::bool_>(object)) return tree_.add(object.cast<bool>());
     if (py::isinstance<py::int_>(object)) return tree_.add(object.cast<int64_t>());
     if (py::isinstance<py::float_>(object)) return tree_.add(object.cast<double>());
-    if (py::isinstance<py::str>(object)) return tree_.add(object.cast<std::string>());
+    if (py::isinstance<py::str>(object)) {
+      return tree_.add(object.attr("encode")("utf-8", "surrogatepass").cast<std::string>());
+    }
     if (py::isinstance<py::bytes>(object))
       return tree_.add(value::Bytes{object.cast<std::string>()});
     if (py::isinstance<py::list>(object)) return tree_.add(value::Sequence{add_all(object)});
@@ -33,7 +36,7 @@ class TreeBuilder {
     if (py::hasattr(object, "strides")) return add_tensor(object);
     value::Object stand_in{.callable = tree_.add(value::Global{field<std::string>(object, "module"),
                                                                field<std::string>(object, "name")}),
-                           .arguments = tree_.add_tuple({})};
+                           .arguments = add(object.attr("arguments"))};
     if (!object.attr("state").is_none()) stand_in.state = add(object.attr("state"));
     return tree_.add(std::move(stand_in));
   }
@@ -51,7 +54,9 @@ class TreeBuilder {
       const ValueId name = add(key);
       dict.items.emplace_back(name, add(item));
     }
-    return tree_.add(std::move(dict));
+    const ValueId node = tree_.add(std::move(dict));
+    if (!py::hasattr(object, "_metadata")) return node;
+    return with_module_metadata(tree_, node, *tree_.items(add(object.attr("_metadata"))));
   }
 
   ValueId add_tensor(py::handle memory) {

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _native
 from ._report import MigrationError, Report
-from ._request import hold, options_of
+from ._request import hold, names, options_of
 
 if TYPE_CHECKING:
     import torch
@@ -60,7 +60,8 @@ def load_into(
     """
     import torch
 
-    from ._filling import Filling, freeze_copied
+    from ._filling import Filling
+    from ._loaders import copied_parameters
 
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"load_into takes a torch.nn.Module first, not {type(model).__name__}")
@@ -74,13 +75,15 @@ def load_into(
         device="cpu",
         with_optimizer=optimizer is not None,
     )
+    frozen = []
     if migration.is_ok():
         filling = Filling(migration, model, optimizer)
+        frozen = copied_parameters(migration, model) if freeze else []
         if migration.is_ok() and not dry_run:
             filling.run()
     report = _checked_report(migration)
-    if freeze and not dry_run:
-        freeze_copied(model, report)
+    for parameter in [] if dry_run else frozen:
+        parameter.requires_grad_(False)
     return report
 
 
@@ -95,15 +98,20 @@ def plan(
     seed: int | None = None,
     start: str | None = None,
     strict: bool = False,
+    follow: Sequence[str] = (),
+    drop: Sequence[str] = (),
+    carry: Sequence[str] = (),
 ) -> Report:
     """Tells what a recipe would do, from names and shapes alone, as `migrate --dry-run` does.
 
     The source defaults to the recipe's `source.like`, and either side may be a description. What is
-    wrong is in the report, which is then not `ok`. See `load_into` for the arguments.
+    wrong is in the report, which is then not `ok`. See `load_into` and `migrate` for the
+    arguments.
     """
     options = options_of(
         recipe, source, target, params, inputs, weights=weights, seed=seed, start=start
     )
+    options |= {"follow": names(follow), "drop": names(drop), "carry": names(carry)}
     migration = _native.Migration(**options, strict=strict, dry_run=True, device="cpu")
     return Report(*migration.rendered())
 
@@ -122,11 +130,15 @@ def migrate(
     start: str | None = None,
     strict: bool = False,
     device: str = "cpu",
+    follow: Sequence[str] = (),
+    drop: Sequence[str] = (),
+    carry: Sequence[str] = (),
 ) -> Report:
     """Applies a recipe and writes the result, as the command does.
 
     `force` replaces an existing output, and `device` is where arithmetic runs: "cpu", "cuda",
-    "cuda:N" or "auto". See `load_into` for the other arguments.
+    "cuda:N" or "auto". `follow`, `drop` and `carry` name entries and side files, as the command's
+    options do. See `load_into` for the other arguments.
 
     Raises:
         MigrationError: The output is as it was.
@@ -134,6 +146,7 @@ def migrate(
     options = options_of(
         recipe, source, target, params, inputs, weights=weights, seed=seed, start=start
     )
+    options |= {"follow": names(follow), "drop": names(drop), "carry": names(carry)}
     if "held_source" in options and options["held_source"].stand_ins:
         raise TypeError(
             f"the source holds a {options['held_source'].stand_ins[0]}, which cannot be written "

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Any
 
 import torch
 from torch import nn
 
 from . import _live, _native
+from ._loaders import Loaders
 from ._optimizer import OptimizerLoad
-from ._report import Report
 
 
 class Filling:
@@ -30,22 +28,27 @@ class Filling:
         # The engine fills the model's own tensors by name, except for these.
         self.skipped: set[str] = set()
         self.on_meta: dict[Hashable, tuple[int, torch.Tensor]] = {}
-        # Extra state, and what a hook computed for the state dict: the model must take these in.
+        # What the model must take in itself: extra state, what a hook computed for the state dict,
+        # and what its own loaders see.
         self.handed_over: dict[str, int] = {}
         self.places: list[tuple[int, torch.Tensor]] = []
+        self.loaders = Loaders(model)
+        self.loaded: list[str] = []
 
         names = {_live.plain_name(model, name): name for name in self.state}
         own = _live.identities(_live.own_tensors(model))
         for plain, node, tensor_id in migration.weights():
             if plain not in names:
                 continue
+            self.loaded.append(names[plain])
             value = self.state[names[plain]]
-            if tensor_id is None or _live.identity(value) not in own:
+            is_own = isinstance(value, torch.Tensor) and _live.identity(value) in own
+            if tensor_id is not None and is_own and value.is_meta:
+                self.on_meta[_live.identity(value)] = tensor_id, value
+                self.skipped.add(plain)
+            if tensor_id is None or not is_own or self.loaders.see(plain):
                 migration.value(node, lambda *_: None)
                 self.handed_over[names[plain]] = node
-                self.skipped.add(plain)
-            elif value.is_meta:
-                self.on_meta[_live.identity(value)] = tensor_id, value
                 self.skipped.add(plain)
 
         saved = migration.optimizer()
@@ -67,10 +70,9 @@ class Filling:
         for key, (tensor_id, tensor) in self.on_meta.items():
             made_real[key] = torch.empty_like(tensor, device=device)
             self.places.append((tensor_id, made_real[key]))
-        handed_over: Any = OrderedDict(
-            (name, self.migration.value(node, self.allocate))
-            for name, node in self.handed_over.items()
-        )
+        values = {name: self.state[name] for name in self.loaded}
+        for name, node in self.handed_over.items():
+            values[name] = self.migration.value(node, self.allocate)
         if self.optimizer:
             self.optimizer.allocate(self.allocate, device)
 
@@ -78,9 +80,8 @@ class Filling:
         if not self.migration.is_ok():
             return
         self.leave_meta(made_real)
-        if handed_over:
-            handed_over._metadata = getattr(self.state, "_metadata", None)
-            self.model.load_state_dict(handed_over, strict=False)
+        if self.handed_over or self.loaders.paths or self.loaders.has_post_hooks:
+            self.loaders.run(values, self.state, self.migration.module_versions())
         if self.optimizer:
             self.optimizer.load()
 
@@ -116,10 +117,3 @@ class Filling:
                 f"device, such as {left[0]}: make them yourself",
                 stacklevel=4,
             )
-
-
-def freeze_copied(model: nn.Module, report: Report) -> None:
-    copied = {row["name"] for row in report.tensors if row["status"] != "initialized"}
-    for name, value in _live.plain_state(model).items():
-        if name in copied and isinstance(value, nn.Parameter):
-            value.requires_grad_(False)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import argparse
 import types
+from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
+
+WRAPPERS = "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"
 
 
 class Memory:
@@ -43,6 +46,7 @@ class StandIn:
     module: str
     name: str
     state: object = None
+    arguments: tuple[object, ...] = ()
 
 
 @dataclass
@@ -67,8 +71,6 @@ def identity(tensor: torch.Tensor) -> Hashable:
 
 def unreadable_builder(tensor: torch.Tensor) -> str | None:
     """How a file would spell a tensor with no plain memory, by which the engine refuses it."""
-    if nn.parameter.is_lazy(tensor):
-        raise ValueError("the model has lazy parameters: run it once, so that they have shapes")
     if tensor.is_nested:
         return "_rebuild_nested_tensor"
     if tensor.is_quantized:
@@ -88,28 +90,39 @@ def own_tensors(model: nn.Module) -> Iterable[torch.Tensor]:
     return chain(model.parameters(), model.buffers())
 
 
-def wrapped_name(module: nn.Module) -> str | None:
-    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return "module"
-    return "_orig_mod" if "_orig_mod" in module._modules else None
+def child(module: nn.Module | None, name: str) -> nn.Module | None:
+    # A scripted module's table of children has no `get`.
+    return module._modules[name] if module is not None and name in module._modules else None
+
+
+def inside_wrappers(module: nn.Module | None) -> nn.Module | None:
+    for name in WRAPPERS:
+        if (inner := child(module, name)) is not None:
+            return inside_wrappers(inner)
+    return module
 
 
 def plain_name(model: nn.Module, name: str) -> str:
     """Without the segments that wrappers add. A part that is merely called `module` stays."""
     kept = []
-    module: nn.Module | None = model
+    module = inside_wrappers(model)
     for segment in name.split("."):
-        if module is None or segment != wrapped_name(module):
+        if segment in WRAPPERS:
+            continue
+        is_parallel = isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
+        if not (is_parallel and segment == "module"):
             kept.append(segment)
-        # A scripted module's table of children has no `get`.
-        children = {} if module is None else module._modules
-        module = children[segment] if segment in children else None  # noqa: SIM401
+        module = inside_wrappers(child(module, segment))
     return ".".join(kept)
 
 
 def plain_state(model: nn.Module) -> dict[str, Any]:
     state = model.state_dict(keep_vars=True)
-    return {plain_name(model, name): value for name, value in state.items()}
+    plain: Any = OrderedDict((plain_name(model, name), value) for name, value in state.items())
+    # A wrapper comes before what it wraps, so the latter's version stays.
+    metadata = getattr(state, "_metadata", {})
+    plain._metadata = {plain_name(model, path): table for path, table in metadata.items()}
+    return cast(dict[str, Any], plain)
 
 
 class Holder:
@@ -139,7 +152,7 @@ class Holder:
         if isinstance(value, nn.Module):
             value = plain_state(value)
         if isinstance(value, Mapping):
-            return {self.convert(key): self.convert(item) for key, item in value.items()}
+            return self.convert_mapping(value)
         if isinstance(value, list):
             return [self.convert(item) for item in value]
         if isinstance(value, tuple):
@@ -148,7 +161,17 @@ class Holder:
             return self.stand_in(value, self.convert(vars(value)))
         return self.stand_in(value)
 
+    def convert_mapping(self, value: Mapping[Any, Any]) -> object:
+        items: Any = OrderedDict((self.convert(k), self.convert(v)) for k, v in value.items())
+        if isinstance(value, Counter):
+            return StandIn("collections", "Counter", arguments=(items,))
+        if isinstance(metadata := getattr(value, "_metadata", None), dict):
+            items._metadata = self.convert(dict(metadata))
+        return items
+
     def convert_tensor(self, tensor: torch.Tensor) -> object:
+        if nn.parameter.is_lazy(tensor):
+            return self.stand_in(tensor)
         if builder := unreadable_builder(tensor):
             self.held.stand_ins.append("tensor with no plain memory")
             return StandIn("torch._utils", builder)
@@ -172,6 +195,8 @@ def wait_for_devices(tensors: Iterable[torch.Tensor]) -> None:
 def hold(value: Any) -> Held:
     """Takes a model, a state dict, or a whole checkpoint as `torch.load` returns it."""
     if isinstance(value, nn.Module):
+        if any(map(nn.parameter.is_lazy, own_tensors(value))):
+            raise ValueError("the model has lazy parameters: run it once, so that they have shapes")
         holder = Holder(Held("the model", is_weights=True), identities(value.parameters()))
     elif isinstance(value, Mapping):
         is_weights = bool(value) and all(isinstance(item, torch.Tensor) for item in value.values())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import json
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Literal, TypedDict
 
@@ -79,7 +80,7 @@ class Report:
         self.dropped: list[DroppedTensor] = data["dropped"]
         self.diagnostics: list[Diagnostic] = data["diagnostics"]
         self.summary: Summary = data["summary"]
-        self.entries: dict[str, Any] = json.loads(entries_json)
+        self.entries: dict[str, Any] = json.loads(entries_json, object_hook=_with_counters)
         self._diff = diff.rstrip()
         self._diagnostics = diagnostics.rstrip()
 
@@ -118,6 +119,11 @@ class MigrationError(Exception):
 
     def __str__(self) -> str:
         return self.report._diagnostics
+
+
+def _with_counters(table: dict[str, Any]) -> Any:
+    """A scheduler's milestones are a Counter with integer keys, which JSON cannot spell."""
+    return Counter(dict(table["$counter"])) if list(table) == ["$counter"] else table
 
 
 def _html_row(tag: str, cells: Iterable[object]) -> str:

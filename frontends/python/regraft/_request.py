@@ -5,12 +5,16 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 
 def is_path(value: object) -> bool:
     return isinstance(value, str | bytes | os.PathLike)
+
+
+def names(value: Sequence[str]) -> list[str]:
+    return [value] if isinstance(value, str) else list(value)
 
 
 def to_json(value: object) -> str:
