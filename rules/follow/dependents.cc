@@ -21,7 +21,6 @@ class Dependents {
       : context_(context), builder_(context.builder), changes_(context.changes) {}
 
   void run() {
-    if (builder_.options.format.holds_entries) examine_all(builder_.output.root, "");
     std::vector<SideFile> unread;
     const auto is_written = [&](const std::string& name) {
       const SideFile* carried = builder_.output.side_file(name);
@@ -29,9 +28,11 @@ class Dependents {
       return builder_.options.format.is_folder && context_.item_for(name);
     };
     std::vector<OpenSideFile> files = open_side_files(context_, is_written, unread);
+    find_other_networks(builder_.output.root, "");
+    for (OpenSideFile& each : files) find_other_networks(each.file.root, each.name);
+    if (builder_.options.format.holds_entries) examine_all(builder_.output.root, "");
     for (OpenSideFile& each : files) examine_all(each.file.root, each.name);
     for (const SideFile& file : unread) check_unread(file);
-    for (const auto& [path, optimizer] : other_optimizers_) check_other_optimizer(path, optimizer);
     check_no_parameter_is_shared();
     follow_schedulers();
     for (const OpenSideFile& each : files) {
@@ -73,7 +74,7 @@ class Dependents {
   bool examine(const std::string& path, ValueId& node) {
     Tree& tree = context_.tree();
     if (path.empty() || is_within(*builder_.output.weights_entry, path)) return true;
-    if (context_.is_of_other_network(path) || states_seen_.contains(node)) return false;
+    if (context_.is_of_other_network(path) || passed_over_.contains(node)) return false;
     const FollowItem* item = context_.item_for(path);
     if (const std::optional<ValueId> nested = unflatten_optimizer(tree, node)) {
       std::optional<FollowItem> each = item ? std::optional(*item) : std::nullopt;
@@ -88,7 +89,7 @@ class Dependents {
       // An optimizer that two entries share moves once.
       if (optimizers_seen_.insert(node).second) examine_optimizer(*optimizer, item, path);
       if (const std::optional<ValueId> state = tree.find(node, "state"))
-        states_seen_.insert(*state);
+        passed_over_.insert(*state);
       return true;
     }
     if (const std::optional<WeightCopy> copy = as_weight_copy(context_, node)) {
@@ -101,10 +102,6 @@ class Dependents {
         flag(stale->code, path, stale->reason);
       }
       for (const Weight& other : copy->others) check_unknown(path, other.value, any_change_);
-      return false;
-    }
-    if (std::optional<ShapeCounts> shapes = as_other_network(context_, node)) {
-      other_networks_.push_back(std::move(*shapes));
       return false;
     }
     const std::string_view key = std::string_view(path).substr(path.rfind('/') + 1);
@@ -127,9 +124,12 @@ class Dependents {
     ++optimizer_count_;
     const std::optional<SlotNames> named = match_own_names(context_, optimizer);
     const ValueId state = context_.tree().find(optimizer.node, "state").value_or(optimizer.node);
-    if (!(item && item->entry == path) && !named && !may_train(optimizer, context_.parameters)) {
-      other_optimizers_.emplace_back(path, optimizer);
-      return false;
+    if (!(item && item->entry == path) && !named) {
+      if (trains_other_network(optimizer)) return false;
+      if (!may_train(optimizer, context_.parameters)) {
+        check_unknown(path, state, any_change_);
+        return false;
+      }
     }
     if (item) {
       optimizers_.emplace_back(path, follow_optimizer(context_, optimizer, *item, path));
@@ -162,15 +162,26 @@ class Dependents {
     }
   }
 
-  // It may hold some of these weights too, unless the other networks account for all that it holds.
-  void check_other_optimizer(const std::string& path, const Optimizer& optimizer) {
-    ShapeCounts left;
-    for (const auto& [shape, count] : other_networks_ | std::views::join) left[shape] += count;
+  void find_other_networks(ValueId& root, const std::string& name) {
+    walk_entries(context_, root, name, [&](const std::string&, ValueId& node) {
+      const std::optional<ShapeCounts> shapes = as_other_network(context_, node);
+      for (const auto& [shape, count] : shapes.value_or(ShapeCounts()))
+        other_shapes_[shape] += count;
+      if (shapes) passed_over_.insert(node);
+      return !shapes;
+    });
+  }
+
+  bool trains_other_network(const Optimizer& optimizer) const {
+    ShapeCounts left = other_shapes_;
     const auto is_theirs = [&](const Optimizer::Slot& slot) {
       return !slot.shape || left[*slot.shape]-- > 0;
     };
-    if (!std::ranges::all_of(optimizer.slots, is_theirs))
-      check_unknown(path, optimizer.node, any_change_);
+    const auto is_not_ours = [&](const Optimizer::Slot& slot) {
+      return slot.shape && !context_.weights.has_shape(*slot.shape);
+    };
+    return std::ranges::all_of(optimizer.slots, is_theirs) &&
+           std::ranges::any_of(optimizer.slots, is_not_ours);
   }
 
   void check_unread(const SideFile& file) {
@@ -298,10 +309,9 @@ class Dependents {
   std::vector<std::string> followed_;
   std::vector<std::string> flagged_;
   std::unordered_set<ValueId> optimizers_seen_;
-  std::unordered_set<ValueId> states_seen_;
+  std::unordered_set<ValueId> passed_over_;
   std::vector<std::pair<std::string, FollowedOptimizer>> optimizers_;
-  std::vector<ShapeCounts> other_networks_;
-  std::vector<std::pair<std::string, Optimizer>> other_optimizers_;
+  ShapeCounts other_shapes_;
   int optimizer_count_ = 0;
   std::vector<GroupList> group_lists_;
 };

@@ -132,6 +132,9 @@ def test_every_library_set_is_documented_with_its_params(bench):
     for name, path in sets.items():
         assert name in listed
         params = yaml.safe_load(path.read_text()).get("params", {})
+        params = {
+            key: each["default"] if isinstance(each, dict) else each for key, each in params.items()
+        }
         table = documented[name].partition("| Param |")[2]
         rows = dict(re.findall(r"^\| `(\w+)` \| (.*?) \|", table, re.MULTILINE))
         assert list(rows) == list(params), name

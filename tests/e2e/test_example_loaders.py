@@ -214,7 +214,7 @@ def test_spconv_turns_the_moments_with_the_kernels(bench, each):
     optimizer.step()
     weights = model.state_dict(prefix="middle_encoder.")
     source = example.save({"state_dict": weights, "optimizer": optimizer.state_dict()})
-    example.run("migrate.yaml", source, "-o", "out.pt", "--strict")
+    example.run("migrate.yaml", source, "-o", "new.pt", "--strict")
     moved = example.load()["optimizer"]["state"][list(model).index("weight")]
     assert torch.equal(moved["exp_avg"], optimizer.state[model["weight"]]["exp_avg"].movedim(-1, 0))
 

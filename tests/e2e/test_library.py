@@ -64,7 +64,7 @@ def test_a_real_submodule_named_module(bench, name):
     bench.save(torch.compile(model).state_dict())
     bench.run(name, "old.pt", "-o", "new.pt", "--set", "module=nowhere", "--strict", "--force")
     assert_bits(bench.load(), model.state_dict())
-    assert "leading" in bench.run(name, "old.pt", "-n", "--set", "module=first", status=1).stderr
+    assert "leading" in bench.run(name, "old.pt", "-n", "--set", "module=first", status=2).stderr
 
 
 def test_module_in_the_middle_of_every_name_is_a_wrapper(bench):

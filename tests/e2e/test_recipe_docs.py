@@ -10,7 +10,9 @@ from workbench import ROOT
 
 SCHEMA = json.loads((ROOT / "schemas/recipe.schema.json").read_text())
 VALIDATOR = jsonschema.Draft7Validator(SCHEMA)
-MANUAL = (ROOT / "docs/recipes.md").read_text() + (ROOT / "docs/lifecycle.md").read_text()
+MANUAL = "".join(
+    (ROOT / f"docs/{page}.md").read_text() for page in ("recipes", "state", "lifecycle")
+)
 BLOCKS = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)
 RECIPES = [
     path
