@@ -6,3 +6,10 @@
   entry: regraft check --quiet
   pass_filenames: false
   files: '\.(ya?ml|json)$'
+- id: regraft-new-check
+  name: Check that the model has its Regraft migration
+  description: Fails if the model of migrations/models.py is not the chain's last version.
+  language: system
+  entry: regraft new --check --quiet
+  pass_filenames: false
+  types: [python]

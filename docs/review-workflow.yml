@@ -20,6 +20,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 2  # The pull request as merged, and before it the base.
       - uses: actions/setup-python@v5
         with:
           python-version: '3.12'
@@ -28,7 +29,7 @@ jobs:
       - name: Render the diffs
         # A recipe that fails still gets its comment. The last step fails the job.
         run: |
-          migrate check --report markdown > "$RUNNER_TEMP/diff.md" || true
+          migrate check --base HEAD^1 --report markdown > "$RUNNER_TEMP/diff.md" || true
           cat "$RUNNER_TEMP/diff.md" >> "$GITHUB_STEP_SUMMARY"
       - name: Post them
         # A pull request from a fork cannot comment. Its diffs are in the job's summary.
@@ -50,4 +51,4 @@ jobs:
             gh api --silent --method POST "$issues/$NUMBER/comments" --field "body=@$RUNNER_TEMP/comment.md"
           fi
       - name: Annotate the recipes
-        run: migrate check --report github
+        run: migrate check --base HEAD^1 --report github

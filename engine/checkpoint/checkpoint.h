@@ -44,13 +44,17 @@ struct Checkpoint {
   // entry a recipe asks for.
   bool weights_stand_alone = false;
 
+  // A description's tree lacks most of the classes that its checkpoint needs.
+  std::vector<value::Global> described_classes;
+
   std::vector<SideFile> side_files;
   // What a folder holds that is neither read nor carried. The name of a folder ends in "/".
   std::vector<std::string> left_out;
   std::map<std::string, std::string> metadata;  // safetensors', less the stamp.
   // What a format needs to write its own kind of file again. Others ignore it.
   std::map<std::string, std::string> format_details;
-  Stamp stamp;
+  Stamp stamp;                      // The format's own.
+  std::vector<Stamp> other_stamps;  // Those of shards that differ from the first.
 
   const SideFile* side_file(std::string_view name) const {
     const auto found = std::ranges::find(side_files, name, &SideFile::name);

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "engine/checkpoint/objects.h"
 #include "engine/core/limits.h"
 #include "engine/core/text.h"
 
@@ -56,16 +57,18 @@ const Items* counter_items(const Tree& tree, ValueId id) {
 }
 
 std::optional<Json> unfold_plain(const Checkpoint& checkpoint, ValueId id,
-                                 std::optional<ValueId> weights, Unfolding& unfolding) {
+                                 std::optional<ValueId> weights, Unfolding& unfolding,
+                                 const std::optional<Json>& unread = {}) {
   const Tree& tree = checkpoint.tree;
-  if (id == weights || !unfolding.enter(id)) return std::nullopt;
+  if (id == weights || !unfolding.enter(id)) return unread;
   std::optional<Json> result = plain_scalar(tree, id);
   if (const auto* list = plain_list(tree, id)) {
     result = Json::array();
     for (const ValueId item : *list) {
-      result->push_back(unfold_plain(checkpoint, item, weights, unfolding).value_or(nullptr));
+      result->push_back(
+          unfold_plain(checkpoint, item, weights, unfolding, unread).value_or(nullptr));
     }
-  } else if (const Items* counts = counter_items(tree, id)) {
+  } else if (const Items* counts = unread ? nullptr : counter_items(tree, id)) {
     Json& pairs = result.emplace()["$counter"] = Json::array();
     for (const auto& [key, count] : *counts) {
       pairs.push_back(Json::array({plain_scalar(tree, key).value_or(nullptr),
@@ -81,18 +84,19 @@ std::optional<Json> unfold_plain(const Checkpoint& checkpoint, ValueId id,
       unfolding.leave();
       const std::optional<std::string> name = tree.key_text(key);
       if (!name || !is_utf8(*name)) continue;
-      if (auto plain = unfold_plain(checkpoint, item, weights, unfolding)) {
+      if (auto plain = unfold_plain(checkpoint, item, weights, unfolding, unread)) {
         members.emplace_back(*name, std::move(*plain));
       }
     }
   }
   unfolding.leave();
-  return result;
+  return result ? result : unread;
 }
 
 }  // namespace
 
 std::optional<Json> plain_scalar(const Tree& tree, ValueId id) {
+  id = contents_of(tree, id);
   if (tree.get<value::None>(id)) return Json(nullptr);
   if (const auto* flag = tree.get<bool>(id)) return Json(*flag);
   if (const auto* integer = tree.get<int64_t>(id)) return Json(*integer);
@@ -109,17 +113,12 @@ std::optional<Json> plain_scalar(const Tree& tree, ValueId id) {
 
 const std::vector<ValueId>* plain_list(const Tree& tree, ValueId id) {
   const auto* object = tree.get<value::Object>(id);
-  if (!object || tree.class_name(id) != "torch.Size") return tree.elements(id);
+  if (!object || tree.class_name(id) != "torch.Size") return tree.elements(contents_of(tree, id));
   const auto* arguments = tree.elements(object->arguments);
   return arguments && arguments->size() == 1 ? tree.elements(arguments->front()) : nullptr;
 }
 
-const Items* plain_map(const Tree& tree, ValueId id) {
-  if (const Items* items = tree.items(id)) return items;
-  const auto* object = tree.get<value::Object>(id);
-  const bool has_attributes = object && object->state && tree.class_name(id).ends_with("Namespace");
-  return has_attributes ? tree.items(*object->state) : nullptr;
-}
+const Items* plain_map(const Tree& tree, ValueId id) { return tree.items(contents_of(tree, id)); }
 
 // Its state is (version, shape, dtype, is_fortran, data).
 std::optional<Shape> numpy_array_shape(const Tree& tree, ValueId id) {
@@ -155,10 +154,12 @@ bool Unfolding::enter(ValueId id) {
   return true;
 }
 
-Json plain_entries(const Checkpoint& checkpoint, const Weights& weights) {
+Json plain_entries(const Checkpoint& checkpoint, const Weights& weights,
+                   const std::optional<Json>& unread) {
   Unfolding unfolding(checkpoint.tree);
-  std::optional<Json> entries = unfold_plain(checkpoint, checkpoint.root, weights.node, unfolding);
-  return entries && !entries->is_null() ? std::move(*entries) : Json::object();
+  std::optional<Json> entries =
+      unfold_plain(checkpoint, checkpoint.root, weights.node, unfolding, unread);
+  return entries && !entries->is_null() && entries != unread ? std::move(*entries) : Json::object();
 }
 
 Json plain_data(const Checkpoint& checkpoint, ValueId id) {

@@ -11,10 +11,11 @@
 
 namespace regraft {
 
-// The entries beside the weights, as far as they are plain data. NumPy scalars, Namespaces and
-// tuples count; tensors and other objects are left out. Integer keys become text, but
-// a Counter is {"$counter": [[key, count], ...]}.
-Json plain_entries(const Checkpoint& checkpoint, const Weights& weights);
+// The entries beside the weights, as far as they are plain data. NumPy scalars, tuples and the
+// attributes of objects count. Tensors and the like are left out, or else are `unread`. Integer
+// keys become text, but a Counter is {"$counter": [[key, count], ...]}.
+Json plain_entries(const Checkpoint& checkpoint, const Weights& weights,
+                   const std::optional<Json>& unread = {});
 
 // The same for one value. Null if it is no plain data.
 Json plain_data(const Checkpoint& checkpoint, ValueId id);
@@ -23,7 +24,7 @@ Json plain_data(const Checkpoint& checkpoint, ValueId id);
 std::optional<Json> plain_scalar(const Tree& tree, ValueId id);
 // The items of a list, a tuple or a torch.Size. Null for anything else.
 const std::vector<ValueId>* plain_list(const Tree& tree, ValueId id);
-// The items of a map, or the attributes of a Namespace. Null for anything else.
+// The items of a map, or the attributes of an object. Null for anything else.
 const Items* plain_map(const Tree& tree, ValueId id);
 
 // Empty for anything but a NumPy array.

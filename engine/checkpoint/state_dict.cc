@@ -87,6 +87,12 @@ bool is_module(const Tree& tree, ValueId node) {
          module_table(tree, node, "_modules");
 }
 
+std::optional<ValueId> stamp_entry(const Checkpoint& checkpoint) {
+  const std::optional<ValueId> entry = checkpoint.tree.find(checkpoint.root, kStampKey);
+  return entry && looks_like_stamp(checkpoint.tree.text(*entry).value_or("")) ? entry
+                                                                              : std::nullopt;
+}
+
 std::optional<std::vector<Weight>> items_as_weights(const Checkpoint& checkpoint, ValueId node) {
   const Items* items = checkpoint.tree.items(node);
   if (!items) return std::nullopt;
@@ -95,6 +101,7 @@ std::optional<std::vector<Weight>> items_as_weights(const Checkpoint& checkpoint
   for (const auto& [key, item] : *items) {
     const std::optional<std::string_view> name = checkpoint.tree.text(key);
     if (!name) return std::nullopt;
+    if (name == kStampKey && node == checkpoint.root && item == stamp_entry(checkpoint)) continue;
     bytes_left -= std::ssize(*name);
     if (bytes_left < 0) {
       throw BadInput(fmt::format("{} has more than {} bytes of names", checkpoint.path.string(),

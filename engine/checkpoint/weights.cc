@@ -6,6 +6,7 @@
 #include <set>
 #include <unordered_set>
 
+#include "engine/checkpoint/objects.h"
 #include "engine/core/errors.h"
 #include "engine/core/limits.h"
 #include "engine/core/text.h"
@@ -178,14 +179,15 @@ std::optional<ValueId> find_entry(const Checkpoint& checkpoint, std::string_view
     const Place place = pending.back();
     pending.pop_back();
     const std::string_view rest = entry.substr(place.second);
-    for_each_entry(checkpoint.tree, place.first, [&](const std::string& key, ValueId item) {
-      if (rest == key) {
-        found = found.value_or(item);
-      } else if (rest.starts_with(key) && rest[key.size()] == '/') {
-        const Place deeper{item, place.second + key.size() + 1};
-        if (seen.insert(deeper).second) pending.push_back(deeper);
-      }
-    });
+    for_each_entry(checkpoint.tree, contents_of(checkpoint.tree, place.first),
+                   [&](const std::string& key, ValueId item) {
+                     if (rest == key) {
+                       found = found.value_or(item);
+                     } else if (rest.starts_with(key) && rest[key.size()] == '/') {
+                       const Place deeper{item, place.second + key.size() + 1};
+                       if (seen.insert(deeper).second) pending.push_back(deeper);
+                     }
+                   });
   }
   return found;
 }

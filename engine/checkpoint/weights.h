@@ -36,6 +36,9 @@ std::optional<std::vector<Weight>> state_dict_of(const Checkpoint& checkpoint, V
 // The node at "ema/model", "optimizer_states/0" or "/". A key that holds a "/" is found too.
 std::optional<ValueId> find_entry(const Checkpoint& checkpoint, std::string_view entry);
 
+// The top-level entry in which training has saved a stamp. It is never a weight.
+std::optional<ValueId> stamp_entry(const Checkpoint& checkpoint);
+
 inline bool is_extra_state(std::string_view name) {
   return name == "_extra_state" || name.ends_with("._extra_state");
 }

@@ -22,7 +22,8 @@ inline bool is_buffer_name(std::string_view name) {
   return name.ends_with("running_mean") || name.ends_with("running_var");
 }
 
-// In the format_details of a description: its weights stand for a whole pickled module.
+// In the format_details of a description or a TorchScript archive: its weights stand for a whole
+// pickled module.
 inline constexpr const char* kWholeModuleDetail = "whole-module";
 
 // By the module's path. A module's loader upgrades weights that have an older version.

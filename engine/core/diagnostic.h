@@ -51,8 +51,9 @@ enum class Severity : uint8_t { error, warning };
   ROW(overflow, 1, false)          \
   ROW(not_equal, 1, false)         \
   ROW(ambiguous_state, 1, false)   \
-  ROW(irreversible, 1, false)      \
-  ROW(changed_recipe, 1, false)    \
+  ROW(irreversible, 1, true)       \
+  ROW(changed_recipe, 1, true)     \
+  ROW(unknown_step, 1, true)       \
   ROW(ambiguous_start, 1, false)   \
   ROW(stale_plan, 1, false)        \
   ROW(split_number, 1, true)       \

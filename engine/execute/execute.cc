@@ -53,6 +53,7 @@ void write_output(const Plan& plan, Sources sources, const OutputLayout& layout,
   };
   run_workers(1, [&](const Poll& poll) { sink.finish(sink.checksums(), poll); }, tick);
   tick();
+  if (options.before_publishing) options.before_publishing();
   output->publish();
 }
 

@@ -30,6 +30,8 @@ struct ExecuteOptions {
   int local_rank = 0;              // Picks the GPU for `auto` and `cuda`.
   // Called on the caller's thread, every 10 ms. It may throw to stop the run.
   std::function<void(int64_t done_bytes, int64_t total_bytes)> progress{};
+  // Called once a new output is whole on the disk. It may throw to keep the old one.
+  std::function<void()> before_publishing{};
   // Tests set this. If it is null, the LibTorch backend is loaded when needed.
   Backend* backend = nullptr;
 };

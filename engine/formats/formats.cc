@@ -144,6 +144,12 @@ bool checkpoint_exists(const Location& path) {
   return path.status().kind != FileStatus::Kind::absent || is_tensorflow({.path = path});
 }
 
+bool is_checkpoint_folder(const Location& folder) {
+  return std::ranges::any_of(kFormats, [&](const Format& format) {
+    return format.is_folder && format.recognize({folder, true});
+  });
+}
+
 std::vector<std::string> writable_formats() {
   std::vector<std::string> names;
   for (const Format& format : kFormats) {

@@ -20,6 +20,9 @@ StoredCheckpoint open_checkpoint(const Probe& probe);
 // Whether there is something for open_checkpoint to try: a file, a folder or a TensorFlow prefix.
 bool checkpoint_exists(const Location& path);
 
+// Whether a folder is one checkpoint, and not just a place for some.
+bool is_checkpoint_folder(const Location& folder);
+
 struct WriteOptions {
   std::optional<Location> path;  // A dry run may have none; then the disk is not looked at.
   int64_t shard_size_bytes = 5'000'000'000;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "engine/checkpoint/objects.h"
 #include "engine/checkpoint/weights.h"
 #include "engine/conventions/pytorch.h"
 #include "engine/core/errors.h"
@@ -16,6 +17,7 @@ void list_other_entries(const Checkpoint& output, OutputLayout& layout) {
   std::string prefix;
   for (ValueId node = output.root; rest != "/" && !rest.empty();) {
     std::vector<std::pair<std::string, ValueId>> entries;
+    node = contents_of(tree, node);
     if (const Items* items = tree.items(node)) {
       for (const auto& [key, item] : *items) {
         entries.emplace_back(tree.key_text(key).value_or("with an object as its key"), item);

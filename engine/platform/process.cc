@@ -38,6 +38,27 @@ std::string find_python() {
   return ::access(beside.c_str(), X_OK) == 0 ? beside.string() : "python3";
 }
 
+std::optional<std::string> output_of(std::vector<std::string> command) {
+  std::vector<char*> argv(command.size() + 1);
+  for (size_t i = 0; i < command.size(); ++i) argv[i] = command[i].data();
+  std::array<int, 2> ends{-1, -1};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return std::nullopt;
+  const pid_t child = ::fork();
+  if (child == 0) {
+    ::dup2(ends[1], STDOUT_FILENO);
+    exec_child(argv.data(), ends[1], -1);
+  }
+  ::close(ends[1]);
+  std::string output;
+  std::array<char, 4096> buffer{};
+  for (ssize_t count = 0; (count = ::read(ends[0], buffer.data(), buffer.size())) > 0;)
+    output.append(buffer.data(), count);
+  ::close(ends[0]);
+  int status = -1;
+  if (child > 0) ::waitpid(child, &status, 0);
+  return status == 0 ? std::optional(std::move(output)) : std::nullopt;
+}
+
 ChildProcess::ChildProcess(std::vector<std::string> command, int inherited) {
   std::vector<char*> argv(command.size() + 1);
   for (size_t i = 0; i < command.size(); ++i) argv[i] = command[i].data();

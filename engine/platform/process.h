@@ -13,6 +13,9 @@ std::string environment_variable(const char* name);
 // Returns $REGRAFT_PYTHON if set, else the python3 beside this program, else the one on $PATH.
 std::string find_python();
 
+// Runs a program to its end, and returns its standard output. Empty if it fails, or cannot start.
+std::optional<std::string> output_of(std::vector<std::string> command);
+
 // A child process whose standard input is a two-way socket to this process. It is killed when this
 // object is destroyed, or when the thread that started it ends.
 class ChildProcess {

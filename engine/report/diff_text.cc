@@ -93,9 +93,9 @@ std::string histories_text(const Report& report, bool color) {
 
 std::string entries_text(const Report& report, const TextStyle& style) {
   // Both are indexed by EntryRow::Change.
-  constexpr std::string_view kEntryMarkers = "-+~==";
-  constexpr std::array kVerbs = {"", "set", "follows the weights", "carried, although stale",
-                                 "carried"};
+  constexpr std::string_view kEntryMarkers = "-+~==>";
+  constexpr std::array kVerbs = {
+      "", "set", "follows the weights", "carried, although stale", "carried", "becomes"};
   std::vector<TableRow> rows;
   for (const EntryRow& entry : report.entries) {
     if (!style.verbose && rows.size() == kMaxEntryRows) {
@@ -106,7 +106,8 @@ std::string entries_text(const Report& report, const TextStyle& style) {
     const auto change = static_cast<size_t>(entry.change);
     const char marker = kEntryMarkers[change];
     std::string note = kVerbs[change];
-    note += (note.empty() || entry.note.empty() ? "" : ": ") + entry.note;
+    const char* joint = entry.change == EntryRow::Change::moved ? " " : ": ";
+    note += (note.empty() || entry.note.empty() ? "" : joint) + entry.note;
     rows.push_back(
         {{fmt::format("{} {} {}", marker, entry.kind, printable(entry.name)), marker_color(marker)},
          {printable(style.verbose ? note : truncated(note, 120))}});
@@ -188,6 +189,19 @@ std::string render_checkpoints(std::span<const CheckpointRow> checkpoints, const
   return render_table(rows, style.color);
 }
 
+std::string position_text(const Report& report) {
+  const PositionRow& row = report.position.value();
+  if (!row.pending) return "FAILED: its place is not known";
+  const std::string place = row.at.value_or("the first version");
+  if (has_errors(report.diagnostics)) return "FAILED, at " + place;
+  if (report.planned && row.pending->empty())
+    return (report.written ? "stamped at " : "would be stamped at ") + place;
+  if (report.planned)
+    return (report.written ? "upgraded from " : "would be upgraded from ") + place;
+  if (row.pending->empty()) return "up to date";
+  return fmt::format("{} behind, at {}", counted(std::ssize(*row.pending), "step"), place);
+}
+
 std::string render_diff(const Report& report, const TextStyle& style) {
   if (!report.planned) return {};
   std::string changes;
@@ -201,6 +215,12 @@ std::string render_diff(const Report& report, const TextStyle& style) {
     changes = render_table(rows, style.color);
   }
   changes += entries_text(report, style);
+  if (report.plan_changes) {
+    changes = report.plan_changes->empty() ? "The edit changes no line of the diff.\n"
+                                           : "The edit changes these lines of the diff:\n";
+    for (const std::string& line : *report.plan_changes)
+      changes += colorize(line, marker_color(line.front()), style.color) + '\n';
+  }
 
   std::string text = heading_text(report, style);
   for (const std::string& part : {changes, totals_text(report)}) {

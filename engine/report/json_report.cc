@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "engine/core/json.h"
 #include "engine/core/text.h"
 #include "engine/report/render.h"
 
@@ -66,7 +67,8 @@ std::string dropped_json(const DroppedRow& row) {
 }
 
 std::string entry_json(const EntryRow& row) {
-  constexpr std::array kChanges = {"dropped", "set", "followed", "carried-stale", "carried"};
+  constexpr std::array kChanges = {"dropped",       "set",     "followed",
+                                   "carried-stale", "carried", "moved"};
   return fmt::format(R"({{"kind": {}, "name": {}, "change": "{}", "note": {}}})",
                      json_string(row.kind), json_string(row.name),
                      kChanges[static_cast<size_t>(row.change)], text_or_null(row.note));
@@ -96,6 +98,13 @@ std::string reversibility_json(const std::optional<Reversibility>& reversibility
                      text_or_null(reversibility->reason), location_json(reversibility->span));
 }
 
+std::string position_json(const PositionRow& row) {
+  Json position = {{"path", row.path}};
+  if (row.pending)
+    position.update({{"at", row.at ? Json(*row.at) : Json()}, {"pending", *row.pending}});
+  return dump_json(position);
+}
+
 }  // namespace
 
 void begin_json_report(std::ostream& out, const Report& report, bool ok, bool with_steps) {
@@ -118,6 +127,8 @@ void write_json(std::ostream& out, const Report& report, bool with_steps) {
   begin_json_report(out, report, report.ok(), with_steps);
   write_json_list(out, "entry_changes", report.entries, entry_json);
   write_json_list(out, "notes", report.notes, json_string);
+  if (report.plan_changes) write_json_list(out, "plan_changes", *report.plan_changes, json_string);
+  if (report.position) out << R"( "position": )" << position_json(*report.position) << ",\n";
   out << fmt::format(R"( "recipe": {}, "description": {},)"
                      "\n"
                      R"( "copied_share": {}, "output_bytes": {}, "memory_bytes": {}, "device": {},)"
@@ -132,6 +143,7 @@ void write_json(std::ostream& out, const Report& report, bool with_steps) {
 void write_json(std::ostream& out, std::span<const Report> reports, bool with_steps) {
   Report all;
   for (const Report& report : reports) {
+    all.is_behind |= report.is_behind;
     all.diagnostics.insert(all.diagnostics.end(), report.diagnostics.begin(),
                            report.diagnostics.end());
   }

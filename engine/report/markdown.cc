@@ -41,6 +41,9 @@ std::string markdown_section(const Report& report, bool verbose, size_t max_byte
   std::string text = fmt::format("### {} {}: {}\n\n", report.ok() ? "✅" : "❌",
                                  report.recipe.empty() ? "migrate" : markdown_code(report.recipe),
                                  verdict_text(report));
+  if (report.position)
+    text += fmt::format("{}: {}\n\n", markdown_code(report.position->path),
+                        markdown_code(position_text(report)));
   if (!report.diagnostics.empty()) {
     text += markdown_block(render_diagnostics(report.diagnostics, style), "text",
                            (max_bytes - text.size()) / 2);

@@ -28,6 +28,10 @@ Summary summarize(const Report& report);
 // "4 kept, 84 renamed, 108 changed, 2 initialized, 4 dropped"
 std::string summary_text(const Summary& summary);
 
+// For a report with a position: "up to date", "2 steps behind, at 1-rename" or "upgraded from
+// 1-rename".
+std::string position_text(const Report& report);
+
 std::string render_checkpoints(std::span<const CheckpointRow> checkpoints, const TextStyle& style);
 // The diff, without the diagnostics. Empty if nothing was planned.
 std::string render_diff(const Report& report, const TextStyle& style = {});

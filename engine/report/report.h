@@ -50,11 +50,12 @@ struct DroppedRow {
 
 // A change to something other than a weight. Unchanged entries have no row.
 struct EntryRow {
-  enum class Change : uint8_t { dropped, set, followed, carried_stale, carried };
-  std::string kind;  // "entry", "file", "config" or "metadata"
+  enum class Change : uint8_t { dropped, set, followed, carried_stale, carried, moved };
+  std::string kind;  // "entry", "file", "config", "metadata" or "class"
   std::string name;
   Change change{};
   std::string note{};
+  bool loses_value = false;  // Although it is not dropped, what it was is lost.
 };
 
 struct CheckpointRow {
@@ -71,6 +72,13 @@ struct Reversibility {
   bool reversible = false;
   std::string reason{};  // "drop loses critic.weight"
   Span span{};
+};
+
+// Where a checkpoint stands in a chain. Steps are named without their extension.
+struct PositionRow {
+  std::string path;
+  std::optional<std::string> at{};                    // The last step that it had.
+  std::optional<std::vector<std::string>> pending{};  // Empty if its place is not known.
 };
 
 // All that a run has to say. Renderers see nothing else.
@@ -91,8 +99,12 @@ struct Report {
   std::string device;  // Where arithmetic runs. Empty if bytes only move.
   std::optional<Reversibility> reversibility;
   bool written = false;
+  std::optional<PositionRow> position;
+  bool is_behind = false;  // For `status`, where that is a failure.
+  // For `check --base`: the lines of the diff that an edit has removed ("- ") or added ("+ ").
+  std::optional<std::vector<std::string>> plan_changes;
 
-  bool ok() const { return !has_errors(diagnostics); }
+  bool ok() const { return !has_errors(diagnostics) && !is_behind; }
 };
 
 }  // namespace regraft

@@ -54,6 +54,10 @@ std::string InputFile::read_string(int64_t offset_bytes, int64_t count_bytes) co
   return bytes;
 }
 
+void Storage::duplicate(const Path& from, const Path& /*to*/, const std::set<Path>& /*replaced*/) {
+  throw BadInput(url_of(from) + " cannot be copied where it lies");
+}
+
 std::shared_ptr<InputFile> memory_input(Location path, std::string content) {
   return std::make_shared<MemoryInputFile>(std::move(path), std::move(content));
 }

@@ -134,6 +134,14 @@ class Storage {
   // Throws as check_destination does, and if another run is writing the same output.
   virtual std::unique_ptr<PendingOutput> begin_output(const Destination& destination,
                                                       const std::optional<SharedJob>& job) = 0;
+  // Makes a durable copy of a file or a folder. Files that are about to be `replaced` may be
+  // linked.
+  virtual void duplicate(const Path& from, const Path& to, const std::set<Path>& replaced);
+  // Returns a function that gives whatever is then at the path the modification time that it has
+  // now.
+  virtual std::function<void()> remember_time(const Path& /*path*/) {
+    return [] {};
+  }
   // Completes any publishing that a crashed run left half done at or beside `output`. Call this
   // before opening a source that may also be the output.
   virtual void finish_interrupted_runs(const Path& /*output*/) {}

@@ -114,4 +114,16 @@ void Arguments::forbid_together(const std::string& name, const std::string& othe
   if (has(name) && has(other)) fail_usage(fmt::format("--{} cannot go with --{}", name, other));
 }
 
+ExecuteOptions execute_options(const Arguments& arguments) {
+  ExecuteOptions options;
+  options.device = arguments.text("device").value_or(options.device);
+  options.max_memory_bytes = arguments.size_bytes("max-memory").value_or(options.max_memory_bytes);
+  options.threads = arguments.number("threads", 1).value_or(options.threads);
+  options.force = arguments.has("force");
+  options.distributed = arguments.has("distributed");
+  options.rank_timeout_seconds =
+      arguments.number("rank-timeout", 1).value_or(options.rank_timeout_seconds);
+  return options;
+}
+
 }  // namespace regraft::cli

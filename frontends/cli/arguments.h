@@ -49,4 +49,6 @@ class Arguments {
   std::map<std::string, std::vector<std::string>> values_;
 };
 
+ExecuteOptions execute_options(const Arguments& arguments);
+
 }  // namespace regraft::cli

@@ -1,11 +1,11 @@
+#include "frontends/driver/check.h"
+
 #include <algorithm>
 
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "frontends/cli/arguments.h"
 #include "frontends/cli/console.h"
-#include "frontends/driver/migration.h"
-#include "frontends/driver/recipe_files.h"
 
 namespace regraft::cli {
 namespace {
@@ -17,6 +17,7 @@ PATH is the current folder.
 
 Examples:
   migrate check models/ --strict
+  migrate check --base main              # only what this branch changes
   migrate check --report github          # annotations on the recipes' lines
   migrate check --report markdown        # every diff, as a pull-request comment
 )";
@@ -33,22 +34,28 @@ void point_at_recipe(Report& report, const Location& recipe) {
 int run_check(const Arguments& arguments, Console& console) {
   std::vector<std::string> names = arguments.operands();
   if (names.empty()) names.emplace_back(".");
+  const CheckOptions options{arguments.has("strict"),
+                             arguments.text("chain").value_or(kChainFolder)};
+  const std::optional<std::string> revision = arguments.text("base");
+  const std::shared_ptr<Storage> base = revision ? git_revision(*revision) : nullptr;
   const std::vector<Location> recipes =
-      find_recipes(std::vector<Location>(names.begin(), names.end()));
-  if (recipes.empty()) {
+      find_recipes(std::vector<Location>(names.begin(), names.end()), options.chain);
+  if (recipes.empty() && !chain_in(options.chain).first_version) {
     throw BadInput("found no recipe in " + list_text(names),
                    "a recipe is a YAML file with both `version` and `rules`");
   }
   std::vector<Report> reports;
   int status = 0;
   for (const Location& recipe : recipes) {
-    for (Report& report : check_recipe(recipe, arguments.has("strict"))) {
+    for (Report& report :
+         base ? check_changes(recipe, base, options) : check_recipe(recipe, options)) {
       point_at_recipe(report, recipe);
       status = std::max(status, exit_code(report.diagnostics));
       reports.push_back(std::move(report));
     }
   }
-  console.show(reports);
+  console.show(reports, base != nullptr);
+  if (base && reports.empty()) console.conclude("No recipe differs from the base revision.");
   return status;
 }
 
@@ -59,7 +66,9 @@ Command check_command() {
           .usage = "migrate check [PATH...] [options]",
           .summary = "Validate and dry-run every recipe at or under the paths.",
           .details = kCheckDetails,
-          .options = {kStrictOption,
+          .options = {{"base", 0, "REV", "show only what differs from this git revision"},
+                      kChainOption,
+                      kStrictOption,
                       kReportOption,
                       {"verbose", 'v', "", "print each diff, and fold no diagnostic"},
                       kQuietOption,

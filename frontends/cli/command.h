@@ -26,6 +26,8 @@ struct Command {
   std::vector<Option> options;
   // Returns the exit code. Throws FatalError.
   int (*run)(const Arguments&, Console&) = nullptr;
+  // A recipe or a checkpoint may have had its name before there was such a command.
+  bool yields_to_a_path = false;
 };
 
 inline constexpr Option kReportOption = {"report", 0, "text|json|markdown|github",
@@ -37,6 +39,18 @@ inline constexpr Option kQuietOption = {"quiet", 'q', "", "print only errors"};
 inline constexpr Option kStrictOption = {"strict", 0, "", "take warnings for errors"};
 inline constexpr Option kWeightsOption = {"weights", 0, "ENTRY",
                                           "the entry that holds the weights, such as ema/model"};
+inline constexpr Option kSetOption = {"set", 0, "NAME=VALUE",
+                                      "a param of the recipe; @FILE reads a file", true};
+inline constexpr Option kChainOption = {"chain", 0, "DIR",
+                                        "the folder of the model's recipes (default: migrations)"};
+inline constexpr Option kInputOption = {"input", 0, "NAME=PATH",
+                                        "a further checkpoint that the recipe declares", true};
+inline constexpr Option kDeviceOption = {"device", 0, "DEVICE",
+                                         "auto (default), cpu, cuda or cuda:N"};
+inline constexpr Option kMemoryOption = {"max-memory", 0, "SIZE",
+                                         "a cap on peak memory (default: 1GiB)"};
+inline constexpr Option kThreadsOption = {"threads", 0, "N",
+                                          "default: the cores that the process may use"};
 inline constexpr Option kHelpOption = {"help", 'h', "", "print this help"};
 
 Command migrate_command();
@@ -44,6 +58,9 @@ Command describe_command();
 Command diff_command();
 Command check_command();
 Command suggest_command();
+Command new_command();
+Command status_command();
+Command upgrade_command();
 Command completion_command();
 
 // `migrate` itself comes first.

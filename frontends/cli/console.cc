@@ -99,14 +99,32 @@ void Console::show(const Report& report) {
   }
 }
 
-void Console::show(std::span<const Report> reports) {
+void Console::conclude(std::string_view sentence) {
+  if (form_ == Form::markdown) print(std::string(sentence) + '\n');
+  remark(sentence);
+}
+
+void Console::show_line(const Report& report, std::string_view line) {
+  if (form_ != Form::text) return;
+  if (!report.ok() || !quiet_) print(printable(line) + '\n');
+  if (verbose_ && report.planned)
+    print(render_diff(report, {.color = style_for(STDOUT_FILENO).color}) + '\n');
+  show_diagnostics(report.diagnostics);
+}
+
+void Console::show_gathered(std::span<const Report> reports) {
+  if (form_ != Form::text) show(reports);
+}
+
+void Console::show(std::span<const Report> reports, bool with_diffs) {
   switch (form_) {
     case Form::text:
       for (const Report& report : reports) {
         std::string line = fmt::format("{} {}", report.ok() ? "ok    " : "FAILED", report.recipe);
         if (report.planned) line += ": " + summary_text(summarize(report));
         remark(line);
-        if (verbose_) print(render_diff(report, {.color = style_for(STDOUT_FILENO).color}) + '\n');
+        if (verbose_ || (with_diffs && !quiet_ && report.planned))
+          print(render_diff(report, {.color = style_for(STDOUT_FILENO).color}) + '\n');
         show_diagnostics(report.diagnostics);
       }
       break;

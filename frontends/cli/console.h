@@ -25,12 +25,17 @@ class Console {
   void print(std::string_view text);
   // Prints a status line, but only in text reports and not under --quiet.
   void remark(std::string_view line);
+  // Prints a sentence that stands for a whole report, in text and in Markdown.
+  void conclude(std::string_view sentence);
 
   // In a text report, prints the diff now, before the output is written.
   void show_plan(const Report& report);
   // Prints whatever show_plan has not printed yet.
   void show(const Report& report);
-  void show(std::span<const Report> reports);
+  void show(std::span<const Report> reports, bool with_diffs = false);
+  // In a text report, prints one checkpoint's line now. `show_gathered` prints the other forms.
+  void show_line(const Report& report, std::string_view line);
+  void show_gathered(std::span<const Report> reports);
   void show(const Comparison& comparison);
 
  private:

@@ -10,10 +10,20 @@
 namespace regraft::cli {
 namespace {
 
+bool is_a_migration(const std::vector<std::string>& words) {
+  try {
+    const Arguments arguments(commands().front(), words);
+    return Location(words[0]).exists() && (arguments.has("output") || arguments.has("dry-run"));
+  } catch (const FatalError&) {
+    return false;
+  }
+}
+
 // Takes the command's name off `words`.
 const Command& take_command(std::vector<std::string>& words) {
   for (const Command& command : commands()) {
     if (words.empty() || command.name.empty() || words[0] != command.name) continue;
+    if (command.yields_to_a_path && is_a_migration(words)) break;
     words.erase(words.begin());
     return command;
   }
@@ -56,9 +66,10 @@ int run_and_report(const std::vector<std::string>& words) {
 
 }  // namespace
 const std::vector<Command>& commands() {
-  static const std::vector<Command> all = {migrate_command(), describe_command(),
-                                           diff_command(),    check_command(),
-                                           suggest_command(), completion_command()};
+  static const std::vector<Command> all = {
+      migrate_command(), describe_command(), diff_command(),
+      check_command(),   suggest_command(),  new_command(),
+      status_command(),  upgrade_command(),  completion_command()};
   return all;
 }
 

@@ -46,18 +46,6 @@ void read_operands(const Arguments& arguments, Request& request) {
   }
 }
 
-ExecuteOptions execute_options(const Arguments& arguments) {
-  ExecuteOptions options;
-  options.device = arguments.text("device").value_or(options.device);
-  options.max_memory_bytes = arguments.size_bytes("max-memory").value_or(options.max_memory_bytes);
-  options.threads = arguments.number("threads", 1).value_or(options.threads);
-  options.force = arguments.has("force");
-  options.distributed = arguments.has("distributed");
-  options.rank_timeout_seconds =
-      arguments.number("rank-timeout", 1).value_or(options.rank_timeout_seconds);
-  return options;
-}
-
 // The first word may be a misspelt command.
 std::string help_without_output(const Arguments& arguments) {
   std::vector<std::string> names;
@@ -76,7 +64,7 @@ Request request_of(const Arguments& arguments) {
     fail_usage("a checkpoint cannot go to standard output", "give -o a path");
   }
   // A saved plan has all of these settled.
-  for (const char* option : {"set", "seed", "reverse", "from", "to", "save-plan"}) {
+  for (const char* option : {"set", "seed", "reverse", "from", "to", "at", "save-plan"}) {
     arguments.forbid_together("plan", option);
   }
   Request request;
@@ -95,6 +83,7 @@ Request request_of(const Arguments& arguments) {
   request.reverse = arguments.has("reverse");
   request.from = arguments.text("from");
   request.to = arguments.text("to");
+  request.at = arguments.text("at");
   request.save_plan = arguments.text("save-plan");
   request.plan = arguments.text("plan");
   request.execution = execute_options(arguments);
@@ -149,8 +138,8 @@ Command migrate_command() {
               {"dry-run", 'n', "", "print the diff; read no tensor and write no checkpoint"},
               {"output", 'o', "PATH", "where to write; missing folders are made"},
               {"target", 't', "PATH", "a description or checkpoint that the result must fit"},
-              {"set", 0, "NAME=VALUE", "a param of the recipe; @FILE reads a file", true},
-              {"input", 0, "NAME=PATH", "a further checkpoint that the recipe declares", true},
+              kSetOption,
+              kInputOption,
               kWeightsOption,
               {"follow", 0, "ENTRY", "move this optimizer or copy of the weights with them", true},
               {"drop", 0, "ENTRY", "leave this entry or side file out", true},
@@ -165,13 +154,15 @@ Command migrate_command() {
               kVerboseOption,
               kQuietOption,
               kColorOption,
-              {"device", 0, "DEVICE", "auto (default), cpu, cuda or cuda:N"},
-              {"max-memory", 0, "SIZE", "a cap on peak memory (default: 1GiB)"},
-              {"threads", 0, "N", "default: the cores that the process may use"},
+              kDeviceOption,
+              kMemoryOption,
+              kThreadsOption,
               {"again", 0, "", "apply a recipe that the source's stamp already lists"},
               {"reverse", 0, "", "run the recipe backwards"},
               {"from", 0, "NAME", "the first recipe of a chain to run"},
               {"to", 0, "NAME", "the last recipe of a chain to run"},
+              {"at", 0, "NAME",
+               "the last recipe of a chain that the source has, whatever its stamp says"},
               {"save-plan", 0, "FILE", "save the plan that is shown"},
               {"plan", 0, "FILE", "apply a saved plan, in the place of RECIPE"},
               {"distributed", 0, "", "share the work among the ranks of torchrun, srun or mpirun"},

@@ -97,7 +97,7 @@ MigrationReport load_into(const std::vector<ModelTensor>& model, const std::stri
     throw MigrationError(rendered({.diagnostics = {error.diagnostic}}));
   }
   LiveMigration migration(std::move(request));
-  if (migration.report().ok() && !settings.dry_run) migration.fill();
+  if (migration.report().ok() && !settings.dry_run) migration.fill(migration.model_tensors());
   return checked(migration.report());
 }
 

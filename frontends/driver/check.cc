@@ -1,8 +1,9 @@
+#include "frontends/driver/check.h"
+
 #include <algorithm>
 
 #include "engine/formats/probe.h"
 #include "frontends/driver/migration.h"
-#include "frontends/driver/recipe_files.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {
@@ -19,9 +20,9 @@ Request dry_run_of(const Location& recipe, bool strict) {
 bool has_like(const std::shared_ptr<const Recipe>& recipe) { return recipe->source.has("like"); }
 
 // In a chain, a step with no `like` is tried on the result of the one before.
-bool is_checked_by_chain(const Location& path) {
+bool is_checked_by_chain(const Location& path, const Location& named_chain) {
   const Location folder = path.absolute().parent_path();
-  if (folder.filename() != "migrations") return false;
+  if (!is_chain_folder(folder, named_chain)) return false;
   FileLoader loader;
   Diagnostics mistakes;
   std::optional<Program> chain;
@@ -31,7 +32,9 @@ bool is_checked_by_chain(const Location& path) {
   return std::any_of(chain->recipes.begin(), step, has_like);
 }
 
-std::vector<Report> check_one(const Location& path, const Recipe& recipe, bool strict) {
+std::vector<Report> check_one(const Location& path, const Recipe& recipe,
+                              const CheckOptions& options) {
+  const bool strict = options.strict;
   std::vector<Report> reports;
   if (recipe.source.has("like")) {
     reports.push_back(Migration(dry_run_of(path, strict)).report());
@@ -50,7 +53,7 @@ std::vector<Report> check_one(const Location& path, const Recipe& recipe, bool s
   const Json* allowed = recipe.keys.constant("allow");
   const bool is_allowed =
       allowed && std::find(allowed->begin(), allowed->end(), "unchecked") != allowed->end();
-  if (!is_allowed && !is_checked_by_chain(path)) {
+  if (!is_allowed && !is_checked_by_chain(path, options.chain)) {
     report.diagnostics.push_back(
         {.severity = strict ? Severity::error : Severity::warning,
          .code = Code::unchecked,
@@ -80,7 +83,7 @@ std::vector<Report> check_chain(const Location& folder, const Program& chain, bo
 
 }  // namespace
 
-std::vector<Report> check_recipe(const Location& recipe, bool strict) {
+std::vector<Report> check_recipe(const Location& recipe, const CheckOptions& options) {
   Report invalid{.recipe = recipe.string()};
   std::vector<Report> reports;
   attempt<Error>(invalid.diagnostics, [&] {
@@ -88,8 +91,8 @@ std::vector<Report> check_recipe(const Location& recipe, bool strict) {
     const std::optional<Program> program =
         parse_program(find_program(recipe), loader, invalid.diagnostics);
     if (!program) return;
-    reports = program->is_chain ? check_chain(recipe, *program, strict)
-                                : check_one(recipe, *program->recipes.front(), strict);
+    reports = program->is_chain ? check_chain(recipe, *program, options.strict)
+                                : check_one(recipe, *program->recipes.front(), options);
   });
   return invalid.ok() || recipe.is_folder() ? reports : std::vector{invalid};
 }

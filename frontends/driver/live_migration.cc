@@ -7,7 +7,6 @@
 
 #include "engine/checkpoint/boxes.h"
 #include "engine/checkpoint/plain_data.h"
-#include "engine/conventions/transformers.h"
 #include "engine/execute/run.h"
 #include "engine/plan/substitute.h"
 
@@ -96,7 +95,7 @@ void LiveMigration::check_live_values() {
     return source && source->checkpoint().has_data &&
            !source->tensor(std::get<op::Read>(read->op).tensor).has_values();
   };
-  for (const Weight& weight : weights()) {
+  for (const Weight& weight : weights(weights_node())) {
     if (!weight.tensor) continue;
     const PlannedTensor& planned = plan.tensors[*weight.tensor];
     if (std::ranges::none_of(reads_of(planned.value), is_on_meta)) continue;
@@ -113,41 +112,40 @@ std::string LiveMigration::entries_json() const {
   for (const Source* source : loader_.sources()) {
     const Checkpoint& checkpoint = source->checkpoint();
     if (checkpoint.path.string() != row->path) continue;
-    const Json entries = plain_entries(
+    Json entries = plain_entries(
         checkpoint, {row->entry, find_entry(checkpoint, row->entry).value_or(checkpoint.root)});
+    if (compiled_ && stamp_entry(checkpoint)) entries[kStampKey] = stamp_json(output().stamp);
     if (entries.is_object()) return dump_json(entries);
   }
   return "{}";
 }
 
-std::vector<Weight> LiveMigration::weights() const {
-  return load_weights({&output()}, {}).weights.items;
-}
-
-ModuleVersions LiveMigration::module_versions() const {
-  return regraft::module_versions(output().tree, load_weights({&output()}, {}).weights.node);
+ValueId LiveMigration::weights_node() const {
+  return find_entry(output(), output().weights_entry.value()).value();
 }
 
 std::optional<ValueId> LiveMigration::optimizer() const {
-  const auto& rewritten_files = compiled_->options.rewritten_files;
-  const auto found = rewritten_files.find(kOptimizerFile);
-  return found == rewritten_files.end() ? std::nullopt : std::optional(found->second.root);
+  const OutputOptions& options = compiled_->options;
+  return options.live_optimizer
+             ? std::optional(options.rewritten_files.at(*options.live_optimizer).root)
+             : std::nullopt;
 }
 
-void LiveMigration::add_model_tensors(FillTargets& targets,
-                                      const std::set<std::string>& skipped) const {
+FillTargets LiveMigration::model_tensors() const {
   const auto& model = dynamic_cast<const LiveSource&>(*std::get<1>(request_.target.value()));
   std::unordered_map<std::string, TensorId> ids;
   const LoadedCheckpoint loaded = load_weights({&model.checkpoint()}, {});
   for (const Weight& own : loaded.weights.items) {
-    if (own.tensor && !skipped.contains(own.name)) ids.emplace(own.name, *own.tensor);
+    if (own.tensor) ids.emplace(own.name, *own.tensor);
   }
+  FillTargets targets;
   std::unordered_set<TensorId> taken;  // A tied tensor is filled once.
-  for (const Weight& weight : weights()) {
+  for (const Weight& weight : weights(weights_node())) {
     const auto found = ids.find(weight.name);
     if (!weight.tensor || found == ids.end() || !taken.insert(found->second).second) continue;
     targets[*weight.tensor].push_back(model.tensor(found->second));
   }
+  return targets;
 }
 
 // A tensor that keeps its own value needs no writing.
@@ -183,8 +181,7 @@ void LiveMigration::snapshot_overwritten(const std::vector<TensorId>& tensors,
   }
 }
 
-void LiveMigration::fill(FillTargets targets, const std::set<std::string>& skipped) {
-  add_model_tensors(targets, skipped);
+void LiveMigration::fill(const FillTargets& targets) {
   const Plan& plan = compiled_->plan;
   const Sources sources = loader_.sources();
   const FillTargets nowhere;

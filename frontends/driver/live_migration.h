@@ -3,7 +3,6 @@
 #include <map>
 #include <set>
 
-#include "engine/conventions/pytorch.h"
 #include "frontends/driver/live_source.h"
 #include "frontends/driver/migration.h"
 
@@ -17,26 +16,30 @@ class LiveMigration : public Migration {
  public:
   explicit LiveMigration(Request request);
 
-  // The source's plain entries, as a JSON object.
+  // The source's plain entries, as a JSON object. A stamp among them is the result's.
   std::string entries_json() const;
 
   // The rest needs a report that is ok.
   const Checkpoint& output() const { return compiled_->plan.output; }
-  std::vector<Weight> weights() const;
-  ModuleVersions module_versions() const;
+  ValueId weights_node() const;
+  std::vector<Weight> weights(ValueId state_dict) const {
+    return items_as_weights(output(), state_dict).value();
+  }
+  // The copy of the weights that was followed. Empty if none was asked for, or there was no source.
+  std::optional<ValueId> ema() const { return compiled_->options.live_ema; }
   // Its state dict, with `param_names`. Empty if none was asked for, or there was no source.
   std::optional<ValueId> optimizer() const;
-  // Fills `targets`, and each tensor of the live target with the weight of its name, except for the
-  // names in `skipped`. All that values can get wrong is found before the first write. Only a
+  // Where each weight goes in the live target: to the tensor of its name.
+  FillTargets model_tensors() const;
+  // All that values can get wrong is found before the first write. Only a
   // damaged source or an outside failure can stop it later, and then the report says that the model
   // is partly filled.
-  void fill(FillTargets targets = {}, const std::set<std::string>& skipped = {});
+  void fill(const FillTargets& targets);
   bool is_partly_filled() const { return is_partly_filled_; }
 
  private:
   LiveSource* live_source_of(Expr node) const;
   void check_live_values();
-  void add_model_tensors(FillTargets& targets, const std::set<std::string>& skipped) const;
   std::vector<TensorId> tensors_to_write(const FillTargets& targets) const;
   void snapshot_overwritten(const std::vector<TensorId>& tensors, const FillTargets& targets);
 

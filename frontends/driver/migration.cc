@@ -103,7 +103,7 @@ void Migration::prepare_output() {
   const OutputLayout& layout = output_files_.layout;
   for (const FileLayout& file : layout.files) report_.output_bytes += file.size_bytes;
   if (!layout.not_stored.empty()) {
-    const bool loses_the_only_copy = is_in_place();
+    const bool loses_the_only_copy = is_in_place() && !request_.may_lose_in_place;
     report_.diagnostics.push_back(
         {.severity = loses_the_only_copy ? Severity::error : Severity::warning,
          .code = Code::not_stored,

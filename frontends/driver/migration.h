@@ -19,6 +19,7 @@ struct Request : Job {
   std::optional<Location> recipe;
   std::optional<std::string> recipe_text;  // YAML or JSON, in the place of a file.
   bool strict = false;
+  bool may_lose_in_place = false;  // `not-stored` stays a warning over the source.
   std::optional<Location> save_plan;
   std::optional<Location> plan;
   ExecuteOptions execution;
@@ -45,6 +46,7 @@ class Migration {
   Request request_;
   FileLoader loader_;
   std::optional<CompiledPlan> compiled_;
+  OutputFiles output_files_;
 
  private:
   void join_process_group();
@@ -61,13 +63,9 @@ class Migration {
 
   std::optional<Location> output_path_;
   Report report_;
-  OutputFiles output_files_;
   std::unique_ptr<ProcessGroup> group_;
   bool prints_report_ = true;
 };
-
-// Validates one recipe or chain and dry-runs it on its `like` and its `checks`: a report for each.
-std::vector<Report> check_recipe(const Location& recipe, bool strict);
 
 // `migrate describe`. With `recipe`, finds the weights and the config as that does. Throws
 // FatalError.

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "engine/core/json.h"
+#include "engine/storage/location.h"
 
 namespace regraft {
 
@@ -11,5 +12,7 @@ namespace regraft {
 
 // It runs transformers' own code for the config, and none that the config names.
 std::string describe_from_config(const Json& config);
+// Describes the module that `new()` in this Python file returns.
+std::string describe_from_code(const Location& models);
 
 }  // namespace regraft

@@ -12,33 +12,55 @@
 namespace regraft {
 namespace {
 
-// A file that does not parse may be a broken step, so it is not passed over.
-bool is_step(const Location& path) {
+// The top-level map of a YAML file that holds one of these words. One that does not parse may be a
+// broken step, so that throws.
+std::optional<Yaml> parse_if_it_says(const Location& path,
+                                     std::initializer_list<const char*> words) {
   const std::string extension = lower_case(path.extension());
-  if ((extension != ".yaml" && extension != ".yml") || !path.is_file()) return false;
+  if ((extension != ".yaml" && extension != ".yml") || !path.is_file()) return std::nullopt;
   const std::shared_ptr<const TextFile> file = read_text_file(path);
-  return file->text.find("rules") != std::string::npos &&
-         parse_yaml(file, Code::invalid_recipe).find("rules") != nullptr;
-}
-
-ProgramFiles chain_in(const Location& folder) {
-  ProgramFiles chain{.name = folder.string(), .is_chain = true};
-  for (const std::string& name : folder.list_names()) {
-    if (is_step(folder / name)) chain.steps.push_back(folder / name);
-  }
-  if (chain.steps.empty()) {
-    throw BadInput(folder.string() + " holds no recipe",
-                   "a recipe is a YAML file with `rules`; it comes before the source");
-  }
-  std::ranges::sort(chain.steps, natural_less, &Location::filename);
-  return chain;
+  const auto is_said = [&](const char* word) { return file->text.find(word) != std::string::npos; };
+  if (!is_said("rules") && !(is_said("version") && std::ranges::any_of(words, is_said)))
+    return std::nullopt;
+  return parse_yaml(file, Code::invalid_recipe);
 }
 
 }  // namespace
 
+bool is_step(const Location& path) {
+  const std::optional<Yaml> document = parse_if_it_says(path, {"source", "target"});
+  return document &&
+         (document->find("rules") ||
+          (document->find("version") && (document->find("source") || document->find("target"))));
+}
+
+ProgramFiles chain_in(const Location& folder) {
+  ProgramFiles chain{.name = folder.string(), .is_chain = true};
+  std::vector<std::string> names = folder.list_names();
+  std::ranges::sort(names, natural_less);
+  for (const std::string& name : names) {
+    if (is_step(folder / name)) chain.steps.push_back(folder / name);
+  }
+  for (size_t i = 0; chain.steps.empty() && i < names.size(); ++i) {
+    const std::optional<Yaml> document = parse_if_it_says(folder / names[i], {"tensors"});
+    if (document && document->find("tensors")) chain.first_version = folder / names[i];
+  }
+  return chain;
+}
+
+Program parse_chain(const Location& folder, FileLoader& loader) {
+  if (!folder.is_folder())
+    throw BadInput(folder.string() + " is no folder",
+                   "name the folder of the model's recipes, or start one with `migrate new`");
+  Diagnostics mistakes;
+  std::optional<Program> chain = parse_program(find_program(folder / ""), loader, mistakes);
+  if (!chain) throw FatalError(mistakes.front());
+  return std::move(*chain);
+}
+
 ProgramFiles find_program(const std::optional<Location>& recipe) {
   if (!recipe) {
-    for (const char* usual : {"migrate.yaml", "migrate.yml", "migrations"}) {
+    for (const char* usual : {"migrate.yaml", "migrate.yml", kChainFolder}) {
       if (Location(usual).exists()) return find_program(usual);
     }
     throw BadInput("there is no migrate.yaml or migrations/ here",
@@ -46,7 +68,12 @@ ProgramFiles find_program(const std::optional<Location>& recipe) {
   }
   const std::string name = recipe->string();
   if (find_library_set(name) && !recipe->is_file()) return {name};
-  if (recipe->is_folder()) return chain_in(*recipe);
+  if (recipe->is_folder()) {
+    ProgramFiles chain = chain_in(*recipe);
+    if (!chain.steps.empty() || chain.first_version) return chain;
+    throw BadInput(name + " holds no recipe",
+                   "a recipe is a YAML file with `rules`; it comes before the source");
+  }
   if (!recipe->exists() && name.find_first_of("./") == std::string::npos) {
     throw BadInput("there is no recipe or library set " + name,
                    spelling_help(name, library_set_names()));
@@ -57,7 +84,13 @@ ProgramFiles find_program(const std::optional<Location>& recipe) {
 std::optional<Program> parse_program(const ProgramFiles& files, FileLoader& loader,
                                      Diagnostics& diagnostics) {
   Program program{.is_chain = files.is_chain};
-  if (files.steps.empty()) {
+  if (files.first_version) {
+    const Location path = files.first_version->parent_path() / "the first version";
+    loader.put_text(path, "version: 1\nrules: []\nsource:\n  like: " +
+                              yaml_string(files.first_version->filename()));
+    program.blank = parse_recipe(path, loader, diagnostics);
+    if (!program.blank) return std::nullopt;
+  } else if (files.steps.empty()) {
     program.recipes.push_back(
         parse_library_set(*find_library_set(files.name), loader, diagnostics));
   }

@@ -41,39 +41,51 @@ bool holds_recipe(const Location& path) {
   }
 }
 
-bool is_recipe_file(const Location& path, bool named_by_user) {
+bool may_be_step(const Location& path) {
+  try {
+    return is_step(path);
+  } catch (const FatalError&) {
+    return true;
+  }
+}
+
+bool is_recipe_file(const Location& path, bool named_by_user, const Location& chain) {
+  if (is_chain_folder(path.parent_path(), chain) && may_be_step(path)) return true;
   const std::string name = lower_case(path.filename());
   if (name == "migrate.yaml") return true;  // Even with a key misspelt.
   const bool is_yaml = name.ends_with(".yaml") || name.ends_with(".yml");
   return (is_yaml || (named_by_user && name.ends_with(".json"))) && holds_recipe(path);
 }
 
-void search_folder(const Location& folder, std::vector<Location>& found) {
+void search_folder(const Location& folder, const Location& chain, std::vector<Location>& found) {
   bool holds_some = false;
   for (const auto& [name, status] : folder.storage().list(folder.path())) {
     const Location path = (folder / name).lexically_normal();
     if (status.kind == FileStatus::Kind::folder) {
-      if (!status.is_link && !name.starts_with('.')) search_folder(path, found);
-    } else if (status.kind == FileStatus::Kind::file && is_recipe_file(path, false)) {
+      if (!status.is_link && !name.starts_with('.')) search_folder(path, chain, found);
+    } else if (status.kind == FileStatus::Kind::file && is_recipe_file(path, false, chain)) {
       found.push_back(path);
       holds_some = true;
     }
   }
-  if (holds_some && folder.real_location().filename() == "migrations") {
-    found.push_back(folder);
-  }
+  if (holds_some && is_chain_folder(folder, chain)) found.push_back(folder);
 }
 
 }  // namespace
 
-std::vector<Location> find_recipes(std::span<const Location> paths) {
+bool is_chain_folder(const Location& folder, const Location& chain) {
+  const Path real = folder.real_location().path();
+  return real.filename() == kChainFolder || real == chain.real_location().path();
+}
+
+std::vector<Location> find_recipes(std::span<const Location> paths, const Location& chain) {
   std::vector<Location> found;
   for (const Location& path : paths) {
     if (path.is_folder()) {
-      search_folder(path, found);
+      search_folder(path, chain, found);
     } else if (path.status().kind == FileStatus::Kind::absent) {
       path.open();  // This throws, with the system's reason.
-    } else if (is_recipe_file(path, true)) {
+    } else if (is_recipe_file(path, true, chain)) {
       found.push_back(path);
     }
   }

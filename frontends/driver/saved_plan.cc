@@ -29,7 +29,7 @@ std::optional<Value> optional_at(const Json& table, const char* key) {
 
 Json rows_of(const std::vector<Signature>& signatures) {
   Json rows = Json::array();
-  for (const auto& [name, info] : signatures)
+  for (const auto& [name, info, tie] : signatures)
     rows.push_back({name, dtype_name(info.dtype), info.shape});
   return rows;
 }
@@ -164,8 +164,13 @@ void save_plan(const Location& path, const ProgramFiles& program, const Request&
         {"carry", request.carry},
         {"again", request.again},
         {"reverse", request.reverse},
-        {"from", has_steps ? Json(compiled.steps.front()) : Json()},
-        {"to", has_steps ? Json(compiled.steps.back()) : or_null(request.to)}}},
+        {"at", or_null(request.at)},
+        {"from-found", !request.from && !request.reverse},
+        {"from", has_steps && (request.reverse || !request.at) ? Json(compiled.steps.front())
+                                                               : or_null(request.from)},
+        {"to", has_steps && !(request.reverse && request.at) ? Json(compiled.steps.back())
+                                                             : or_null(request.to)}}},
+      {"runs", compiled.steps},
       {"files", Json::object()},
       {"hashes", Json::object()},
       {"values", compiled.values_read}};
@@ -205,6 +210,8 @@ void SavedPlan::prepare(Request& request, FileLoader& loader) const {
     request.again = request.again || options.at("again").get<bool>();
     request.reverse = options.at("reverse").get<bool>();
     request.from = optional_at<std::string>(options, "from");
+    if (options.contains("at")) request.at = optional_at<std::string>(options, "at");
+    request.is_from_assumed = options.value("from-found", false);
     request.to = optional_at<std::string>(options, "to");
     for (const auto& file : document_.at("files").items()) {
       loader.put_text(
@@ -251,13 +258,19 @@ void SavedPlan::verify(const std::optional<CompiledPlan>& compiled, Report& repo
                        .message = fmt::format("{} is {}, but {} was made for {}", then.key(),
                                               quote(value), path_, quote(then.value()))});
     }
-    // A plan that ran steps names them in its options, so only one that ran none can differ.
-    if (document_.at("recipe").at("chain") == true &&
-        document_.at("options").at("from").is_null() && !compiled->steps.empty()) {
+    // A plan of the first release lists no steps, but names the first if it has any.
+    const bool had_none =
+        document_.at("recipe").at("chain") == true && document_.at("options").at("from").is_null();
+    const auto runs =
+        document_.value("runs", had_none ? std::vector<std::string>() : compiled->steps);
+    if (runs != compiled->steps) {
+      const auto text = [](const std::vector<std::string>& steps) {
+        return steps.empty() ? "no step" : list_text(steps);
+      };
       stale.push_back(
           {.code = Code::stale_plan,
-           .message = fmt::format("the source needs {}, but {} was made for one that is up to date",
-                                  list_text(compiled->steps), path_)});
+           .message = fmt::format("the source needs {}, but {} was made for one that needs {}",
+                                  text(compiled->steps), path_, text(runs))});
     }
     if (stale.empty()) stale = differences("the result", results_in(report), "tensors");
     for (Diagnostic& each : stale) each.help = "review and save the plan again, for this source";

@@ -13,7 +13,7 @@ MigratedWeights initialize_from_target(Compilation& compilation, const OpenedRec
 
 // Reports mistakes that leave every shape right, such as a bias that stays behind.
 void check_weights(Compilation& compilation, const OpenedRecipe& recipe,
-                   const MigratedWeights& result);
+                   const MigratedWeights& result, bool is_last);
 // The share of the output's elements that come from its origins.
 double copied_share(const MigratedWeights& result);
 // Fills in the report's tensors, what was dropped, and the copied share.

@@ -145,9 +145,10 @@ void check_unaveraged(const SourcePart& source, const MigratedWeights& result,
   }
 }
 
-// A target with no data cannot give values. A dry run may still go on.
+// A target with no data cannot give values. A dry run may still go on, and so may an earlier step
+// of a chain, whose last target may have them.
 void check_target_values(const MigratedWeights& result, const Target& target, bool dry_run,
-                         Diagnostics& diagnostics) {
+                         bool is_last, Diagnostics& diagnostics) {
   // One description may be both the source and the target.
   std::unordered_set<Expr> own;
   for (const SourceTensor& origin : result.origins) own.insert(origin.value);
@@ -158,8 +159,9 @@ void check_target_values(const MigratedWeights& result, const Target& target, bo
     const bool takes_value = tensor.value && !tensor.lineage.changes.empty() &&
                              std::ranges::any_of(reads_of(tensor.value), is_targets);
     if (!takes_value && !tensor.is_extra_from_target) continue;
-    diagnostics.push_back({dry_run ? Severity::warning : Severity::error,
-                           dry_run ? Code::needs_values : Code::bad_input,
+    const bool goes_on = dry_run || (takes_value && !is_last);
+    diagnostics.push_back({goes_on ? Severity::warning : Severity::error,
+                           goes_on ? Code::needs_values : Code::bad_input,
                            fmt::format("{} takes the target's value, but {} holds no values",
                                        tensor.name, target.path),
                            tensor.last_span(), tensor.name,
@@ -225,14 +227,14 @@ double copied_share(const MigratedWeights& result) {
 }
 
 void check_weights(Compilation& compilation, const OpenedRecipe& recipe,
-                   const MigratedWeights& result) {
+                   const MigratedWeights& result, bool is_last) {
   Diagnostics& diagnostics = compilation.report.diagnostics;
   check_unaveraged(recipe.parts().front(), result, diagnostics);
   check_ties(result, diagnostics);
   check_bias_order(result, diagnostics);
   if (!recipe.is_source_absent()) check_copied(result, recipe.keys(), diagnostics);
   if (const Target* target = recipe.target(); target && !target->has_data) {
-    check_target_values(result, *target, compilation.job.dry_run, diagnostics);
+    check_target_values(result, *target, compilation.job.dry_run, is_last, diagnostics);
   }
 }
 

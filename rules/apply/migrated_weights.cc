@@ -46,6 +46,15 @@ const SourceTensor* MigratedWeights::origin_of(const Tensor& tensor) const {
   return nullptr;
 }
 
+std::vector<Signature> signatures_of(const MigratedWeights& result) {
+  std::vector<Signature> signatures;
+  for (const Tensor& tensor : result.tensors) {
+    if (tensor.value)
+      signatures.push_back({tensor.name, {tensor.value->dtype, tensor.value->shape}, tensor.tie()});
+  }
+  return signatures;
+}
+
 bool changes_anything(const MigratedWeights& result) {
   const auto is_kept = [&](const Tensor& tensor) {
     const std::vector<int>& origins = tensor.lineage.origin_list();

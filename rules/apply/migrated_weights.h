@@ -44,6 +44,8 @@ struct MigratedWeights {
   const SourceTensor* origin_of(const Tensor& tensor) const;
 };
 
+std::vector<Signature> signatures_of(const MigratedWeights& result);
+
 // Whether any tensor has another name or other bits than in the source.
 bool changes_anything(const MigratedWeights& result);
 

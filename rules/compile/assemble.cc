@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "rules/compile/compile.h"
@@ -5,77 +7,106 @@
 #include "rules/syntax/reject.h"
 
 namespace regraft {
+namespace {
+
+// Adds what the job names, and takes out the items that do not apply.
+void complete(FollowOptions& options, Compilation& compilation, const LoadedCheckpoint& source,
+              const std::vector<std::string>& dropped) {
+  const Job& job = compilation.job;
+  for (const std::string& name : job.follow) {
+    if (std::ranges::count(options.follow, name, &FollowItem::entry) == 0)
+      options.follow.push_back({name});
+  }
+  options.carry.insert(options.carry.end(), job.carry.begin(), job.carry.end());
+  options.is_loaded_by_name = job.model() != nullptr;
+  if (options.target)
+    options.target_versions =
+        module_versions(options.target->checkpoint->tree, options.target->weights.node);
+  std::erase_if(options.follow, [&](const FollowItem& item) {
+    if (is_within_any(item.entry, dropped)) return true;
+    // An item for a network that is not there says nothing, so its entry is examined like any
+    // other.
+    if (!item.of || item.of == source.weights.entry || find_entry(*source.checkpoint, *item.of) ||
+        source.file(*item.of))
+      return false;
+    if (find_entry(*source.checkpoint, item.entry)) {
+      compilation.report.notes.push_back(
+          fmt::format("{} is not followed, since the source has no {}", item.entry, *item.of));
+    }
+    return true;
+  });
+}
+
+// Returns the node of the new weights. `asks_for_state_dict` means that no module is expected.
+ValueId add_weights(Report& report, OutputBuilder& builder, const LoadedCheckpoint& source,
+                    const MigratedWeights& weights, const FollowOptions& options,
+                    bool asks_for_state_dict) {
+  const ValueId old = source.weights.node;
+  if (refill_module(builder, weights, old)) return old;
+  const bool is_described = builder.output.format_details.contains(kWholeModuleDetail);
+  const bool stays = is_described && !builder.output.has_data && builder.options.keeps_modules &&
+                     !WeightChanges(weights, Parameters(weights)).names;
+  if (!stays && (is_described || is_module(builder.tree(), old))) {
+    builder.output.format_details.erase(kWholeModuleDetail);
+    builder.options.not_stored.push_back(whole_module_text(source.weights.entry));
+    report.entries.push_back({"entry", source.weights.entry, EntryRow::Change::moved,
+                              "a state dict, and is a module no more", true});
+  }
+  if (asks_for_state_dict)
+    std::erase(builder.options.not_stored, whole_module_text(source.weights.entry));
+  return set_module_versions(builder.tree(), add_state_dict(builder, weights, old, options.target),
+                             weights, options.target_versions, report.diagnostics);
+}
+
+}  // namespace
 
 MigratedCheckpoint assemble(Compilation& compilation, const LoadedCheckpoint& source,
                             MigratedWeights weights, AssembleOptions options) {
   Report& report = compilation.report;
   const Arguments defaults(Yaml(), "output", output_keys(), "", report.diagnostics);
   const Scope no_names;
-  const Args keys = options.recipe ? options.recipe->output_keys() : Args(defaults, no_names);
   const auto requested = options.is_last ? compilation.job.output : FileOutput{};
   const auto* files = std::get_if<FileOutput>(&requested);
+  const Args keys =
+      options.recipe && files ? options.recipe->output_keys() : Args(defaults, no_names);
   auto builder = std::make_unique<OutputBuilder>(source, compilation.arena.graph);
   if (files) choose_options(compilation, *builder, source, *files, keys);
+  builder->options.keeps_modules = (options.keeps_modules || keys.has("classes")) &&
+                                   builder->options.format.name == "torch" &&
+                                   !compilation.job.model();
   FollowOptions& dependents = options.dependents;
-  for (const std::string& name : compilation.job.follow) {
-    if (std::ranges::count(dependents.follow, name, &FollowItem::entry) == 0)
-      dependents.follow.push_back({name});
-  }
-  dependents.carry.insert(dependents.carry.end(), compilation.job.carry.begin(),
-                          compilation.job.carry.end());
-  // An item for a network that is not there says nothing, so its entry is examined like any other.
-  std::erase_if(dependents.follow, [&](const FollowItem& item) {
-    if (!item.of || item.of == source.weights.entry || find_entry(*source.checkpoint, *item.of) ||
-        source.file(*item.of))
-      return false;
-    if (find_entry(*source.checkpoint, item.entry)) {
-      report.notes.push_back(
-          fmt::format("{} is not followed, since the source has no {}", item.entry, *item.of));
-    }
-    return true;
-  });
+  dependents.target = options.target;
+  complete(dependents, compilation, source, dropped_names(compilation.job, keys));
+  dependents.apply(moves_of(keys));
+  // A later migration will take the order of these weights for that of the optimizer.
+  if (!dependents.follow.empty()) put_in_model_order(weights);
   // A live model has its own extra state already, and that need not be plain data.
   if (!files)
     std::erase_if(weights.tensors,
                   [](const Tensor& tensor) { return tensor.extra && tensor.is_extra_from_target; });
-  dependents.target = options.target;
-  dependents.is_loaded_by_name = !files;
-  if (options.target)
-    dependents.target_versions =
-        module_versions(options.target->checkpoint->tree, options.target->weights.node);
-  // A later migration will take the order of these weights for that of the optimizer.
-  if (!dependents.follow.empty()) put_in_model_order(weights);
 
   // Even after a file that cannot be read, the weights' diff is worth showing.
   attempt<Error>(report.diagnostics, [&] {
-    const std::string entry = files && keys.has("weights")
+    const std::string entry = keys.has("weights")
                                   ? keys.text("weights")
                                   : options.weights_entry.value_or(source.weights.entry);
-    const ValueId state_dict = set_module_versions(
-        builder->tree(), add_state_dict(*builder, weights, source.weights.node, options.target),
-        weights, dependents.target_versions, report.diagnostics);
-    if (options.target || (keys.has("weights") && entry == "/")) {
-      std::erase(builder->options.not_stored, whole_module_text(source.weights.entry));
-    } else if (builder->output.format_details.erase(kWholeModuleDetail) > 0 ||
-               is_module(source.checkpoint->tree, source.weights.node)) {
-      builder->options.not_stored.push_back(whole_module_text(source.weights.entry));
-    }
+    const ValueId node = add_weights(report, *builder, source, weights, dependents,
+                                     options.target || (keys.has("weights") && entry == "/"));
     at(keys.span("weights"),
-       [&] { place_weights(report, builder->output, source.weights.entry, entry, state_dict); });
+       [&] { place_weights(report, builder->output, source.weights.entry, entry, node); });
     if (files) {
-      edit_entries(compilation, builder->output, keys);
+      for (const Moves& moves : options.moves) move_entries(report, builder->output, moves);
+      edit_entries(compilation, builder->output, source, keys);
       arrange_side_files(compilation, *builder, source, options.target, weights, keys,
                          options.recipe ? options.recipe->recipe().folder : Location());
     }
     if (weights.origins.empty() || std::ranges::any_of(weights.tensors, &Tensor::failed)) return;
-    if (files) {
-      std::erase_if(dependents.follow, [&](const FollowItem& item) {
-        return is_within_any(item.entry, dropped_names(compilation.job, keys));
-      });
+    if (compilation.job.model()) {
+      follow_live_state(compilation, *builder, source, weights, dependents, options.is_last);
+    } else {
       follow_dependents(compilation, *builder, source, weights, dependents);
-    } else if (std::get<ModelOutput>(requested).with_optimizer) {
-      follow_live_optimizer(compilation, *builder, source, weights, dependents);
     }
+    at(keys.span("classes"), [&] { rename_classes(report, *builder, keys); });
   });
   builder->output.format = builder->options.format.name;
   builder->output.has_order = weights.order != MigratedWeights::Order::lost;

@@ -19,12 +19,13 @@ Json shapes_of(const MigratedWeights& result) {
 
 void check_not_applied(Compilation& compilation, const OpenedRecipe& recipe,
                        const MigratedWeights& weights, size_t first_diagnostic) {
-  const Checkpoint& source = *recipe.source().checkpoint;
   const auto is_this = [&](const AppliedRecipe& applied) {
-    return applied.hash == recipe.recipe().hash && applied.params == recipe.params().as_json();
+    return recipe.recipe().has_form(applied.hash) && (applied.how == AppliedRecipe::How::declared ||
+                                                      applied.params == recipe.params().as_json());
   };
+  const Checkpoint& source = *recipe.source().checkpoint;
   if (compilation.job.again || recipe.is_source_absent() ||
-      std::ranges::none_of(source.stamp, is_this))
+      std::ranges::none_of(read_stamp(source).recipes, is_this))
     return;
   Diagnostics& diagnostics = compilation.report.diagnostics;
   const auto own = diagnostics.begin() + static_cast<ptrdiff_t>(first_diagnostic);
@@ -32,8 +33,7 @@ void check_not_applied(Compilation& compilation, const OpenedRecipe& recipe,
   // The recipe's other errors follow from this one.
   diagnostics.erase(own, diagnostics.end());
   throw FatalError(Code::already_applied,
-                   fmt::format("{} was made by {}, with these params", source.path.string(),
-                               recipe.recipe().name),
+                   fmt::format("{} was made by {}", source.path.string(), recipe.recipe().name),
                    "use it as it is, or run the recipe on it once more with --again");
 }
 
@@ -41,14 +41,15 @@ MigratedCheckpoint assemble_output(Compilation& compilation, OpenedRecipe& recip
                                    MigratedWeights weights, bool is_last) {
   recipe.define_output_variables([&] { return shapes_of(weights); });
   AssembleOptions options{.target = recipe.target_file(), .recipe = &recipe, .is_last = is_last};
-  options.dependents.add(recipe);
+  const bool is_identity = recipe.recipe().is_identity;
+  if (is_identity) options.recipe = nullptr;
+  options.keeps_modules = is_identity;
+  if (!is_identity || options.target) options.dependents.add(recipe);
+  if (is_identity) options.dependents.apply(moves_of(recipe.output_keys()));
   options.dependents.transform = [&](std::vector<SourceTensor> origins, Diagnostics& diagnostics) {
     return apply_rules(compilation, recipe, std::move(origins), diagnostics);
   };
-  MigratedCheckpoint output = assemble(compilation, recipe.source(), std::move(weights), options);
-  output.builder->output.stamp.push_back(
-      {recipe.recipe().name, recipe.params().as_json(), recipe.recipe().hash});
-  return output;
+  return assemble(compilation, recipe.source(), std::move(weights), options);
 }
 
 }  // namespace
@@ -66,8 +67,9 @@ CompiledRecipe compile_recipe(Compilation& compilation, const Recipe& recipe,
           : apply_rules(compilation, *opened, origins_of(opened->parts(), compilation.arena.graph),
                         diagnostics);
 
-  check_weights(compilation, *opened, weights);
-  check_not_applied(compilation, *opened, weights, first_diagnostic);
+  check_weights(compilation, *opened, weights, is_last);
+  if (!compilation.is_chain && !compilation.job.sources.empty())
+    check_not_applied(compilation, *opened, weights, first_diagnostic);
 
   MigratedCheckpoint output = assemble_output(compilation, *opened, std::move(weights), is_last);
   remove_warnings(diagnostics, allowed_warnings(opened->keys()), first_diagnostic);

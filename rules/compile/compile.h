@@ -26,6 +26,8 @@ struct AssembleOptions {
   std::optional<std::string>
       weights_entry{};  // Unless the recipe names one. Default: the source's.
   bool is_last = true;
+  std::vector<Moves> moves{};  // Made in turn, where there is no recipe to give any.
+  bool keeps_modules = false;  // As under `output.classes`.
 };
 
 // Builds the output: the source, with new weights in the place of its own.

@@ -20,6 +20,14 @@ void FollowOptions::add(const BoundRecipe& recipe) {
   std::ranges::move(recipe.output_keys().texts("carry"), std::back_inserter(carry));
 }
 
+void FollowOptions::apply(const Moves& moves) {
+  for (FollowItem& item : follow) {
+    item.entry = moved_path(item.entry, moves);
+    if (item.of) item.of = moved_path(*item.of, moves);
+  }
+  for (std::string& name : carry) name = moved_path(name, moves);
+}
+
 const FollowItem* FollowContext::item_for(const std::string& path) const {
   const FollowItem* best = nullptr;
   for (const FollowItem& item : options.follow) {

@@ -110,6 +110,8 @@ struct WeightCopy {
 
 // Recognized by names and shapes, whatever the entry is called.
 std::optional<WeightCopy> as_weight_copy(const FollowContext& context, ValueId node);
+// Makes a copy that is a list one that has the weights' names.
+void name_positional_copy(const FollowContext& context, WeightCopy& copy);
 // Runs every rule on the copy, and returns its new node.
 ValueId follow_copy(const FollowContext& context, const WeightCopy& copy, const std::string& path);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "engine/checkpoint/objects.h"
 #include "engine/conventions/megatron.h"
 #include "engine/conventions/peft.h"
 #include "engine/conventions/transformers.h"
@@ -106,7 +107,12 @@ class Dependents {
     }
     const std::string_view key = std::string_view(path).substr(path.rfind('/') + 1);
     if (tree.elements(node) && is_list_by_group(key)) group_lists_.push_back({path, node});
-    const bool is_container = tree.elements(node) || (tree.items(node) && !is_adapter(node));
+    const auto lies_inside = [&](const FollowItem& each) { return is_within(each.entry, path); };
+    const bool is_followed_object =
+        contents_of(tree, node) != node &&
+        (item || std::ranges::any_of(context_.options.follow, lies_inside));
+    const bool is_container =
+        tree.elements(node) || (tree.items(node) && !is_adapter(node)) || is_followed_object;
     if (is_container && !is_extra_state(key)) return true;
     // A module's extra state is renamed with the module.
     check_unknown(path, node, is_extra_state(key) ? value_change_ : any_change_);

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "engine/checkpoint/objects.h"
 #include "engine/core/errors.h"
 
 namespace regraft {
@@ -66,10 +67,11 @@ void walk_entries(const FollowContext& context, ValueId& node, const std::string
                                  (tree.get<value::Tensor>(child) && !is_weights);
       if (may_hold_more) pending.emplace_back(outer.empty() ? key : outer + "/" + key, &child);
     };
-    if (Items* items = tree.items(entry)) {
+    const ValueId contents = contents_of(tree, entry);
+    if (Items* items = tree.items(contents)) {
       for (auto& [key, child] : *items) add(tree.key_text(key).value_or("?"), child);
-    } else if (tree.elements(entry)) {
-      std::vector<ValueId>& children = std::get<value::Sequence>(tree[entry]).items;
+    } else if (tree.elements(contents)) {
+      std::vector<ValueId>& children = std::get<value::Sequence>(tree[contents]).items;
       for (size_t i = 0; i < children.size(); ++i) add(std::to_string(i), children[i]);
     }
   }

@@ -25,6 +25,8 @@ struct FollowOptions {
 
   // Adds the recipe's `source.follow` and `output.carry`.
   void add(const BoundRecipe& recipe);
+  // From now on, the entries go by their new paths.
+  void apply(const Moves& moves);
 };
 
 // Examines every entry and side file that holds tensors. Those in `follow` move with the weights.
@@ -34,10 +36,10 @@ void follow_dependents(Compilation& compilation, OutputBuilder& builder,
                        const LoadedCheckpoint& source, const MigratedWeights& result,
                        const FollowOptions& options);
 
-// For a live optimizer: moves the one that belongs to these weights. It becomes the rewritten file
-// kOptimizerFile, with the output's names as its `param_names`.
-void follow_live_optimizer(Compilation& compilation, OutputBuilder& builder,
-                           const LoadedCheckpoint& source, const MigratedWeights& result,
-                           const FollowOptions& options);
+// For a live model: moves only what it will take. The optimizer that belongs to these weights gets
+// the output's names as its `param_names`. Sets `live_optimizer` and `live_ema` of the options.
+void follow_live_state(Compilation& compilation, OutputBuilder& builder,
+                       const LoadedCheckpoint& source, const MigratedWeights& result,
+                       const FollowOptions& options, bool is_last);
 
 }  // namespace regraft

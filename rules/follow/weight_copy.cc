@@ -65,6 +65,8 @@ ValueId follow_part(const FollowContext& context, const WeightCopy& copy,
     if (has(i)) moved.origins[i].name = part.matches.names.at(i);
     if (!has(i)) moved.origins[i].node.reset();
   }
+  if (copy.parts.size() == 1 && refill_module(context.builder, moved, copy.node, path + "/"))
+    return copy.node;
   Diagnostics given_for_the_weights;
   const ValueId state_dict =
       add_state_dict(context.builder, moved, copy.node, context.options.target, path + "/");
@@ -130,12 +132,21 @@ std::optional<ShapeCounts> as_other_network(const FollowContext& context, ValueI
   return balance > 0 ? std::optional(shapes) : std::nullopt;
 }
 
+void name_positional_copy(const FollowContext& context, WeightCopy& copy) {
+  context.require_order(true, false);
+  copy.is_positional = false;
+  WeightCopy::Part& part = copy.parts.front();
+  for (const auto& [origin, node] : part.nodes)
+    part.matches.names[origin] = context.result.origins[origin].name;
+}
+
 ValueId follow_copy(const FollowContext& context, const WeightCopy& copy, const std::string& path) {
   if (copy.is_positional) return follow_positional_copy(context, copy, path);
   Tree& tree = context.tree();
+  const ValueId whole = follow_part(context, copy, copy.parts.front(), path);
+  if (whole == copy.node) return whole;
   if (is_module(tree, copy.node))
     context.builder.options.not_stored.push_back(whole_module_text(path));
-  const ValueId whole = follow_part(context, copy, copy.parts.front(), path);
   const auto append = [&](ValueId to, ValueId from) {
     std::ranges::copy(*tree.items(from), std::back_inserter(*tree.items(to)));
   };

@@ -20,6 +20,8 @@ class RecipeChain {
 
  private:
   LoadedCheckpoint as_source(const Recipe& next);
+  void explain_shared_start(size_t first_diagnostic);
+  void take_values_from_last_target();
 
   Compilation& compilation_;
   std::vector<std::unique_ptr<OpenedRecipe>> steps_;
@@ -27,8 +29,10 @@ class RecipeChain {
   MigratedCheckpoint output_;
 };
 
-// The steps of a chain that the job asks for, or that its source still needs.
-Recipes steps_to_run(Compilation& compilation, Recipes chain);
+// Adds the steps before `version` that the stamp lacks, as far as `is_assumed` says that it has
+// them.
+void assume_steps(const Program& chain, size_t version, StampReading& reading,
+                  const std::function<bool(size_t)>& is_assumed);
 
 struct Loss {
   int origin = 0;
@@ -44,13 +48,13 @@ std::vector<Loss> find_losses(const MigratedWeights& result, const RecipeChain& 
 Transform inverse_of(Compilation& compilation, const RecipeChain& forward,
                      const MigratedWeights& planned, const LoadedCheckpoint* spare);
 
-// Checks that these recipes are the last that the job's source went through, and takes their params
-// from its stamp. A source with no stamp is taken on trust.
-void take_params_from_stamp(Compilation& compilation, Recipes recipes);
+// Checks that these recipes are the last in the stamp, and moves their params from there to the
+// compilation. A source with no stamp is taken on trust.
+void take_from_stamp(Compilation& compilation, Recipes recipes, Stamp& stamp);
 // Plans the recipes from their `like`, inverts that plan, and applies it to the job's source.
 MigratedCheckpoint run_backwards(Compilation& compilation, Recipes recipes);
 
-// The job's source as it is, for a chain that has nothing left to do.
-MigratedCheckpoint copy_through(Compilation& compilation, const Recipe& last);
+// The job's source as it is, for a chain that has nothing to undo.
+MigratedCheckpoint copy_through(Compilation& compilation, const Recipe& next);
 
 }  // namespace regraft

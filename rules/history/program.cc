@@ -1,4 +1,6 @@
 
+#include <fmt/format.h>
+
 #include "engine/core/text.h"
 #include "rules/history/chain.h"
 #include "rules/syntax/reject.h"
@@ -6,24 +8,79 @@
 namespace regraft {
 namespace {
 
-MigratedCheckpoint run_forwards(Compilation& compilation, Recipes recipes) {
+// The steps that a job runs or undoes, and the stamp of its source.
+struct Route {
+  Recipes steps;
+  Position position{};
+};
+
+Route route_through_chain(const Program& chain, Compilation& compilation) {
+  const Job& job = compilation.job;
+  size_t start = job.from ? chain.index_of(*job.from) : 0;
+  size_t end = job.to ? chain.index_of(*job.to) + 1 : chain.recipes.size();
+  if (job.from && start >= end)
+    throw FatalError(Code::usage, "--from names a later recipe than --to", "swap them");
+  if (job.at && (job.reverse ? job.to : job.from)) {
+    throw FatalError(Code::usage,
+                     fmt::format("--at and {} both say where the source stands",
+                                 job.reverse ? "--to" : "--from"),
+                     "give just one");
+  }
+  Versions versions(chain, job, compilation.loader);
+  Position position = locate(versions, job, compilation.loader, compilation.report);
+  for (const auto& step : chain.recipes)
+    remove_warnings(compilation.report.diagnostics,
+                    allowed_warnings(BoundRecipe(compilation, *step).keys()));
+  if (job.reverse && job.to && position.version != end) {
+    throw FatalError(Code::changed_recipe,
+                     fmt::format("the source is {}, so {} is not its last step",
+                                 versions.name_of(position.version), *job.to),
+                     "leave out --to");
+  }
+  (job.reverse ? end : start) = position.version;
+  if (start > end) {
+    throw FatalError(
+        Code::usage,
+        fmt::format("the source is {}, {} the recipe that is named",
+                    versions.name_of(position.version), job.reverse ? "before" : "after"),
+        job.reverse ? "leave out --reverse"
+                    : "--reverse --from NAME undoes the steps from NAME on");
+  }
+  if (start == end && job.sources.empty())
+    throw FatalError(Code::usage, "the chain has no step to run",
+                     "add one with `migrate new`, or give a SOURCE");
+  return {Recipes(chain.recipes).subspan(start, end - start), std::move(position)};
+}
+
+// Adds the steps to the stamp. For a recipe by itself, that is read only now, from what it has
+// found.
+MigratedCheckpoint run_forwards(Compilation& compilation, Recipes recipes, Stamp& stamp) {
   Report& report = compilation.report;
   RecipeChain chain(compilation, recipes, compilation.job.sources);
-  if (compilation.job.dry_run && !has_errors(report.diagnostics)) {
+  if (has_errors(report.diagnostics)) return std::move(chain.output());
+  if (compilation.job.dry_run || compilation.job.finds_losses) {
     const std::vector<Loss> losses = find_losses(chain.output().weights, chain, 1);
     report.reversibility = losses.empty() ? Reversibility{true}
                                           : Reversibility{false, losses[0].reason, losses[0].span};
   }
+  if (!compilation.is_chain) stamp = read_stamp(*chain.steps().front()->source().checkpoint);
+  for (const auto& step : chain.steps()) {
+    stamp.recipes.push_back(
+        {step->recipe().name, step->params().as_json(), step->recipe().hash,
+         compilation.is_chain ? AppliedRecipe::How::in_chain : AppliedRecipe::How::alone});
+  }
   return std::move(chain.output());
 }
 
-void introduce(Compilation& compilation, const Program& program, Recipes steps) {
+void introduce(Compilation& compilation, Recipes steps) {
   Report& report = compilation.report;
   std::vector<std::string> names;
   for (const auto& step : steps) names.push_back(step->name);
   if (steps.empty()) {
-    report.notes.emplace_back("The source is up to date, and is copied as it is.");
-  } else if (program.is_chain || compilation.job.reverse) {
+    report.notes.emplace_back(compilation.job.reverse
+                                  ? "There is no step to undo."
+                                  : "The source is up to date, so no step runs.");
+  } else if (compilation.is_chain || compilation.job.reverse) {
     report.notes.push_back((compilation.job.reverse ? "Undoes " : "Runs ") + list_text(names));
   }
 }
@@ -61,16 +118,22 @@ void note_dependencies(const Compilation& compilation, Recipes steps, const Migr
 std::optional<CompiledPlan> compile_program(const Program& program, const Job& job,
                                             CheckpointLoader& loader, Report& report) {
   check_assignments(job, program.recipes);
-  if (!program.is_chain && (job.from || job.to)) {
-    throw FatalError(Code::usage, "--from and --to are for a folder of recipes",
+  if (!program.is_chain && (job.from || job.to || job.at)) {
+    throw FatalError(Code::usage, "--from, --to and --at are for a folder of recipes",
                      "give the folder as RECIPE");
   }
   Arena arena;
-  Compilation compilation{job, loader, report, arena};
-  const Recipes steps =
-      program.is_chain ? steps_to_run(compilation, program.recipes) : program.recipes;
-  introduce(compilation, program, steps);
-  if (job.reverse) take_params_from_stamp(compilation, steps);
+  Compilation compilation{
+      .job = job, .loader = loader, .report = report, .arena = arena, .is_chain = program.is_chain};
+  auto [steps, position] =
+      program.is_chain ? route_through_chain(program, compilation) : Route{program.recipes};
+  Stamp& stamp = position.stamp;
+  introduce(compilation, steps);
+  if (job.reverse) {
+    if (!program.is_chain && job.sources.size() == 1)
+      stamp = read_stamp(*loader.open(job.sources.front()).checkpoint);
+    take_from_stamp(compilation, steps, stamp);
+  }
   std::vector<Code> allowed;
   for (const auto& step : steps) {
     const BoundRecipe bound(compilation, *step);
@@ -79,11 +142,26 @@ std::optional<CompiledPlan> compile_program(const Program& program, const Job& j
       report.description = bound.keys().text("description");
   }
 
-  MigratedCheckpoint output = steps.empty() ? copy_through(compilation, *program.recipes.back())
-                              : job.reverse ? run_backwards(compilation, steps)
-                                            : run_forwards(compilation, steps);
+  MigratedCheckpoint output;
+  if (!steps.empty()) {
+    output =
+        job.reverse ? run_backwards(compilation, steps) : run_forwards(compilation, steps, stamp);
+  } else if (position.version == 0 && !program.blank) {
+    output = copy_through(compilation, *program.recipes.front());
+  } else {
+    // With nothing left to do, the source must still fit the job's target, or else its own version.
+    if (!job.target)
+      std::ranges::move(position.differences, std::back_inserter(report.diagnostics));
+    const Recipe identity = identity_after(program.step_before(position.version));
+    output = compile_recipe(compilation, identity, job.sources, true).output;
+    allowed = allowed_warnings(BoundRecipe(compilation, identity).keys());
+  }
   if (output.builder) summarize_result(output.weights, report);
   if (has_errors(report.diagnostics)) return std::nullopt;
+  if (program.is_chain)
+    stamp.is_at_start =
+        position.version == (job.reverse ? steps.size() : 0) && (job.reverse || steps.empty());
+  write_stamp(*output.builder, std::move(stamp));
   CompiledPlan compiled = finish(compilation, *output.builder);
   compiled.allowed = std::move(allowed);
   note_dependencies(compilation, steps, output.weights, compiled);

@@ -14,37 +14,13 @@
 namespace regraft {
 namespace {
 
-LoadedCheckpoint open_written(Compilation& compilation, const BoundRecipe& writer) {
+LoadedCheckpoint open_source(Compilation& compilation, const std::vector<std::string>& entries) {
   const std::vector<CheckpointRef>& sources = compilation.job.sources;
   if (sources.size() != 1) throw FatalError(Code::usage, "give one checkpoint as SOURCE");
-  LoadedCheckpoint loaded =
-      load_weights(compilation.loader.open(sources[0]), writer.written_entries(),
-                   std::get_if<Location>(&sources.front()));
+  LoadedCheckpoint loaded = load_weights(compilation.loader.open(sources[0]), entries,
+                                         std::get_if<Location>(&sources.front()));
   compilation.report.checkpoints.push_back(loaded.row("source"));
   return loaded;
-}
-
-// A folder stores one name of a tie, so the other may be absent.
-Diagnostics check_against_plan(const LoadedCheckpoint& source, const MigratedWeights& planned,
-                               const Span& span) {
-  const std::vector<Signature> actual = signatures_of(source);
-  std::unordered_set<std::string_view> present;
-  for (const Signature& each : actual) present.insert(each.name);
-  std::unordered_set<uint64_t> stored;
-  for (const Tensor& tensor : planned.tensors) {
-    if (tensor.value && present.contains(tensor.name)) stored.insert(tensor.tie());
-  }
-  std::vector<Signature> expected;
-  for (const Tensor& tensor : planned.tensors) {
-    if (!tensor.value || (!present.contains(tensor.name) && stored.contains(tensor.tie())))
-      continue;
-    expected.push_back({tensor.name, {tensor.value->dtype, tensor.value->shape}});
-  }
-  return compare_signatures(actual, expected,
-                            {.actual = source.checkpoint->path.string(),
-                             .expected = "the recipe's result",
-                             .span = span,
-                             .ignores_wrappers = false});
 }
 
 void take_order(LoadedCheckpoint& source, const MigratedWeights& planned) {
@@ -109,25 +85,31 @@ void check_assumed_values(Compilation& compilation, const Compilation& planning,
 
 }  // namespace
 
-void take_params_from_stamp(Compilation& compilation, Recipes recipes) {
-  if (compilation.job.sources.size() != 1) return;
-  const Checkpoint& source = *compilation.loader.open(compilation.job.sources.front()).checkpoint;
-  auto applied = source.stamp.rbegin();
-  for (auto step = recipes.rbegin(); step != recipes.rend() && applied != source.stamp.rend();
-       ++step, ++applied) {
+void take_from_stamp(Compilation& compilation, Recipes recipes, Stamp& stamp) {
+  using How = AppliedRecipe::How;
+  for (auto step = recipes.rbegin(); step != recipes.rend() && !stamp.recipes.empty(); ++step) {
     const Recipe& recipe = **step;
-    if (applied->hash != recipe.hash) {
-      const bool is_edited = applied->recipe == recipe.name;
+    const AppliedRecipe& applied = stamp.recipes.back();
+    if (!recipe.has_form(applied.hash)) {
+      const bool is_edited = applied.recipe == recipe.name;
       throw FatalError(
           Code::changed_recipe,
-          is_edited ? fmt::format("{} has been edited since it was applied to {}", recipe.name,
-                                  source.path.string())
-                    : fmt::format("the last recipe applied to {} is {}, not {}",
-                                  source.path.string(), applied->recipe, recipe.name),
-          is_edited ? "reverse it with the recipe as it was then" : "reverse that one first",
+          is_edited
+              ? fmt::format("{} has been edited since it was applied to the source", recipe.name)
+              : fmt::format("the last recipe applied to the source is {}, not {}", applied.recipe,
+                            recipe.name),
+          is_edited
+              ? fmt::format(
+                    "reverse it as it was then or, if it gives the same result, add `{}` to it",
+                    replaces_line(&recipe, applied.hash))
+              : "reverse that one first",
           {recipe.file});
     }
-    compilation.stamped_params[&recipe] = parse_json(applied->params, "the stamp");
+    if (applied.how != How::assumed) {
+      compilation.stamped_params[&recipe] =
+          applied.how == How::declared ? Json() : parse_json(applied.params, "the stamp");
+    }
+    stamp.recipes.pop_back();
   }
 }
 
@@ -154,7 +136,7 @@ MigratedCheckpoint run_backwards(Compilation& compilation, Recipes recipes) {
     return has_errors(report.diagnostics);
   };
   if (has_failed()) return {};
-  LoadedCheckpoint source = open_written(compilation, *forward->steps().back());
+  LoadedCheckpoint source = open_source(compilation, forward->steps().back()->written_entries());
 
   // Plan again from the checkpoint's own config.
   LoadedCheckpoint old = forward->steps().front()->source();
@@ -177,7 +159,11 @@ MigratedCheckpoint run_backwards(Compilation& compilation, Recipes recipes) {
 
   const MigratedWeights& planned = forward->output().weights;
   const OpenedRecipe& first = *forward->steps().front();
-  std::ranges::move(check_against_plan(source, planned, like),
+  std::ranges::move(compare_signatures(signatures_of(source), signatures_of(planned),
+                                       {.actual = source.checkpoint->path.string(),
+                                        .expected = "the recipe's result",
+                                        .span = like,
+                                        .ignores_wrappers = false}),
                     std::back_inserter(report.diagnostics));
   if (has_errors(report.diagnostics)) return {};
   if (!source.has_order) take_order(source, planned);
@@ -192,26 +178,39 @@ MigratedCheckpoint run_backwards(Compilation& compilation, Recipes recipes) {
   AssembleOptions options{.target = &old, .dependents = {inversion}};
   if (!old.checkpoint->weights_stand_alone && old.weights.entry != "/")
     options.weights_entry = old.weights.entry;
-  for (const auto& step : forward->steps()) options.dependents.add(*step);
+  for (const auto& step : forward->steps()) {
+    options.dependents.add(*step);
+    Moves& back = *options.moves.insert(options.moves.begin(), moves_of(step->output_keys()));
+    for (auto& [from, to] : back) std::swap(from, to);
+    for (const char* key : {"set", "classes"}) {
+      if (step->output_keys().value(key).empty()) continue;
+      report.diagnostics.push_back(
+          {Severity::warning,
+           Code::irreversible,
+           fmt::format("`output.{}` of {} is not undone", key, step->recipe().name),
+           step->output_keys().span(key),
+           {},
+           "undo it with a recipe of its own, or add `allow: [irreversible]`"});
+    }
+  }
   MigratedCheckpoint output = assemble(
       compilation, source,
       inversion(origins_of({{source}}, compilation.arena.graph), report.diagnostics), options);
-  Stamp& stamp = output.builder->output.stamp;
-  stamp.resize(stamp.size() - std::min(stamp.size(), recipes.size()));
   for (const auto& step : forward->steps())
     remove_warnings(report.diagnostics, allowed_warnings(step->keys()));
   return output;
 }
 
-MigratedCheckpoint copy_through(Compilation& compilation, const Recipe& last) {
-  const LoadedCheckpoint source = open_written(compilation, BoundRecipe(compilation, last));
+MigratedCheckpoint copy_through(Compilation& compilation, const Recipe& next) {
+  const LoadedCheckpoint source =
+      open_source(compilation, BoundRecipe(compilation, next).weight_entries());
   MigratedWeights result{
       .origins = origins_of({{source}}, compilation.arena.graph),
       .order = source.has_order ? MigratedWeights::Order::known : MigratedWeights::Order::lost};
   for (int i = 0; i < std::ssize(result.origins); ++i) {
     result.tensors.push_back(untouched(result.origins[i], i));
   }
-  return assemble(compilation, source, std::move(result), {});
+  return assemble(compilation, source, std::move(result), {.keeps_modules = true});
 }
 
 }  // namespace regraft

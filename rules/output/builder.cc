@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "engine/checkpoint/objects.h"
 #include "engine/checkpoint/tree.h"
 
 namespace regraft {
@@ -62,18 +63,17 @@ void OutputBuilder::rewrite_file(const std::string& name, RewrittenFile file) {
   std::erase(output.left_out, name);
 }
 
+std::vector<ValueId> OutputBuilder::written_nodes() const {
+  std::vector<ValueId> roots = {output.root};
+  for (const auto& [name, file] : options.rewritten_files) roots.push_back(file.root);
+  if (options.live_ema) roots.push_back(*options.live_ema);
+  return reachable_nodes(output.tree, std::move(roots));
+}
+
 void OutputBuilder::finish() {
-  std::vector<ValueId> pending = {output.root};
-  for (const auto& [name, file] : options.rewritten_files) pending.push_back(file.root);
-  std::vector<bool> seen(output.tree.size());
   std::vector<bool> is_written(tensors.size());
-  while (!pending.empty()) {
-    const ValueId node = pending.back();
-    pending.pop_back();
-    if (seen[node]) continue;
-    seen[node] = true;
+  for (const ValueId node : written_nodes()) {
     if (value_of(node)) is_written[output.tree.get<value::Tensor>(node)->id] = true;
-    for_each_child(output.tree[node], [&](ValueId child) { pending.push_back(child); });
   }
   for (size_t id = 0; id < tensors.size(); ++id) {
     if (!is_written[id]) tensors[id] = {};

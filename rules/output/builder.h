@@ -20,6 +20,11 @@ struct OutputOptions {
   std::map<std::string, RewrittenFile> rewritten_files{};
   std::vector<std::string> dropped_files{};
   std::vector<std::string> not_stored{};  // What is lost in any format.
+  bool keeps_modules = false;  // A pickled module stays one, if its tensors keep their names.
+
+  // For a live model: the rewritten file that holds its optimizer, and the node of its EMA.
+  std::optional<std::string> live_optimizer{};
+  std::optional<ValueId> live_ema{};
 };
 
 // The output as it is put together. It starts as a copy of the source.
@@ -41,6 +46,7 @@ class OutputBuilder {
   ValueId graft(const OpenedCheckpoint& other, ValueId node, const std::string& name);
   // The side file of this name is written from the tree, and no longer copied.
   void rewrite_file(const std::string& name, RewrittenFile file);
+  std::vector<ValueId> written_nodes() const;
   // Gives a value to each tensor that will be written, and to no other.
   void finish();
   // After finish(): forgets what will not be written, and numbers nodes and tensors anew.

@@ -93,6 +93,20 @@ void put_file(Checkpoint& output, SideFile file) {
   output.side_files.push_back(std::move(file));
 }
 
+void write_stamp(OutputBuilder& builder, Stamp stamp) {
+  Checkpoint& output = builder.output;
+  const std::string text = stamp_json(stamp);
+  output.stamp = std::move(stamp);
+  if (stamp_entry(output)) {
+    set_entry(output, kStampKey, output.tree.add(text));
+    if (!builder.options.format.holds_entries) remove_entry(output, kStampKey);
+  }
+  if (stamp_in_config(output).value_or(text) == text) return;
+  Json config = read_config(output, kConfigFile).value();
+  config[kStampKey] = text;
+  put_file(output, {kConfigFile, {}, dump_json(config, 2) + "\n"});
+}
+
 void edit_config(Compilation& compilation, OutputBuilder& builder, const MigratedWeights& result,
                  const Args& keys, bool is_renewed) {
   Checkpoint& output = builder.output;
@@ -127,7 +141,7 @@ void edit_config(Compilation& compilation, OutputBuilder& builder, const Migrate
     }
   }
   if (is_retyped || !edits.is_null()) put_file(output, {name, {}, dump_json(config, 2) + "\n"});
-  if (old_config && !is_renewed)
+  if (old_config && !is_renewed && !compilation.job.model())
     check_config(compilation, result, name, *old_config, config, edits);
   if (config.value(kTieConfigKey, Json()) == false) builder.options.stores_tied_names = true;
 }

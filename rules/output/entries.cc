@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "engine/checkpoint/objects.h"
 #include "engine/checkpoint/weights.h"
 #include "rules/output/output.h"
 #include "rules/syntax/operand.h"
@@ -14,7 +15,7 @@ namespace {
 
 struct Slot {
   ValueId holder;
-  size_t position;
+  size_t position;  // Among the items of its contents.
 };
 
 std::string joined_path(const std::string& outer, const std::string& key) {
@@ -22,12 +23,13 @@ std::string joined_path(const std::string& outer, const std::string& key) {
 }
 
 std::optional<Slot> slot_in(const Tree& tree, ValueId holder, const std::string& key) {
-  if (const Items* items = tree.items(holder)) {
+  const ValueId contents = contents_of(tree, holder);
+  if (const Items* items = tree.items(contents)) {
     for (size_t i = 0; i < items->size(); ++i) {
       if (tree.key_text((*items)[i].first) == key) return Slot{holder, i};
     }
   }
-  const std::vector<ValueId>* elements = tree.elements(holder);
+  const std::vector<ValueId>* elements = tree.elements(contents);
   const int64_t index = parse_digits(key).value_or(-1);
   if (!elements || index < 0 || index >= std::ssize(*elements)) return std::nullopt;
   return Slot{holder, static_cast<size_t>(index)};
@@ -45,14 +47,42 @@ std::optional<Slot> find_slot(const Checkpoint& checkpoint, const std::string& p
   return slot;
 }
 
-}  // namespace
+// Runs an edit at the path, and then repeats it in the attributes that mirror the maps on the way.
+template <class Edit>
+void with_mirrors(Checkpoint& checkpoint, const std::string& path, Edit edit) {
+  Tree& tree = checkpoint.tree;
+  std::vector<std::pair<ValueId, ValueId>> mirrors;
+  for (size_t cut = 0; cut != std::string::npos; cut = path.find('/', cut + 1)) {
+    const std::optional<ValueId> map =
+        cut == 0 ? checkpoint.root : find_entry(checkpoint, path.substr(0, cut));
+    const std::optional<ValueId> mirror = map ? mirror_of(tree, *map) : std::nullopt;
+    if (!mirror) continue;
+    mirrors.emplace_back(*map, *mirror);
+    std::erase_if(*tree.items(*mirror), [&](const auto& item) {
+      return tree.find(*map, tree.text(item.first).value_or("")).has_value();
+    });
+  }
+  edit();
+  for (const auto& [map, mirror] : mirrors)
+    std::ranges::copy(*tree.items(map), std::back_inserter(*tree.items(mirror)));
+}
 
-void set_entry(Checkpoint& checkpoint, const std::string& path, ValueId value) {
+ValueId adopted(Tree& tree, ValueId holder, ValueId key, ValueId value, const std::string& path) {
+  if (const std::optional<ValueId> node = adopt(tree, holder, key, value)) return *node;
+  reject(fmt::format("{} lies in an OmegaConf config, where only a scalar can be put", path),
+         "set each scalar by its own path, in a table that is there");
+}
+
+void put_entry(Checkpoint& checkpoint, const std::string& path, ValueId value) {
   Tree& tree = checkpoint.tree;
   if (const std::optional<Slot> slot = find_slot(checkpoint, path)) {
-    Items* items = tree.items(slot->holder);
+    const ValueId contents = contents_of(tree, slot->holder);
+    Items* items = tree.items(contents);
+    const ValueId key =
+        items ? (*items)[slot->position].first : tree.add(static_cast<int64_t>(slot->position));
     (items ? (*items)[slot->position].second
-           : std::get<value::Sequence>(tree[slot->holder]).items[slot->position]) = value;
+           : std::get<value::Sequence>(tree[contents]).items[slot->position]) =
+        adopted(tree, slot->holder, key, value, path);
     return;
   }
   const size_t cut = path.rfind('/');
@@ -60,22 +90,39 @@ void set_entry(Checkpoint& checkpoint, const std::string& path, ValueId value) {
   const std::string key = path.substr(cut + 1);
   if (key.empty() || outer.empty()) reject(fmt::format("'{}' is not the path of an entry", path));
   std::optional<ValueId> holder = find_entry(checkpoint, outer);
-  if (!holder) set_entry(checkpoint, outer, holder.emplace(tree.add(value::Dict{})));
-  if (!tree.items(*holder)) reject(fmt::format("{} is no map, so it cannot hold {}", outer, key));
-  tree.set(*holder, key, value);
+  if (!holder) put_entry(checkpoint, outer, holder.emplace(tree.add(value::Dict{})));
+  const ValueId contents = contents_of(tree, *holder);
+  if (!tree.items(contents)) reject(fmt::format("{} is no map, so it cannot hold {}", outer, key));
+  tree.set(contents, key, adopted(tree, *holder, tree.add(key), value, path));
+}
+
+}  // namespace
+
+void set_entry(Checkpoint& checkpoint, const std::string& path, ValueId value) {
+  with_mirrors(checkpoint, path, [&] { put_entry(checkpoint, path, value); });
 }
 
 bool remove_entry(Checkpoint& checkpoint, const std::string& path) {
   const std::optional<Slot> slot = find_slot(checkpoint, path);
   if (!slot) return false;
-  const auto position = static_cast<ptrdiff_t>(slot->position);
-  if (Items* items = checkpoint.tree.items(slot->holder)) {
-    items->erase(items->begin() + position);
-  } else {
-    // The items after it keep their indices.
-    set_entry(checkpoint, path, checkpoint.tree.add(value::None{}));
-  }
+  with_mirrors(checkpoint, path, [&] {
+    if (Items* items = checkpoint.tree.items(contents_of(checkpoint.tree, slot->holder))) {
+      items->erase(items->begin() + static_cast<ptrdiff_t>(slot->position));
+    } else {
+      // The items after it keep their indices.
+      put_entry(checkpoint, path, checkpoint.tree.add(value::None{}));
+    }
+  });
   return true;
+}
+
+std::string moved_path(const std::string& path, const Moves& moves) {
+  const std::pair<std::string, std::string>* best = nullptr;
+  for (const auto& move : moves) {
+    if (is_within(path, move.first) && (!best || move.first.size() > best->first.size()))
+      best = &move;
+  }
+  return best ? best->second + path.substr(best->first.size()) : path;
 }
 
 std::vector<std::string> keep_only(Checkpoint& checkpoint, const std::vector<std::string>& paths) {
@@ -83,9 +130,9 @@ std::vector<std::string> keep_only(Checkpoint& checkpoint, const std::vector<std
   std::vector<std::string> removed;
   std::deque<std::pair<std::string, ValueId>> pending = {{"", checkpoint.root}};
   for (; !pending.empty(); pending.pop_front()) {
-    Items* items = tree.items(pending.front().second);
+    Items* items = tree.items(contents_of(tree, pending.front().second));
     if (!items) continue;
-    std::erase_if(*items, [&](const auto& item) {
+    const auto goes = [&](const auto& item) {
       const std::string path =
           joined_path(pending.front().first, tree.key_text(item.first).value_or("?"));
       if (is_within_any(path, paths)) return false;
@@ -94,7 +141,8 @@ std::vector<std::string> keep_only(Checkpoint& checkpoint, const std::vector<std
       if (is_on_the_way) pending.emplace_back(path, item.second);
       if (!is_on_the_way) removed.push_back(path);
       return !is_on_the_way;
-    });
+    };
+    with_mirrors(checkpoint, pending.front().first + "/", [&] { std::erase_if(*items, goes); });
   }
   return removed;
 }

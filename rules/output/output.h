@@ -16,6 +16,14 @@ bool remove_entry(Checkpoint& checkpoint, const std::string& path);
 // Removes all but these entries and the way to them, and returns the paths that went.
 std::vector<std::string> keep_only(Checkpoint& checkpoint, const std::vector<std::string>& paths);
 
+// From the old paths of entries to their new ones.
+using Moves = std::vector<std::pair<std::string, std::string>>;
+// Those under `move`.
+Moves moves_of(const Args& keys);
+std::string moved_path(const std::string& path, const Moves& moves);
+// All move at once. One that is absent is passed over.
+void move_entries(Report& report, Checkpoint& output, const Moves& moves);
+
 // Whether `path` is `outer` or lies inside it.
 bool is_within(std::string_view path, std::string_view outer);
 bool is_within_any(std::string_view path, const std::vector<std::string>& outers);
@@ -24,6 +32,9 @@ bool is_within_any(std::string_view path, const std::vector<std::string>& outers
 // their names in diagnostics.
 ValueId add_state_dict(OutputBuilder& builder, const MigratedWeights& result, ValueId old,
                        const LoadedCheckpoint* target, const std::string& label = {});
+// Puts the result's tensors into a pickled module, if the builder keeps modules and the names stay.
+bool refill_module(OutputBuilder& builder, const MigratedWeights& result, ValueId module,
+                   const std::string& label = {});
 // For `not-stored`, when a pickled module is written as its state dict.
 inline std::string whole_module_text(const std::string& entry) {
   return "the module " + (entry == "/" ? "" : "under " + entry + " ") +
@@ -35,6 +46,9 @@ ValueId set_module_versions(Tree& tree, ValueId state_dict, const MigratedWeight
                             const std::optional<ModuleVersions>& target_versions,
                             Diagnostics& diagnostics);
 
+// Puts it in the format's own place, and in each copy that the output has.
+void write_stamp(OutputBuilder& builder, Stamp stamp);
+
 // The steps of a recipe's `output` section. `keys` are that section.
 
 void choose_options(Compilation& compilation, OutputBuilder& builder,
@@ -44,8 +58,10 @@ void place_weights(Report& report, Checkpoint& output, const std::string& from,
                    const std::string& to, ValueId weights);
 // Those under `drop`, and those of --drop.
 std::vector<std::string> dropped_names(const Job& job, const Args& keys);
-// `only`, `drop` and `set`.
-void edit_entries(Compilation& compilation, Checkpoint& output, const Args& keys);
+// `only`, `drop`, `move` and `set`, in this order.
+void edit_entries(Compilation& compilation, Checkpoint& output, const LoadedCheckpoint& source,
+                  const Args& keys);
+void rename_classes(Report& report, OutputBuilder& builder, const Args& keys);
 // Chooses the output's side files, and edits its config.json.
 void arrange_side_files(Compilation& compilation, OutputBuilder& builder,
                         const LoadedCheckpoint& source, const LoadedCheckpoint* target,

@@ -1,3 +1,7 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
 #include "engine/checkpoint/plain_data.h"
 #include "rules/output/output.h"
 #include "rules/parse/sections.h"
@@ -11,7 +15,57 @@ void note_dropped(Report& report, const std::vector<std::string>& paths) {
     report.entries.push_back({"entry", path, EntryRow::Change::dropped});
 }
 
+// An expression sees only plain data, so one that copies a table would leave out the rest of it.
+void check_nothing_is_left_out(const LoadedCheckpoint& source, const Args& keys) {
+  const Json unread = {{"$unread", true}};
+  LazyScope marked(&keys.scope());
+  marked.define("entries",
+                [&] { return plain_entries(*source.checkpoint, source.weights, unread); });
+  Json settings;
+  Diagnostics its_own_affair;
+  attempt(its_own_affair, [&] { settings = Args(keys.arguments(), marked).value("set"); });
+  for (const auto& item : settings.items()) {
+    if (dump_json(item.value()).find(dump_json(unread)) == std::string::npos) continue;
+    reject(
+        fmt::format(
+            "the value for {} holds a tensor, an array or an object, which `set` would leave out",
+            item.key()),
+        "`output.move` moves an entry whole", keys.span("set"));
+  }
+}
+
 }  // namespace
+
+Moves moves_of(const Args& keys) {
+  Moves moves;
+  const Json table = keys.value("move");
+  for (const auto& item : table.items()) moves.emplace_back(item.key(), text_of(item.value()));
+  return moves;
+}
+
+void move_entries(Report& report, Checkpoint& output, const Moves& moves) {
+  Moves inner_first = moves;
+  std::ranges::sort(inner_first, std::greater());
+  std::map<std::string, std::pair<std::string, ValueId>> taken;  // By the new path, so outer first.
+  for (const auto& [from, to] : inner_first) {
+    const std::optional<ValueId> node = find_entry(output, from);
+    if (!node) report.notes.push_back(from + " is not moved, since the source has none");
+    if (node && remove_entry(output, from) && !taken.try_emplace(to, from, *node).second) {
+      reject(fmt::format("{} and {} would both move to {}", taken.at(to).first, from, to), "", {},
+             Code::collision);
+    }
+  }
+  for (const auto& [to, entry] : taken) {
+    const std::optional<ValueId> there = find_entry(output, to);
+    const Items* items = there ? output.tree.items(*there) : nullptr;
+    if (there && !(items && items->empty())) {
+      reject(fmt::format("{} cannot move to {}, which is taken", entry.first, to),
+             "name that one in `output.drop`", {}, Code::collision);
+    }
+    set_entry(output, to, entry.second);
+    report.entries.push_back({"entry", entry.first, EntryRow::Change::moved, to});
+  }
+}
 
 void choose_options(Compilation& compilation, OutputBuilder& builder,
                     const LoadedCheckpoint& source, const FileOutput& requested, const Args& keys) {
@@ -36,6 +90,7 @@ void choose_options(Compilation& compilation, OutputBuilder& builder,
 
 void place_weights(Report& report, Checkpoint& output, const std::string& from,
                    const std::string& to, ValueId weights) {
+  const std::optional<ValueId> stamp = from == "/" ? stamp_entry(output) : std::nullopt;
   if (from == "/") output.root = output.tree.add(value::Dict{});
   if (to == "/") {
     note_dropped(report, keep_only(output, {from}));
@@ -45,6 +100,7 @@ void place_weights(Report& report, Checkpoint& output, const std::string& from,
     if (from != to && find_entry(output, to)) note_dropped(report, {to});
     set_entry(output, to, weights);
   }
+  if (stamp) output.tree.set(output.root, kStampKey, *stamp);
   output.weights_entry = to;
   output.weights_stand_alone = output.weights_stand_alone && from == to;
 }
@@ -55,7 +111,8 @@ std::vector<std::string> dropped_names(const Job& job, const Args& keys) {
   return names;
 }
 
-void edit_entries(Compilation& compilation, Checkpoint& output, const Args& keys) {
+void edit_entries(Compilation& compilation, Checkpoint& output, const LoadedCheckpoint& source,
+                  const Args& keys) {
   Report& report = compilation.report;
   const std::string& weights = output.weights_entry.value();
   const auto keep_off_the_weights = [&](const std::string& path, const char* key) {
@@ -63,7 +120,7 @@ void edit_entries(Compilation& compilation, Checkpoint& output, const Args& keys
     const std::optional<ValueId> node = find_entry(output, path);
     const bool is_inside = weights == "/" || is_within(path, weights);
     const bool is_weight = node && output.tree.get<value::Tensor>(*node);
-    if (!is_within(weights, path) && !(is_inside && (is_weight || key == std::string("set"))))
+    if (!is_within(weights, path) && !(is_inside && (is_weight || key != std::string("drop"))))
       return;
     reject("the weights are under " + weights,
            "change them with rules, or move them with `output.weights`", keys.span(key));
@@ -77,7 +134,8 @@ void edit_entries(Compilation& compilation, Checkpoint& output, const Args& keys
     kept.push_back(weights);
     if (weights != "/") note_dropped(report, keep_only(output, kept));
     for (const Weight& item :
-         weights == "/" ? *items_as_weights(output, output.root) : std::vector<Weight>()) {
+         (weights == "/" ? items_as_weights(output, output.root) : std::nullopt)
+             .value_or(std::vector<Weight>())) {
       if (item.tensor || is_extra_state(item.name) || is_within_any(item.name, kept)) continue;
       if (remove_entry(output, item.name)) note_dropped(report, {item.name});
     }
@@ -86,12 +144,24 @@ void edit_entries(Compilation& compilation, Checkpoint& output, const Args& keys
     keep_off_the_weights(path, "drop");
     if (remove_entry(output, path)) note_dropped(report, {path});
   }
+  const Moves moves = moves_of(keys);
+  for (const auto& [from, to] : moves) {
+    for (const std::string& path : {from, to}) {
+      if (find_entry(output, from)) keep_off_the_weights(path, "move");
+    }
+  }
+  at(keys.span("move"), [&] { move_entries(report, output, moves); });
+  check_nothing_is_left_out(source, keys);
   const Json settings = keys.value("set");
   for (const auto& item : settings.items()) {
     keep_off_the_weights(item.key(), "set");
+    const std::optional<ValueId> old = find_entry(output, item.key());
+    const bool loses_value =
+        old && !output.tree.get<value::None>(*old) && plain_data(output, *old) != item.value();
     at(keys.span("set"),
        [&] { set_entry(output, item.key(), add_plain_data(output.tree, item.value())); });
-    report.entries.push_back({"entry", item.key(), EntryRow::Change::set, quote(item.value())});
+    report.entries.push_back(
+        {"entry", item.key(), EntryRow::Change::set, quote(item.value()), loses_value});
   }
 }
 

@@ -1,5 +1,7 @@
 
 
+#include <algorithm>
+
 #include "rules/output/output.h"
 
 namespace regraft {
@@ -13,6 +15,10 @@ ValueId add_map_like(Tree& tree, ValueId old, Items items) {
   return tree.add(std::move(map));
 }
 
+bool may_have_gradient(DType dtype) {
+  return kind_of(dtype) == DTypeKind::floating || kind_of(dtype) == DTypeKind::complex;
+}
+
 // A Parameter stays one, as long as its dtype may have a gradient.
 value::Tensor node_like_origin(const Tree& tree, const MigratedWeights& result,
                                const Tensor& tensor) {
@@ -22,12 +28,40 @@ value::Tensor node_like_origin(const Tree& tree, const MigratedWeights& result,
   const auto* node = old ? tree.get<value::Tensor>(*old) : nullptr;
   if (!node || node->bare_storage) return {};
   value::Tensor like = *node;
-  const DTypeKind kind = kind_of(tensor.value->dtype);
-  like.requires_grad &= kind == DTypeKind::floating || kind == DTypeKind::complex;
+  like.requires_grad &= may_have_gradient(tensor.value->dtype);
   return like;
 }
 
 }  // namespace
+
+bool refill_module(OutputBuilder& builder, const MigratedWeights& result, ValueId module,
+                   const std::string& label) {
+  Tree& tree = builder.tree();
+  if (!builder.options.keeps_modules || !is_module(tree, module)) return false;
+  const std::vector<Weight> own = state_dict_of(builder.output, module).value();
+  std::unordered_map<std::string_view, const Tensor*> by_name;
+  for (const Tensor& tensor : result.tensors) by_name.emplace(tensor.name, &tensor);
+  // A tensor that two modules share is one node, and so must stay tied.
+  std::map<ValueId, const Tensor*> by_node;
+  const auto has_its_result = [&](const Weight& weight) {
+    const Tensor* tensor = by_name[weight.name];
+    return weight.tensor && tensor && tensor->value &&
+           by_node.try_emplace(weight.value, tensor).first->second->tie() == tensor->tie();
+  };
+  if (own.size() != result.tensors.size() || !std::ranges::all_of(own, has_its_result))
+    return false;
+  std::unordered_map<uint64_t, TensorId> stored;
+  for (const auto& [node, tensor] : by_node) {
+    const auto [place, is_new] = stored.try_emplace(tensor->tie());
+    if (is_new)
+      place->second = builder.add_tensor(tensor->value, label + tensor->name, tensor->last_span(),
+                                         tensor->buffer);
+    auto& held = std::get<value::Tensor>(tree[node]);
+    held.id = place->second;
+    held.requires_grad &= may_have_gradient(tensor->value->dtype);
+  }
+  return true;
+}
 
 ValueId add_state_dict(OutputBuilder& builder, const MigratedWeights& result, ValueId old,
                        const LoadedCheckpoint* target, const std::string& label) {

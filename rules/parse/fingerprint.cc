@@ -36,7 +36,8 @@ std::string fingerprint(const Yaml& document, const Recipe& recipe) {
   if (recipe.is_library_set) return hash_text("library " + recipe.name);
   Yaml meaning{.kind = Yaml::Kind::map};
   for (size_t i = 0; i < document.keys.size(); ++i) {
-    if (document.keys[i].text == "description" || document.keys[i].text == "checks") continue;
+    const std::string& key = document.keys[i].text;
+    if (key == "description" || key == "checks" || key == "replaces") continue;
     meaning.keys.push_back(document.keys[i]);
     meaning.items.push_back(document.items[i]);
   }

@@ -229,6 +229,24 @@ class RecipeParser {
 
 }  // namespace
 
+std::vector<std::string> Recipe::earlier_hashes() const {
+  const Json* hashes = keys.constant("replaces");
+  return hashes && !hashes->is_null() ? hashes->get<std::vector<std::string>>()
+                                      : std::vector<std::string>();
+}
+
+bool Recipe::has_form(const std::string& other_hash) const {
+  return hash == other_hash || std::ranges::count(earlier_hashes(), other_hash) > 0;
+}
+
+Recipe identity_after(const Recipe& step) {
+  Recipe identity = step;
+  identity.is_identity = true;
+  identity.rules.clear();
+  identity.inputs.clear();
+  return identity;
+}
+
 const Param* Recipe::param(std::string_view param_name) const {
   const auto found = std::ranges::find(params, param_name, &Param::name);
   return found == params.end() ? nullptr : &*found;

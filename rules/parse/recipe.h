@@ -60,6 +60,12 @@ struct Recipe {
   std::vector<Arguments> checks;
   std::vector<Rule> rules;
 
+  bool is_identity = false;  // See identity_after.
+
+  // Under `replaces`.
+  std::vector<std::string> earlier_hashes() const;
+  // Whether a stamp with this hash has this recipe.
+  bool has_form(const std::string& other_hash) const;
   const Param* param(std::string_view param_name) const;
   std::vector<std::string> param_names() const;
 };
@@ -79,6 +85,10 @@ std::shared_ptr<const Recipe> parse_recipe(const Location& path, RecipeLoader& l
                                            Diagnostics& diagnostics);
 std::shared_ptr<const Recipe> parse_library_set(const LibrarySet& set, RecipeLoader& loader,
                                                 Diagnostics& diagnostics);
+
+// For a checkpoint that has this step already: it finds what the step has written, and follows what
+// the step follows. It has no rules, and its `like`, its own target and its `output` do not apply.
+Recipe identity_after(const Recipe& step);
 
 // The JSON Schema of recipes, from the tables that the parser reads.
 Json recipe_schema(const std::vector<std::string>& output_formats);

@@ -27,6 +27,8 @@ const Keys& recipe_keys() {
        "The least share of the output's elements that must come from the source or inputs."},
       {"allow", Kind::texts, kUnset, "Codes of warnings that are intended."},
       {"checks", Kind::structure, kUnset, "Dry runs for `migrate check` to make."},
+      {"replaces", Kind::texts, kUnset,
+       "Hashes of earlier forms of this step, which gave the same result."},
       {"seed", Kind::integer, "0", "For random initializers."},
       {"output", Kind::structure, kUnset, "What is written beside the weights, and how."},
   };
@@ -106,6 +108,9 @@ const Keys& output_keys() {
       {"only", Kind::texts, kUnset, "The only entries to write beside the weights."},
       {"carry", Kind::texts, kUnset, "Entries to write unchanged although they are stale."},
       {"set", Kind::table, kUnset, "Entries to set."},
+      {"move", Kind::text_table, kUnset, "Entries to move, whatever they hold, as {from: to}."},
+      {"classes", Kind::table, kUnset,
+       "Pickled modules and classes to rename, as {old: new}. null turns their objects into None."},
       {"copy", Kind::texts, kUnset, "Files to copy from the source's folder to the output's."},
       {"files", Kind::text_table, kUnset, "Side files to add, as {name: path}."},
       {"config", Kind::table, kUnset,

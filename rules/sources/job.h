@@ -29,6 +29,7 @@ struct FileOutput {
 // A live model. It has no entries or side files, so the last recipe's `output` does not apply.
 struct ModelOutput {
   bool with_optimizer = false;
+  bool with_ema = false;
 };
 
 // All that a plan depends on, beside its recipes and the files that they name.
@@ -50,11 +51,12 @@ struct Job {
   bool reverse = false;
   std::optional<std::string> from;
   std::optional<std::string> to;
+  std::optional<std::string> at;
+  bool is_from_assumed = false;  // `from` holds only for a source whose place cannot be told.
+  bool finds_losses = false;     // A dry run always does.
 
-  bool loads_optimizer() const {
-    const auto* model = std::get_if<ModelOutput>(&output);
-    return model && model->with_optimizer;
-  }
+  const ModelOutput* model() const { return std::get_if<ModelOutput>(&output); }
+  bool loads_optimizer() const { return model() && model()->with_optimizer; }
 };
 
 struct OpenedCheckpoint {
@@ -90,8 +92,11 @@ struct Compilation {
   // own. These are the values of each, by TensorId.
   std::vector<std::vector<Expr>> intermediates{};
 
-  // For --reverse: the params that the stamp records for each recipe.
+  // For --reverse: the params that the stamp records for each recipe. Null if it records none.
   std::map<const Recipe*, Json> stamped_params{};
+
+  // A chain judges the stamp once, for all of its steps.
+  bool is_chain = false;
 
   // What the recipes have read of configs and entries, by the recipe's name.
   std::map<std::string, ValuesRead> values_read{};

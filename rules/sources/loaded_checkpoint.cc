@@ -78,7 +78,8 @@ std::vector<Signature> signatures_of(const LoadedCheckpoint& loaded) {
   std::vector<Signature> signatures;
   for (const Weight& weight : loaded.weights.items) {
     if (weight.tensor)
-      signatures.push_back({weight.name, loaded.checkpoint->tensors[*weight.tensor]});
+      signatures.push_back(
+          {weight.name, loaded.checkpoint->tensors[*weight.tensor], *weight.tensor});
   }
   return signatures;
 }
@@ -86,9 +87,9 @@ std::vector<Signature> signatures_of(const LoadedCheckpoint& loaded) {
 Diagnostics compare_signatures(const std::vector<Signature>& actual,
                                const std::vector<Signature>& expected, const SignatureCheck& how) {
   Diagnostics differences;
-  const auto differ = [&](const std::string& name, std::string message,
+  const auto differ = [&](Code code, const std::string& name, std::string message,
                           Severity severity = Severity::error) {
-    differences.push_back({severity, how.code, std::move(message), how.span, name});
+    differences.push_back({severity, how.code.value_or(code), std::move(message), how.span, name});
   };
   const auto key_of = [&](const Signature& each) {
     return how.ignores_wrappers ? unwrapped(each.name) : each.name;
@@ -96,10 +97,11 @@ Diagnostics compare_signatures(const std::vector<Signature>& actual,
   std::unordered_multimap<std::string, size_t> unmet;
   for (size_t i = 0; i < expected.size(); ++i) unmet.emplace(key_of(expected[i]), i);
   std::vector<bool> is_met(expected.size());
+  std::unordered_set<uint64_t> met_ties;
   for (const Signature& each : actual) {
     auto [found, end] = unmet.equal_range(key_of(each));
     if (found == end) {
-      differ(each.name,
+      differ(Code::unexpected, each.name,
              fmt::format("{} has {}, which {} lacks", how.actual, each.name, how.expected));
       continue;
     }
@@ -108,21 +110,22 @@ Diagnostics compare_signatures(const std::vector<Signature>& actual,
     }
     const TensorInfo& wanted = expected[found->second].info;
     is_met[found->second] = true;
+    if (const auto& tie = expected[found->second].tie) met_ties.insert(*tie);
     unmet.erase(found);
     if (wanted.shape != each.info.shape) {
-      differ(each.name,
+      differ(Code::shape, each.name,
              fmt::format("{} is {} in {}, but {} in {}", each.name, shape_text(each.info.shape),
                          how.actual, shape_text(wanted.shape), how.expected));
     } else if (!dtypes_agree(wanted.dtype, each.info.dtype)) {
-      differ(each.name,
+      differ(Code::dtype, each.name,
              fmt::format("{} is {} in {}, but {} in {}", each.name, dtype_name(each.info.dtype),
                          how.actual, dtype_name(wanted.dtype), how.expected),
              how.for_dtypes);
     }
   }
   for (size_t i = 0; i < expected.size(); ++i) {
-    if (is_met[i]) continue;
-    differ(expected[i].name,
+    if (is_met[i] || (expected[i].tie && met_ties.contains(*expected[i].tie))) continue;
+    differ(Code::missing, expected[i].name,
            fmt::format("{} lacks {}, which {} has", how.actual, expected[i].name, how.expected));
   }
   return differences;

@@ -34,6 +34,7 @@ struct LoadedCheckpoint {
   std::map<std::string, RewrittenFile> rewritten_files{};
   std::vector<std::string> dropped_files{};
   std::vector<std::string> not_stored{};
+  std::optional<std::string> live_optimizer{};
 
   Expr read(Graph& graph, TensorId tensor) const;
   // A side file, or a file in the folder.
@@ -53,6 +54,7 @@ LoadedCheckpoint load_weights(const OpenedCheckpoint& opened,
 struct Signature {
   std::string name;
   TensorInfo info;
+  std::optional<uint64_t> tie{};  // Shared by tied names.
 };
 std::vector<Signature> signatures_of(const LoadedCheckpoint& loaded);
 
@@ -60,11 +62,13 @@ struct SignatureCheck {
   std::string actual;    // "in.pt"
   std::string expected;  // "old.yaml"
   Span span{};
-  Code code = Code::source_mismatch;
+  // Empty for the codes of a target: missing, unexpected, shape and dtype.
+  std::optional<Code> code = Code::source_mismatch;
   Severity for_dtypes = Severity::warning;
   bool ignores_wrappers = true;
 };
-// One diagnostic for each tensor that differs.
+// One diagnostic for each tensor that differs. A folder stores one name of a tie, so the others may
+// be absent.
 Diagnostics compare_signatures(const std::vector<Signature>& actual,
                                const std::vector<Signature>& expected, const SignatureCheck& how);
 

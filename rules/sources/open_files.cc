@@ -38,7 +38,9 @@ SourcePart average_files(Compilation& compilation, const std::vector<LoadedCheck
                              Code::source_mismatch,
                              Severity::error,
                              false};
-    std::ranges::move(compare_signatures(signatures_of(file), signatures_of(first), how),
+    std::vector<Signature> wanted = signatures_of(first);
+    for (Signature& each : wanted) each.tie.reset();  // Every file must have every name.
+    std::ranges::move(compare_signatures(signatures_of(file), wanted, how),
                       std::back_inserter(diagnostics));
     for (const Weight& weight : file.weights.items) {
       if (weight.tensor) members[weight.name].push_back(file.read(graph, *weight.tensor));

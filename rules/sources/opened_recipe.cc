@@ -74,7 +74,8 @@ std::vector<LoadedCheckpoint> BoundRecipe::open(Compilation& compilation,
         "give a checkpoint or a description as SOURCE, or name a description in `source.like`",
         {recipe_.file});
   }
-  return open_files(compilation, sources, source_keys(), recipe_.folder, weight_entries());
+  return open_files(compilation, sources, source_keys(), recipe_.folder,
+                    recipe_.is_identity ? written_entries() : weight_entries());
 }
 
 OpenedRecipe::OpenedRecipe(Compilation& compilation, const Recipe& recipe, const RecipeSource& from,
@@ -84,9 +85,11 @@ OpenedRecipe::OpenedRecipe(Compilation& compilation, const Recipe& recipe, const
   const auto* sources = std::get_if<std::vector<CheckpointRef>>(&from);
   std::vector<LoadedCheckpoint> files =
       sources ? open(compilation, *sources) : std::vector{std::get<LoadedCheckpoint>(from)};
-  params_.check_all_set();
-  std::ranges::move(check_against_like(compilation, files, source_keys(), recipe.folder),
-                    std::back_inserter(report.diagnostics));
+  if (!recipe.is_identity) {
+    params_.check_all_set();
+    std::ranges::move(check_against_like(compilation, files, source_keys(), recipe.folder),
+                      std::back_inserter(report.diagnostics));
+  }
   is_source_absent_ = files.empty();
   if (is_source_absent_) {
     open_target(compilation, is_last);
@@ -111,6 +114,7 @@ OpenedRecipe::OpenedRecipe(Compilation& compilation, const Recipe& recipe, const
     warn_of_other_values(part, report.diagnostics);
   define_source_variables(compilation);
   open_target(compilation, is_last);
+  if (recipe.is_identity && target_file_) learn_from(*target_file_, parts_.front().loaded);
 }
 
 // Trainer's optimizer knows its parameters by position, and safetensors has lost their order.
@@ -146,7 +150,8 @@ void OpenedRecipe::open_target(Compilation& compilation, bool is_last) {
   const Args keys(recipe_.target, params_);
   std::optional<CheckpointRef> target = is_last ? compilation.job.target : std::nullopt;
   const Span span = target ? Span() : keys.span("path");
-  if (!target && keys.has("path")) target = (recipe_.folder / keys.text("path")).simplified();
+  if (!target && !recipe_.is_identity && keys.has("path"))
+    target = (recipe_.folder / keys.text("path")).simplified();
   if (!target) return;
   target_file_ = at(span, [&] {
     return load_weights(compilation.loader.open(*target), keys.texts("weights"),

@@ -124,6 +124,12 @@ void Params::take_from(const Compilation& compilation) {
       set(param.name, value);
       continue;
     }
+    if (stamped != compilation.stamped_params.end() && stamped->second.is_null() && !is_given) {
+      throw FatalError(
+          Code::usage,
+          fmt::format("the stamp does not record the param {} of {}", param.name, recipe_.name),
+          fmt::format("give the value that it had with --set {}=VALUE", param.name), param.span);
+    }
     if (is_given || !fallback || !fallback->is_null()) continue;
     define(param.name, [&param]() -> Json {
       throw FatalError(Code::usage, fmt::format("the param {} has no value", param.name),

@@ -16,6 +16,12 @@ size_t expected_file_count(const Args& keys);
 // Rejects a path that would lead out of its folder.
 Path path_inside(const std::string& path, const Span& span);
 
+// Every stamp that a checkpoint holds, each with the name of its place.
+std::vector<std::pair<std::string, Stamp>> stamp_copies(const Checkpoint& checkpoint);
+// Throws the FatalError `ambiguous-start` if they disagree.
+Stamp read_stamp(const Checkpoint& checkpoint);
+std::optional<std::string> stamp_in_config(const Checkpoint& checkpoint);
+
 // A checkpoint whose weights join the working set.
 struct SourcePart {
   LoadedCheckpoint loaded;

@@ -9,7 +9,7 @@ import pytest
 from workbench import MIGRATE, ROOT, assert_bits, codes, numbered
 
 TURN = "rules: [{transpose: true}]"
-COMMANDS = ["describe", "diff", "check", "suggest", "completion"]
+COMMANDS = ["new", "status", "upgrade", "describe", "diff", "check", "suggest", "completion"]
 
 
 @pytest.mark.parametrize(

@@ -156,7 +156,7 @@ def test_check_does_not_skip_a_broken_recipe(bench):
 
 
 def test_the_hook_notices_an_edited_description(bench):
-    (hook,) = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
+    hook, _ = yaml.safe_load((ROOT / ".pre-commit-hooks.yaml").read_text())
     arguments = shlex.split(hook["entry"])[1:]
     model_folder(bench, "m")
     assert bench.run(*arguments).stdout == ""

@@ -110,7 +110,8 @@ def test_a_fused_chain_gives_what_its_steps_give(bench, seed):
         bench.run(recipe, f"{number - 1}.pt", "-o", f"{number}.pt")
     bench.run("steps", "0.pt", "--from", "1", "-o", "fused.pt")
     bench.run("steps", "2.pt", "-o", "joined.pt")
-    assert (bench / "fused.pt").read_bytes() == (bench / "4.pt").read_bytes()
+    assert list(bench.load("fused.pt")) == list(bench.load("4.pt"))
+    assert_bits(bench.load("fused.pt"), bench.load("4.pt"))
     assert_bits(bench.load("joined.pt"), bench.load("4.pt"))
 
 

@@ -91,4 +91,5 @@ def test_a_plan_and_a_stamp_of_version_1_still_hold(bench):
     assert out["fc.bias"].tolist() == json.loads((STORED / "random-1.json").read_text())
     with zipfile.ZipFile(bench / "new.pt") as archive:
         stamp = json.loads(archive.read("archive/.regraft/stamp.json"))
+    assert stamp["recipes"][0].pop("applied") == "alone"
     assert stamp == json.loads((STORED / "stamp-1.json").read_text())

@@ -23,7 +23,7 @@ namespace {
 constexpr std::string_view kDescriptionKeys[] = {
     "version", "description", "format",  "ordered",         "weights", "weights-file",
     "stamp",   "metadata",    "files",   "left-out",        "config",  "config-file",
-    "entries", "tensors",     "$schema", "module-versions", "traits"};
+    "entries", "tensors",     "$schema", "module-versions", "traits",  "classes"};
 
 // Makes a tree that holds what `entries` tells of the real one.
 class EntriesReader {
@@ -241,11 +241,16 @@ StoredCheckpoint read_description(const Probe& probe) {
     }
     checkpoint.format_details[trait];
   }
+  for (const std::string& name : texts_under(document, "classes")) {
+    checkpoint.described_classes.push_back(
+        {std::string(module_of(name)), name.substr(name.rfind('.') + 1)});
+  }
   if (const Yaml* ordered = document.find("ordered")) {
     checkpoint.has_order = expect_flag(*ordered, "`ordered`");
   }
   if (const Yaml* stamp = document.find("stamp")) {
     checkpoint.stamp = parse_stamp(dump_json({{"version", 1}, {"recipes", to_json(*stamp)}}), path);
+    checkpoint.stamp.is_at_start = checkpoint.stamp.empty();
   }
   for (const std::string& key : texts_under(document, "metadata")) checkpoint.metadata[key] = "";
   read_side_files(document, checkpoint);

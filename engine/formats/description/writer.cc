@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "engine/checkpoint/objects.h"
 #include "engine/checkpoint/plain_data.h"
 #include "engine/checkpoint/weights.h"
 #include "engine/conventions/peft.h"
@@ -65,7 +66,8 @@ class EntriesWriter {
       // An optimizer's groups say which parameter is which, so they are needed whole.
       for (const auto& [key, item] : *map) {
         if (const auto name = written_key(key); name && names.insert(*name).second) {
-          members.emplace_back(*name, write(item, in_full || *name == "param_groups"));
+          members.emplace_back(
+              *name, write(item, in_full || *name == "param_groups" || *name == kStampKey));
         }
       }
     }
@@ -146,13 +148,15 @@ std::string describe(const Checkpoint& checkpoint, const Weights& weights, bool 
   check_describable(checkpoint, weights.entry);
   Json document = {{"version", 1}};
   // Members move, rather than being copied, only while the object need not grow.
-  document.get_ref<Json::object_t&>().reserve(16);
+  document.get_ref<Json::object_t&>().reserve(24);
   if (checkpoint.format != "description") document["format"] = checkpoint.format;
   if (!checkpoint.has_order) document["ordered"] = false;
   if (!checkpoint.weights_stand_alone || weights.entry != "/") document["weights"] = weights.entry;
-  if (!checkpoint.stamp.empty()) {
-    document["stamp"] = parse_json(stamp_json(checkpoint.stamp), "the stamp")["recipes"];
-  }
+  const std::optional<ValueId> entry = stamp_entry(checkpoint);
+  const Stamp stamp = entry && checkpoint.stamp.empty()
+                          ? parse_stamp(*checkpoint.tree.text(*entry), checkpoint.path.string())
+                          : checkpoint.stamp;
+  if (!stamp.empty()) document["stamp"] = parse_json(stamp_json(stamp), "the stamp")["recipes"];
   for (const auto& [key, text] : checkpoint.metadata) {
     if (key != "format") document["metadata"].push_back(key);
   }
@@ -166,6 +170,10 @@ std::string describe(const Checkpoint& checkpoint, const Weights& weights, bool 
   for (const auto& [module, version] : versions_that_matter(checkpoint.tree, weights.node)) {
     document["module-versions"][module] = version;
   }
+  std::set<std::string> classes = foreign_classes(checkpoint.tree, checkpoint.root);
+  for (const value::Global& global : checkpoint.described_classes)
+    classes.insert(global.module + "." + global.name);
+  for (const std::string& name : classes) document["classes"].push_back(printable(name));
   document["tensors"] = tensor_table(checkpoint, weights.items);
   if (weights.node != checkpoint.root) {
     Json entries = EntriesWriter(checkpoint, weights, document["tensors"]).write(checkpoint.root);

@@ -82,6 +82,8 @@ void add_shard(StoredCheckpoint& whole, StoredCheckpoint shard, const std::strin
   checkpoint.metadata.merge(shard.checkpoint.metadata);
   checkpoint.format_details.merge(shard.checkpoint.format_details);
   if (checkpoint.stamp.empty()) checkpoint.stamp = shard.checkpoint.stamp;
+  if (checkpoint.stamp != shard.checkpoint.stamp)
+    checkpoint.other_stamps.push_back(shard.checkpoint.stamp);
 
   const ValueId root = absorb(whole, std::move(shard));
   const auto weights = items_as_weights(checkpoint, root);

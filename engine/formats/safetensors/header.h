@@ -10,7 +10,6 @@ namespace regraft {
 
 inline constexpr int64_t kMaxSafetensorsHeaderBytes = 100'000'000;  // The library's own limit.
 inline constexpr std::string_view kMetadataName = "__metadata__";
-inline constexpr const char* kStampMetadata = "regraft";
 // Starts a key of Checkpoint::format_details. `save_model` keeps one name of a tie, and notes the
 // others in the metadata as `dropped: kept`; a rename makes such a note wrong.
 inline constexpr std::string_view kTieNoteDetail = "tie-note:";

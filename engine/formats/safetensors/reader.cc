@@ -108,7 +108,7 @@ StoredCheckpoint read_safetensors(const Probe& probe) {
   }
 
   for (const auto& [key, text] : header.metadata) {
-    if (key == kStampMetadata) {
+    if (key == kStampKey) {
       checkpoint.stamp = parse_stamp(text, path.string());
     } else if (key != "format" && names.contains(text) && !names.contains(key)) {
       checkpoint.format_details[std::string(kTieNoteDetail) + key] = text;

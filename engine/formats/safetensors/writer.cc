@@ -41,7 +41,7 @@ std::string header_row(const std::string& name, const TensorInfo& info, int64_t 
 Metadata safetensors_metadata(const Checkpoint& output, std::span<const Weight> weights) {
   Metadata metadata = output.metadata;
   metadata.emplace("format", "pt");  // transformers 4 rejects metadata without it.
-  if (!output.stamp.empty()) metadata[kStampMetadata] = stamp_json(output.stamp);
+  if (!output.stamp.empty()) metadata[kStampKey] = stamp_json(output.stamp);
   std::unordered_set<std::string_view> names;
   for (const auto& [key, kept] : output.format_details) {
     if (!key.starts_with(kTieNoteDetail)) continue;

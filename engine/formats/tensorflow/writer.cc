@@ -150,7 +150,9 @@ OutputLayout lay_out_tensorflow(const Checkpoint& output, const WriteOptions& op
   layout.files.push_back(data_file(shard_file_name(prefix, 0, 1), rows));
   layout.files.push_back(
       index_file(prefix + std::string(kIndexExtension), output, std::move(rows)));
-  layout.files.push_back(state_file(prefix, layout.folder, options.path.has_value()));
+  // A checkpoint that is replaced where it lies does not become the latest.
+  if (!options.is_in_place)
+    layout.files.push_back(state_file(prefix, layout.folder, options.path.has_value()));
   if (options.path) layout.obsolete = old_data_files(prefix, layout.folder);
   return layout;
 }

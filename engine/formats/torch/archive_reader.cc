@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/conventions/pytorch.h"
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/formats/bytes.h"
@@ -69,7 +70,10 @@ StoredCheckpoint read_torch_range(std::shared_ptr<InputFile> file, int64_t start
   StoredCheckpoint stored =
       rebuild_tensors(std::move(pickle), std::move(storages), path, big_endian);
 
-  if (zip.find(prefix + "constants.pkl")) extract_script_state_dict(zip, prefix, stored.checkpoint);
+  if (zip.find(prefix + "constants.pkl")) {
+    extract_script_state_dict(zip, prefix, stored.checkpoint);
+    stored.checkpoint.format_details[kWholeModuleDetail];
+  }
   if (const ZipMember* stamp = zip.find(prefix + std::string(kTorchStampMember))) {
     stored.checkpoint.stamp = parse_stamp(zip.read(*stamp), path.string());
   }

@@ -20,6 +20,8 @@ class LocalStorage : public Storage {
   void check_destination(const Destination& destination) const override;
   std::unique_ptr<PendingOutput> begin_output(const Destination& destination,
                                               const std::optional<SharedJob>& job) override;
+  void duplicate(const Path& from, const Path& to, const std::set<Path>& replaced) override;
+  std::function<void()> remember_time(const Path& path) override;
   void finish_interrupted_runs(const Path& output) override;
 
  private:

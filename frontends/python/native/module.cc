@@ -45,6 +45,7 @@ Request to_request(const py::kwargs& options) {
   take("follow", request.follow);
   take("drop", request.drop);
   take("carry", request.carry);
+  take("at", request.at);
   take("seed", request.seed);
   take("strict", request.strict);
   take("dry_run", request.dry_run);
@@ -59,7 +60,8 @@ Request to_request(const py::kwargs& options) {
   if (options.contains("held_source")) request.sources = {to_live_source(options["held_source"])};
   if (options.contains("held_target")) request.target = to_live_source(options["held_target"]);
   if (options.contains("with_optimizer")) {
-    request.output = ModelOutput{options["with_optimizer"].cast<bool>()};
+    request.output =
+        ModelOutput{options["with_optimizer"].cast<bool>(), options["with_ema"].cast<bool>()};
   }
   return request;
 }
@@ -70,9 +72,9 @@ std::unique_ptr<LiveMigration> make_migration(const py::kwargs& options) {
   return std::make_unique<LiveMigration>(std::move(request));
 }
 
-py::list output_weights(const LiveMigration& migration) {
+py::list output_weights(const LiveMigration& migration, ValueId state_dict) {
   py::list list;
-  for (const Weight& weight : migration.weights()) {
+  for (const Weight& weight : migration.weights(state_dict)) {
     list.append(py::make_tuple(to_text(weight.name), weight.value, weight.tensor));
   }
   return list;
@@ -85,12 +87,11 @@ py::object output_value(const LiveMigration& migration, ValueId node,
 }
 
 void fill_places(LiveMigration& migration,
-                 const std::vector<std::pair<TensorId, py::object>>& memories,
-                 const std::set<std::string>& skipped) {
+                 const std::vector<std::pair<TensorId, py::object>>& memories) {
   FillTargets places;
   for (const auto& [tensor, memory] : memories) places[tensor].push_back(to_live_tensor(memory));
   const py::gil_scoped_release unlock;
-  migration.fill(std::move(places), skipped);
+  migration.fill(places);
 }
 
 template <Severity severity>
@@ -128,7 +129,12 @@ PYBIND11_MODULE(_native, module) {
       .def("warn", record<Severity::warning>)
       .def("write_files", &LiveMigration::apply, Unlocked())
       .def("weights", output_weights)
-      .def("module_versions", &LiveMigration::module_versions)
+      .def("module_versions",
+           [](const LiveMigration& self, ValueId state_dict) {
+             return module_versions(self.output().tree, state_dict);
+           })
+      .def("model", &LiveMigration::weights_node)
+      .def("ema", &LiveMigration::ema)
       .def("optimizer", &LiveMigration::optimizer)
       .def("value", output_value)
       .def("fill", fill_places)
@@ -138,6 +144,13 @@ PYBIND11_MODULE(_native, module) {
       "describe_path",
       [](const std::string& path, const std::optional<std::string>& weights) {
         return describe_checkpoint(path, weights, std::nullopt, false);
+      },
+      Unlocked());
+  module.def(
+      "stamp",
+      [](const std::string& chain) {
+        FileLoader loader;
+        return stamp_json(latest_stamp(parse_chain(chain, loader)));
       },
       Unlocked());
   module.def("describe_held", [](py::handle held) { return to_live_source(held)->describe(); });

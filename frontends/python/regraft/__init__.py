@@ -1,11 +1,12 @@
 """Migrate model weights by a recipe, with every tensor accounted for.
 
-`load_into` fills a live model, `migrate` writes files, `plan` only tells what either would do, and
-`describe` lists a model's tensors. Importing this package does not import PyTorch.
+`load_into` fills a live model, `migrate` writes files, `plan` only tells what either would do,
+`describe` lists a model's tensors, and `stamp` marks a checkpoint as having every step of a chain.
+Importing this package does not import PyTorch.
 """
 
 from . import _native
-from ._api import describe, load_into, migrate, plan
+from ._api import describe, load_into, migrate, plan, stamp
 from ._report import Diagnostic, DroppedTensor, MigrationError, Report, Summary, Tensor
 
 __version__: str = _native.version
@@ -20,4 +21,5 @@ __all__ = [
     "load_into",
     "migrate",
     "plan",
+    "stamp",
 ]

@@ -28,13 +28,16 @@ def load_into(
     *,
     params: Mapping[str, Any] | None = None,
     optimizer: torch.optim.Optimizer | None = None,
+    ema: torch.nn.Module | None = None,
     freeze: bool = False,
     dry_run: bool = False,
     inputs: Mapping[str, Path] | None = None,
     weights: str | None = None,
     seed: int | None = None,
     start: str | None = None,
+    at: str | None = None,
     strict: bool = False,
+    follow: Sequence[str] = (),
 ) -> Report:
     """Fills a model in place, with the model as the recipe's target.
 
@@ -47,13 +50,16 @@ def load_into(
         source: A checkpoint's path, several to combine, a state dict or a model.
         params: Values for the recipe's params.
         optimizer: Gets the state of the optimizer in `source.follow`, else of the only one.
+        ema: Gets the copy of the weights that the recipe follows.
         freeze: Turns off `requires_grad` for the parameters that came from the source.
         dry_run: Plans, and changes nothing.
         inputs: The further checkpoints that the recipe declares, by name.
         weights: The source's entry that holds the weights.
         seed: For random initializers.
         start: The first recipe of a chain to run, where the source does not tell.
+        at: The last recipe of a chain that the source has, whatever its stamp says.
         strict: Makes errors of warnings.
+        follow: Further entries to move with the weights, as under `source.follow`.
 
     Raises:
         MigrationError: The model is untouched, unless the message says otherwise.
@@ -65,19 +71,23 @@ def load_into(
 
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"load_into takes a torch.nn.Module first, not {type(model).__name__}")
+    if ema is not None and not isinstance(ema, torch.nn.Module):
+        raise TypeError(f"`ema` is a torch.nn.Module, not {type(ema).__name__}")
     options = options_of(
-        recipe, source, model, params, inputs, weights=weights, seed=seed, start=start
+        recipe, source, model, params, inputs, weights=weights, seed=seed, start=start, at=at
     )
     migration = _native.Migration(
         **options,
         strict=strict,
         dry_run=dry_run,
         device="cpu",
+        follow=names(follow),
         with_optimizer=optimizer is not None,
+        with_ema=ema is not None,
     )
     frozen = []
     if migration.is_ok():
-        filling = Filling(migration, model, optimizer)
+        filling = Filling(migration, model, optimizer, ema)
         frozen = copied_parameters(migration, model) if freeze else []
         if migration.is_ok() and not dry_run:
             filling.run()
@@ -97,6 +107,7 @@ def plan(
     weights: str | None = None,
     seed: int | None = None,
     start: str | None = None,
+    at: str | None = None,
     strict: bool = False,
     follow: Sequence[str] = (),
     drop: Sequence[str] = (),
@@ -109,7 +120,7 @@ def plan(
     arguments.
     """
     options = options_of(
-        recipe, source, target, params, inputs, weights=weights, seed=seed, start=start
+        recipe, source, target, params, inputs, weights=weights, seed=seed, start=start, at=at
     )
     options |= {"follow": names(follow), "drop": names(drop), "carry": names(carry)}
     migration = _native.Migration(**options, strict=strict, dry_run=True, device="cpu")
@@ -128,6 +139,7 @@ def migrate(
     weights: str | None = None,
     seed: int | None = None,
     start: str | None = None,
+    at: str | None = None,
     strict: bool = False,
     device: str = "cpu",
     follow: Sequence[str] = (),
@@ -144,7 +156,7 @@ def migrate(
         MigrationError: The output is as it was.
     """
     options = options_of(
-        recipe, source, target, params, inputs, weights=weights, seed=seed, start=start
+        recipe, source, target, params, inputs, weights=weights, seed=seed, start=start, at=at
     )
     options |= {"follow": names(follow), "drop": names(drop), "carry": names(carry)}
     if "held_source" in options and options["held_source"].stand_ins:
@@ -177,6 +189,18 @@ def describe(model_or_path: Target, *, weights: str | None = None) -> str:
     if weights is not None:
         raise TypeError("`weights` is for a path: of a dict, give the entry itself")
     return _native.describe_held(hold(model_or_path))
+
+
+def stamp(chain: Path = "migrations") -> str:
+    """Returns the text that says that a checkpoint has every step of a chain.
+
+    Call it once, when training starts, and save it under the top-level entry "regraft", in
+    safetensors metadata, or under that key of config.json.
+
+    Raises:
+        MigrationError: The chain cannot be read.
+    """
+    return _native.stamp(os.fsencode(chain))
 
 
 def _checked_report(migration: _native.Migration) -> Report:

@@ -1,5 +1,7 @@
 // `migrate check`, on recipes in a storage.
 
+#include "frontends/driver/check.h"
+
 #include "tests/unit/driver/workbench.h"
 
 namespace regraft::testing {
@@ -14,7 +16,8 @@ Names urls_of_recipes(const std::vector<Location>& paths) {
 // The errors of each dry run.
 Names errors_of_check(const Location& recipe) {
   Names errors;
-  for (const Report& report : check_recipe(recipe, true)) errors.push_back(errors_of(report));
+  for (const Report& report : check_recipe(recipe, {.strict = true}))
+    errors.push_back(errors_of(report));
   return errors;
 }
 
@@ -60,7 +63,7 @@ inputs: {head: {}}
 checks: [{source: body.yaml, inputs: {head: head.yaml}}]
 rules: [{match: 'head:', rename: head.}])");
 
-  const std::vector<Report> reports = check_recipe(at("m/migrate.yaml"), true);
+  const std::vector<Report> reports = check_recipe(at("m/migrate.yaml"), {.strict = true});
   REQUIRE(reports.size() == 1);
   require_ok(reports[0]);
 }

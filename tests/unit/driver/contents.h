@@ -18,7 +18,7 @@ class Contents {
     const std::unique_ptr<Source> source = make_source(open_checkpoint(path));
     const Checkpoint& checkpoint = source->checkpoint();
     format = checkpoint.format;
-    for (const AppliedRecipe& applied : checkpoint.stamp) stamp.push_back(applied.recipe);
+    for (const AppliedRecipe& applied : checkpoint.stamp.recipes) stamp.push_back(applied.recipe);
     collect(*source, checkpoint.root, "");
     source->verify([] {});
   }
