@@ -2,6 +2,7 @@
 # make demo   migrates a small model, and shows that it computes what it did before
 # make test   runs the unit and end-to-end tests
 # make test-hub  runs the examples on pretrained models, which it downloads (1.6 GB)
+# make test-peers  resumes training from migrated checkpoints, in the libraries that wrote them
 # make bench  times it beside a plain copy, Python scripts and other tools
 # make install  installs the command and the C++ library under PREFIX
 # make wheel  builds the Python wheel into dist/
@@ -24,7 +25,7 @@ SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .NOTPARALLEL:
 .PHONY: all demo test test-unit test-e2e test-hub test-gpu bench bench-suggest sanitize fuzz lint format clean
-.PHONY: install wheel test-install
+.PHONY: install wheel test-install test-peers
 
 ifneq ($(SETUP),none)
 TOOLS := $(CURDIR)/.env/$(if $(filter debian,$(SETUP)),venv,conda)
@@ -33,6 +34,8 @@ BUILD_TOOLS := $(STAMP)-build.stamp
 TEST_TOOLS := $(STAMP)-test.stamp
 LINT_TOOLS := $(STAMP)-lint.stamp
 TENSORFLOW := .env/tensorflow.stamp
+PEERS := .env/peers.stamp
+PEERS_PYTHON ?= $(CURDIR)/.env/peers/bin/python
 CLANG := .env/fuzz.stamp
 WHEEL_TOOLS := .env/wheel.stamp
 WHEEL_PYTHON ?= $(CURDIR)/.env/wheel/bin/python
@@ -42,6 +45,7 @@ export PATH := $(TOOLS)/bin:$(PATH)
 endif
 FUZZ_CXX ?= clang++
 WHEEL_PYTHON ?= python3
+PEERS_PYTHON ?= python3
 export MIGRATE := $(abspath $(BUILD))/migrate
 
 CONFIGURE = cmake -G Ninja --log-level=WARNING $(FIND_TOOLS) \
@@ -82,6 +86,9 @@ test-e2e: all $(TEST_TOOLS) $(TENSORFLOW)
 
 test-hub: all $(TEST_TOOLS)
 	python3 -m pytest -m hub --capture=no
+
+test-peers: all $(PEERS)
+	OMP_NUM_THREADS=1 $(PEERS_PYTHON) -m pytest tests/peers --numprocesses $(JOBS) --dist loadfile
 
 # On a machine with a GPU. CUDA_PYTHON has a CUDA build of torch, pytest and safetensors.
 CUDA_PYTHON ?= python3
@@ -158,6 +165,10 @@ $(LINT_TOOLS): $(TEST_TOOLS) tests/environment-lint.yml
 
 $(TENSORFLOW): tests/environment-tensorflow.yml
 	@bash cmake/setup.sh tensorflow "$(SETUP)" "$(CURDIR)/.env/tensorflow"
+	@touch $@
+
+$(PEERS): $(TEST_TOOLS) tests/peers/requirements.txt
+	@bash cmake/setup.sh peers "$(SETUP)" "$(CURDIR)/.env/peers"
 	@touch $@
 
 $(WHEEL_TOOLS):

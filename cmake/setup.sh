@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs one tier of tools for the Makefile: setup.sh build|test|lint|tensorflow|fuzz|wheel ROUTE FOLDER
+# Installs one tier of tools for the Makefile:
+#   setup.sh build|test|lint|tensorflow|peers|fuzz|wheel ROUTE FOLDER
 # ROUTE is a conda tool, or `debian` for Debian's or Ubuntu's packages and a virtual environment.
 set -euo pipefail
 tier=$1 route=$2 folder=$3
@@ -45,11 +46,23 @@ with_pip() {
   "$folder/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore "$@"
 }
 
+# A virtual environment that sees the packages of the python3 on the path. If that is itself in a
+# virtual environment, --system-site-packages looks past it, so a .pth file names its packages too.
+on_top_of_python() {
+  local packages='import sysconfig; print(sysconfig.get_path("purelib"))'
+  python3 -m venv --clear --system-site-packages "$folder"
+  python3 -c "$packages" >"$("$folder/bin/python" -c "$packages")/beneath.pth"
+}
+
 echo "Setting up the $tier tools in $folder, once. This takes a few minutes."
 case $route,$tier in
   *,wheel)
     with_system_libraries
     /usr/bin/python3 -m venv "$folder"
+    ;;
+  *,peers)
+    on_top_of_python
+    with_pip -r tests/peers/requirements.txt
     ;;
   debian,build)
     with_system_libraries
