@@ -17,25 +17,30 @@ bool is_among(std::string_view key, std::initializer_list<std::string_view> keys
   return std::ranges::count(keys, key) > 0;
 }
 
-// The largest tensor has the parameter's shape, unless the state is factored. bitsandbytes keeps
-// its tensors one level down.
+// A moment, or else the largest tensor, has the parameter's shape, unless the state is factored.
+// bitsandbytes keeps its tensors one level down.
 std::optional<Shape> shape_in_state(const Checkpoint& checkpoint, ValueId state, int depth = 0) {
   const Tree& tree = checkpoint.tree;
   std::optional<Shape> shape;
+  bool is_factored = false;
   for (const auto& [key, item] : *tree.items(state)) {
     const StateKind kind = state_kind(tree.text(key).value_or(""));
-    if (kind == StateKind::factored) return std::nullopt;
+    if (kind == StateKind::flat) return std::nullopt;
+    is_factored |= kind == StateKind::factored;
     std::optional<Shape> own;
     if (const auto* tensor = tree.get<value::Tensor>(item))
       own = checkpoint.tensors[tensor->id].shape;
+    if (own && is_among(tree.text(key).value_or(""), {"exp_avg", "momentum_buffer", "state2"}))
+      return own;
     if (tree.items(item) && depth == 0) own = shape_in_state(checkpoint, item, 1);
     const auto size_of = [](const Shape& each) {
       return std::pair(element_count(each), each.size());
     };
-    if (own && kind != StateKind::scalar && (!shape || size_of(*own) > size_of(*shape)))
+    if (own && kind != StateKind::scalar && kind != StateKind::table &&
+        (!shape || size_of(*own) > size_of(*shape)))
       shape = own;
   }
-  return shape;
+  return is_factored ? std::nullopt : shape;
 }
 
 }  // namespace
@@ -135,6 +140,9 @@ StateKind state_kind(std::string_view key) {
   if (is_among(key, {"row_var", "col_var"}) || key.ends_with("_row") || key.ends_with("_col")) {
     return StateKind::factored;
   }
+  if (key.find("precond") != std::string_view::npos) return StateKind::factored;
+  if (key.starts_with("qmap")) return StateKind::table;
+  if (key == "func_evals") return StateKind::flat;
   // Then ASGD's average, the schedule-free optimizers' iterate, and Lookahead's slow weights.
   const bool is_master = key.starts_with("master") || is_among(key, {"main_param", "fp32_param"});
   const bool is_copy = is_among(key, {"ax", "z", "slow_buffer", "lookahead_slow_buff"});
@@ -160,7 +168,7 @@ std::optional<double> initial_state(const Tree& tree, ValueId group, std::string
 bool is_list_by_group(std::string_view key) {
   return is_among(key,
                   {"base_lrs", "_last_lr", "lr_lambdas", "min_lrs", "max_lrs", "base_momentums",
-                   "max_momentums", "base_values", "_last_value", "min_values"});
+                   "max_momentums", "base_values", "_last_value", "min_values", "warmup_steps"});
 }
 
 }  // namespace regraft

@@ -32,6 +32,8 @@ enum class StateKind : uint8_t {
   other,
   scalar,    // One number, even beside a parameter that is one number too.
   factored,  // Rows or columns, which cannot move as the parameter does.
+  table,     // bitsandbytes' codes, which are the same for every parameter.
+  flat,      // Beside this key, LBFGS keeps vectors that run through all parameters.
   weights,   // Master weights, or another copy of the parameter.
 };
 StateKind state_kind(std::string_view key);

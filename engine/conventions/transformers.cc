@@ -9,6 +9,28 @@
 
 namespace regraft {
 
+bool is_training_file(std::string_view name) {
+  static const RE2 names(
+      R"((optimizer|scheduler|scaler|rng_state|random_states|custom_checkpoint|training_args|trainer_state)(_\d+)?\.(pth?|bin|pkl|json))");
+  return RE2::FullMatch(std::string(name), names);
+}
+
+bool is_further_model_file(std::string_view name) {
+  static const RE2 names(R"(model_\d+\.safetensors|pytorch_model_\d+\.bin)");
+  return RE2::FullMatch(std::string(name), names);
+}
+
+bool is_tokenizer_file(std::string_view name) {
+  return name.starts_with("tokenizer.") || name.starts_with("vocab.") || name == "spiece.model";
+}
+
+bool is_token_embedding(std::string_view name) {
+  static const RE2 tables(R"(embed|(wte|shared)\.weight$)");
+  static const RE2 others("pos|type|patch|proj|time");
+  return RE2::PartialMatch(std::string(name), tables) &&
+         !RE2::PartialMatch(std::string(name), others);
+}
+
 size_t trainer_group(std::string_view name, const Shape& shape, bool has_layer_norms) {
   static const RE2 undecayed(R"((?i)bias|layernorm|rmsnorm|(^|[._])norm($|\.))");
   const bool is_layer_norm = has_layer_norms && shape.size() == 1 && name.ends_with(".weight");

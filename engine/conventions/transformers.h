@@ -12,12 +12,20 @@ inline constexpr const char* kWeightsConfigKey = "transformers_weights";
 inline constexpr const char* kOptimizerFile = "optimizer.pt";
 
 inline constexpr const char* kTrainerStateFile = "trainer_state.json";
+inline constexpr const char* kGenerationConfigFile = "generation_config.json";
+inline constexpr const char* kPreprocessorConfigFile = "preprocessor_config.json";
 inline constexpr const char* kTieConfigKey = "tie_word_embeddings";
 
 // Accelerate's is optimizer.bin.
 inline bool is_optimizer_file(std::string_view name) {
   return name == kOptimizerFile || name == "optimizer.bin";
 }
+// The files in which Trainer and Accelerate keep a run's state, and not the model's.
+bool is_training_file(std::string_view name);
+// Accelerate saves each model after the first as model_1.safetensors, pytorch_model_1.bin and so
+// on.
+bool is_further_model_file(std::string_view name);
+bool is_tokenizer_file(std::string_view name);
 // 0 for a parameter that Trainer decays, and 1 for any other. It knows nn.LayerNorm by its class,
 // for which `has_layer_norms` takes every weight that is a vector.
 size_t trainer_group(std::string_view name, const Shape& shape, bool has_layer_norms);
@@ -30,10 +38,7 @@ std::optional<Json> read_config(const Checkpoint& checkpoint, std::string_view n
 bool update_dtypes(Json& config, DType dtype);
 
 inline constexpr const char* kLmHeadName = "lm_head.weight";
-inline bool is_token_embedding(std::string_view name) {
-  return name.find("embed") != std::string_view::npos || name.ends_with("wte.weight") ||
-         name.ends_with("shared.weight");
-}
+bool is_token_embedding(std::string_view name);
 
 // Of tied names, from_pretrained expects the embedding in the file, and not the head.
 inline bool is_output_head(std::string_view name) { return name.ends_with("head.weight"); }

@@ -29,9 +29,10 @@ struct SideFileSearch {
   void search(const std::string& prefix, const std::vector<FolderItem>& items) {
     for (const auto& [name, status] : items) {
       const std::string relative = prefix + name;
-      const bool is_own = std::ranges::any_of(own_parts, [&](const std::string& part) {
-        return relative == part || relative.starts_with(part + "/");
-      });
+      const bool is_own = is_further_model_file(relative) ||
+                          std::ranges::any_of(own_parts, [&](const std::string& part) {
+                            return relative == part || relative.starts_with(part + "/");
+                          });
       // Hidden folders hold version control, download caches, and what a killed run left.
       if (status.kind == FileStatus::Kind::folder && !name.starts_with('.')) {
         const std::vector<FolderItem> inner = (folder / relative).list();

@@ -110,10 +110,11 @@ void Migration::prepare_output() {
          .message = fmt::format("the {} output cannot hold: {}", compiled_->plan.output.format,
                                 list_text(layout.not_stored)),
          .help = loses_the_only_copy ? "write to another path, or name them in `output.drop`"
-                                     : "if that is intended, name them in `output.drop`, or add "
-                                       "`allow: [not-stored]`"});
+                                     : "`output.copy` keeps a file; if the loss is intended, name "
+                                       "them in `output.drop`, or add `allow: [not-stored]`"});
   }
-  if (const std::vector<std::string> left = old_files_left(*compiled_, layout); !left.empty()) {
+  if (const std::vector<std::string> left = old_files_left(*compiled_, layout, is_in_place());
+      !left.empty()) {
     report_.diagnostics.push_back(
         {.severity = Severity::warning,
          .code = Code::maybe_stale,

@@ -63,12 +63,19 @@ void lay_out_files(const CompiledPlan& compiled, bool is_in_place, OutputFiles& 
   }
 }
 
-std::vector<std::string> old_files_left(const CompiledPlan& compiled, const OutputLayout& layout) {
-  if (!compiled.options.path || !layout.is_folder) return {};
+std::vector<std::string> old_files_left(const CompiledPlan& compiled, const OutputLayout& layout,
+                                        bool is_in_place) {
+  if (!compiled.options.path) return {};
+  // A folder's weights may be given as their one file, and then nothing has looked at the rest.
+  const bool is_folders_file =
+      is_in_place && WeightFileNames::parse(compiled.options.path->filename())
+                         .value_or(WeightFileNames{""})
+                         .is_standard();
+  if (!layout.is_folder && !is_folders_file) return {};
   std::vector<std::string> names = layout.folder.list_names();
   std::erase_if(names, [&](const std::string& name) {
-    const bool is_suspect = is_copy_of_weights(name) || is_exported_model(name) ||
-                            is_optimizer_file(name) ||
+    const bool is_suspect = is_copy_of_weights(name) || (is_in_place && may_hold_weights(name)) ||
+                            is_exported_model(name) || is_optimizer_file(name) ||
                             std::ranges::count(compiled.options.dropped_files, name) > 0;
     return !is_suspect || compiled.plan.output.side_file(name) ||
            std::ranges::count(layout.obsolete, name) > 0 ||

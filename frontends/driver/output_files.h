@@ -19,6 +19,7 @@ void lay_out_files(const CompiledPlan& compiled, bool is_in_place, OutputFiles& 
 
 // The files that stay in the output's folder, and that a loader could take with the new weights or
 // in their place.
-std::vector<std::string> old_files_left(const CompiledPlan& compiled, const OutputLayout& layout);
+std::vector<std::string> old_files_left(const CompiledPlan& compiled, const OutputLayout& layout,
+                                        bool is_in_place);
 
 }  // namespace regraft

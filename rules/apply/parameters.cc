@@ -57,7 +57,9 @@ Parameters::Parameters(const MigratedWeights& result) {
 }
 
 WeightChanges::WeightChanges(const MigratedWeights& result, const Parameters& parameters)
-    : by_origin(result.origins.size(), Kind::dropped), is_renamed(result.origins.size()) {
+    : by_origin(result.origins.size(), Kind::dropped),
+      is_renamed(result.origins.size()),
+      is_relisted(result.origins.size()) {
   std::unordered_map<std::string_view, int> by_name;
   for (int i = 0; i < std::ssize(result.origins); ++i) {
     if (!result.origins[i].is_input) by_name.emplace(result.origins[i].name, i);
@@ -93,6 +95,15 @@ WeightChanges::WeightChanges(const MigratedWeights& result, const Parameters& pa
     }
   }
   for (const auto& [name, index] : by_name) of_any = std::max(of_any, by_origin[index]);
+
+  std::unordered_map<Expr, const SourceTensor*> listed;
+  for (const SourceTensor* old : parameters.before) listed.emplace(old->value, old);
+  for (const Tensor* fresh : parameters.after) {
+    const SourceTensor* origin = result.origin_of(*fresh);
+    const auto old = origin ? listed.find(origin->value) : listed.end();
+    if (old != listed.end() && old->second != origin && old->second->name != fresh->name)
+      is_relisted[old->second - result.origins.data()] = true;
+  }
 
   if (parameters.before.size() != parameters.after.size()) {
     parameter_order = fmt::format("there were {} parameters, and now there are {}",

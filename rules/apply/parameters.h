@@ -25,7 +25,8 @@ struct WeightChanges {
   bool any() const { return names || of_any != Kind::none; }
 
   std::vector<Kind> by_origin;
-  std::vector<bool> is_renamed;  // By origin too, since a worse change may hide that.
+  std::vector<bool> is_renamed;   // By origin too, since a worse change may hide that.
+  std::vector<bool> is_relisted;  // A tied parameter that is now listed under another of its names.
   Kind of_any = Kind::none;
   bool names = false;           // Of any tensor, a tensor added or dropped included.
   bool shapes = false;          // Of any tensor that keeps its name.

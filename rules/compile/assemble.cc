@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/conventions/transformers.h"
 #include "rules/compile/compile.h"
 #include "rules/parse/sections.h"
 #include "rules/syntax/reject.h"
@@ -97,8 +98,10 @@ MigratedCheckpoint assemble(Compilation& compilation, const LoadedCheckpoint& so
     if (files) {
       for (const Moves& moves : options.moves) move_entries(report, builder->output, moves);
       edit_entries(compilation, builder->output, source, keys);
-      arrange_side_files(compilation, *builder, source, options.target, weights, keys,
-                         options.recipe ? options.recipe->recipe().folder : Location());
+      arrange_side_files(
+          compilation, *builder, source, options.target, weights, keys,
+          options.recipe ? options.recipe->recipe().folder : Location(),
+          std::ranges::any_of(dependents.follow, is_optimizer_file, &FollowItem::entry));
     }
     if (weights.origins.empty() || std::ranges::any_of(weights.tensors, &Tensor::failed)) return;
     if (compilation.job.model()) {

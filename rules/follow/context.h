@@ -100,6 +100,7 @@ struct WeightCopy {
   struct Part {
     NameMatches matches;
     std::unordered_map<int, ValueId> nodes{};  // By origin.
+    bool lists_ties_once = false;              // As `named_parameters` does.
   };
   ValueId node = 0;
   bool is_positional = false;  // A list with an item for each parameter.

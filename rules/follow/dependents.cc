@@ -137,6 +137,8 @@ class Dependents {
         return false;
       }
     }
+    if (const std::optional<std::string> tie = tie_that_the_target_lacks())
+      flag(Code::maybe_stale, path, *tie);
     if (item) {
       optimizers_.emplace_back(path, follow_optimizer(context_, optimizer, *item, path));
       note_followed(path);
@@ -146,6 +148,26 @@ class Dependents {
     if (stale) flag(stale->code, path, stale->reason);
     if (!stale) check_unknown(path, state, value_change_);
     return false;
+  }
+
+  // The new model then has a parameter more, unless its description just leaves the tie out.
+  std::optional<std::string> tie_that_the_target_lacks() const {
+    const LoadedCheckpoint* target = context_.options.target;
+    if (!target || !target->has_order) return std::nullopt;
+    std::unordered_map<std::string_view, std::optional<TensorId>> wanted;
+    for (const Weight& weight : target->weights.items) wanted.emplace(weight.name, weight.tensor);
+    std::unordered_map<uint64_t, std::string_view> first_names;
+    for (const Tensor& tensor : context_.result.tensors) {
+      if (!may_be_parameter(tensor)) continue;
+      const std::string_view first =
+          first_names.try_emplace(tensor.tie(), tensor.name).first->second;
+      if (wanted[first] == wanted[tensor.name]) continue;
+      return fmt::format(
+          "it holds {} and {} as one parameter, and the target does not tie them; `copy` parts "
+          "them",
+          first, tensor.name);
+    }
+    return std::nullopt;
   }
 
   // One warning stands for all that lies in a top-level entry.

@@ -62,6 +62,7 @@ class OptimizerFollower {
       }
     }
     write();
+    warn_of_doubts(trained);
     if (names_.is_assumed) {
       warn(path_ + " names no parameters, so it is taken to hold them in the model's order",
            optimizer_.groups.size() == 1 ? groups_advice(trained)
@@ -73,6 +74,39 @@ class OptimizerFollower {
  private:
   void warn(std::string message, std::string help) const {
     context_.warn(Code::assumed_order, std::move(message), item_.span, std::move(help));
+  }
+
+  void warn_of_doubts(const std::vector<const Tensor*>& trained) const {
+    const bool is_by_position = !optimizer_.keyed_by_name && !context_.options.is_loaded_by_name;
+    const bool has_one_each =
+        optimizer_.groups.size() > 1 && optimizer_.groups.size() == optimizer_.slots.size();
+    if (is_by_position && has_one_each && !item_.has_group_for_each && !names_.group_of &&
+        !context_.changes.parameter_order.empty()) {
+      warn(path_ + " has a group for each parameter, and they are taken to stay as they are",
+           "say `groups: each`, or give a pattern for each group");
+    }
+    const LoadedCheckpoint* target = context_.options.target;
+    // A saved state dict does not mark its buffers.
+    std::unordered_set<std::string_view> unmarked;
+    for (const Weight& weight : target && target->checkpoint->has_data
+                                    ? std::span(target->weights.items)
+                                    : std::span<const Weight>()) {
+      const auto* tensor = target->checkpoint->tree.get<value::Tensor>(weight.value);
+      if (tensor && !tensor->parameter && !weight.name.ends_with("weight") &&
+          !weight.name.ends_with("bias"))
+        unmarked.insert(weight.name);
+    }
+    for (const Tensor* parameter : trained) {
+      if (context_.options.is_loaded_by_name || !slots_of(*parameter).empty()) continue;
+      if (!sources_of(*parameter).empty() && optimizer_.has_names) {
+        warn(fmt::format("{} did not hold {}, but `groups` picks it", path_, parameter->name),
+             "if it is a buffer or frozen, narrow the pattern");
+      } else if (sources_of(*parameter).empty() && unmarked.contains(parameter->name)) {
+        warn(fmt::format("the new {} is taken to be a parameter of {}, and no buffer",
+                         parameter->name, path_),
+             "as the target, give a description made from the model's code");
+      }
+    }
   }
 
   std::string groups_advice(const std::vector<const Tensor*>& trained) const {
@@ -235,6 +269,18 @@ class OptimizerFollower {
       tree_.set(node, "params", tree_.add(std::move(keys)));
       if (tree_.find(node, "param_names"))
         tree_.set(node, "param_names", tree_.add(std::move(names)));
+    }
+    // An optimizer may keep values of its own there too, such as a count of steps.
+    const Items* old_states =
+        tree_.items(tree_.find(optimizer_.node, "state").value_or(optimizer_.node));
+    for (const auto& [key, state] :
+         tree_.find(optimizer_.node, "state") && old_states ? *old_states : Items()) {
+      const std::optional<std::string_view> name = tree_.text(key);
+      const auto is_its = [&](const Optimizer::Slot& slot) {
+        return slot.state == state || slot.name == name;
+      };
+      if (name && std::ranges::none_of(optimizer_.slots, is_its))
+        states.items.emplace_back(key, state);
     }
     tree_.set(optimizer_.node, "state", tree_.add(std::move(states)));
     tree_.set(optimizer_.node, "param_groups", tree_.add(std::move(groups)));

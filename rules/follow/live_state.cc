@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "engine/conventions/transformers.h"
 #include "engine/core/text.h"
@@ -72,6 +73,22 @@ SavedOptimizer choose_optimizer(const FollowContext& context) {
                "name just one of them in `source.follow`");
 }
 
+// The report's entries are the source's, so a scheduler there keeps the old order of the groups.
+void warn_of_schedulers(const FollowContext& context) {
+  std::optional<std::string> found;
+  walk_entries(context, context.builder.output.root, "",
+               [&](const std::string& path, ValueId& node) {
+                 if (!found && context.tree().elements(node) &&
+                     is_list_by_group(path.substr(path.rfind('/') + 1)))
+                   found = path;
+                 return !found;
+               });
+  if (!found) return;
+  context.warn(
+      Code::maybe_stale, *found + " has an item for each of the optimizer's old groups", {},
+      "migrate the file first, which moves a scheduler's lists, or build the scheduler anew");
+}
+
 void follow_the_optimizer(const FollowContext& context) {
   OutputBuilder& builder = context.builder;
   const SavedOptimizer chosen = choose_optimizer(context);
@@ -79,6 +96,9 @@ void follow_the_optimizer(const FollowContext& context) {
     return follow_optimizer(context, chosen.optimizer, chosen.item, chosen.path);
   });
   Tree& tree = builder.tree();
+  if (!std::ranges::equal(followed.old_groups,
+                          std::views::iota(size_t{0}, followed.old_group_count)))
+    warn_of_schedulers(context);
   const std::vector<ValueId>& groups =
       *tree.elements(*tree.find(chosen.optimizer.node, "param_groups"));
   for (size_t group = 0; group < groups.size(); ++group) {

@@ -27,6 +27,9 @@ SlotNames name_slots(const FollowContext& context, const Optimizer& optimizer,
 std::optional<Staleness> optimizer_staleness(const FollowContext& context,
                                              const Optimizer& optimizer,
                                              const std::optional<SlotNames>& named);
+// The parameters of an optimizer that plainly holds only some. Empty if shapes do not tell.
+std::optional<SlotNames> match_some_parameters(const FollowContext& context,
+                                               const Optimizer& optimizer);
 
 using SlotsByValue = std::unordered_map<Expr, const Optimizer::Slot*>;  // By the parameter's Read.
 
@@ -41,6 +44,7 @@ class StateMover {
  private:
   using Members = std::unordered_map<Expr, ValueId>;
   struct Move;
+  void check_can_move(const Tensor& parameter, Expr first) const;
   ValueId move(Move& how, const Members& members, const std::string& key, int depth);
   Expr move_tensor(Move& how, const Members& members, const std::string& key);
   std::optional<ValueId> fresh_state(const Tensor& parameter, ValueId group);

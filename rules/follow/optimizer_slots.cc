@@ -18,6 +18,10 @@ constexpr const char* kGroupsHelp =
     "model}]`, "
     "with a pattern for each group, or `groups: each` if every parameter has a group of its own";
 
+constexpr const char* kFrozenHelp =
+    "mark each frozen parameter that it lacks as `buffer: true`, in `source.like` and in the "
+    "target";
+
 bool slot_fits(const Optimizer::Slot& slot, const SourceTensor& parameter) {
   return !slot.shape || *slot.shape == parameter.value->shape;
 }
@@ -29,7 +33,7 @@ Slots slots_in_group(const Optimizer& optimizer, size_t group) {
 
 // Frozen parameters may be missing from the slots. There is just one way to fit if the earliest and
 // the latest are the same.
-Origins only_fit(Slots slots, Origins candidates) {
+Origins only_fit(Slots slots, Origins candidates, const char* help = kGroupsHelp) {
   const auto earliest_fit = [&](const std::vector<Optimizer::Slot>& wanted) {
     Origins fit;
     for (const SourceTensor* parameter : candidates) {
@@ -40,7 +44,7 @@ Origins only_fit(Slots slots, Origins candidates) {
   };
   Origins earliest = earliest_fit({slots.begin(), slots.end()});
   if (earliest.size() < slots.size()) {
-    reject_state("the shapes of its state do not fit the order of the weights", kGroupsHelp);
+    reject_state("the shapes of its state do not fit the order of the weights", help);
   }
   std::ranges::reverse(candidates);
   const Origins latest = earliest_fit({slots.rbegin(), slots.rend()});
@@ -48,7 +52,7 @@ Origins only_fit(Slots slots, Origins candidates) {
   if (one != earliest.end()) {
     reject_state(fmt::format("its state {} could belong to {} or to {}", one - earliest.begin(),
                              (*one)->name, (*other)->name),
-                 kGroupsHelp);
+                 help);
   }
   return earliest;
 }
@@ -139,6 +143,18 @@ std::optional<SlotNames> match_own_names(const FollowContext& context, const Opt
   return names;
 }
 
+std::optional<SlotNames> match_some_parameters(const FollowContext& context,
+                                               const Optimizer& optimizer) {
+  const Origins& all = context.parameters.before;
+  if (!context.source.has_order || optimizer.groups.size() != 1 ||
+      optimizer.slots.size() >= all.size())
+    return std::nullopt;
+  std::optional<SlotNames> names;
+  Diagnostics misfit;
+  attempt(misfit, [&] { names = SlotNames{only_fit(optimizer.slots, all)}; });
+  return names;
+}
+
 SlotNames name_slots(const FollowContext& context, const Optimizer& optimizer,
                      const FollowItem& item, const std::string& path) {
   const int64_t group_count = std::ssize(optimizer.groups);
@@ -175,7 +191,8 @@ SlotNames name_slots(const FollowContext& context, const Optimizer& optimizer,
   if (names.group_of) {
     name_by_patterns(names, optimizer, candidates);
   } else if (group_count == 1 || item.has_group_for_each) {
-    names.parameters = only_fit(optimizer.slots, candidates);
+    names.parameters =
+        only_fit(optimizer.slots, candidates, item.has_group_for_each ? kFrozenHelp : kGroupsHelp);
     names.is_assumed = !item.has_group_for_each || names.parameters.size() < candidates.size();
   } else if (group_count == 2 && path == kOptimizerFile && context.source.file(kTrainerStateFile)) {
     names = name_trainer_slots(optimizer, candidates);

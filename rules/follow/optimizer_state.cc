@@ -53,6 +53,7 @@ std::optional<ValueId> StateMover::state_of(const Tensor& parameter, ValueId gro
   const auto itself = [&](Expr read) { return members.contains(read) ? read : nullptr; };
   if (!first || !Replay(context_.builder.graph(), itself)(parameter.value))
     return fresh_state(parameter, group);
+  check_can_move(parameter, first);
   Move how{parameter, group, first, stays_in_place(parameter.value, first)};
   const ValueId state = move(how, members, "", 0);
   if (how.has_padded) {
@@ -62,6 +63,31 @@ std::optional<ValueId> StateMover::state_of(const Tensor& parameter, ValueId gro
                   parameter.name);
   }
   return state;
+}
+
+// A square matrix has the shape of its own preconditioners, so shapes cannot tell those apart.
+void StateMover::check_can_move(const Tensor& parameter, Expr first) const {
+  const Tree& tree = context_.tree();
+  const Shape& shape = first->shape;
+  const bool is_square = std::ranges::any_of(
+      shape, [&](int64_t size) { return size > 1 && std::ranges::count(shape, size) > 1; });
+  for (const auto& [key, item] : *tree.items(*slots_.at(first)->state)) {
+    const std::string name = tree.key_text(key).value_or("?");
+    if (state_kind(name) == StateKind::flat &&
+        (!context_.changes.parameter_order.empty() ||
+         context_.changes.of_any >= WeightChanges::Kind::layout)) {
+      reject_state("its history runs through all the parameters, so it cannot move with some",
+                   kDropHelp);
+    }
+    const std::vector<ValueId>* list = tree.elements(item);
+    if (!is_square || !list || list->size() != shape.size() || !holds_tensor(tree, item) ||
+        stays_in_place(parameter.value, first))
+      continue;
+    reject_state(
+        fmt::format("the {} of {} may hold a matrix for each axis, so it cannot move with it", name,
+                    parameter.name),
+        kDropHelp);
+  }
 }
 
 // `members` are the values at one place in the state of each old parameter.
@@ -108,7 +134,7 @@ ValueId StateMover::move(Move& how, const Members& members, const std::string& k
 Expr StateMover::move_tensor(Move& how, const Members& members, const std::string& key) {
   const Expr value = context_.builder.value_of(members.at(how.first));
   const StateKind kind = state_kind(key);
-  if (how.is_in_place || kind == StateKind::scalar) return value;
+  if (how.is_in_place || kind == StateKind::scalar || kind == StateKind::table) return value;
   if (kind == StateKind::factored || value->shape != how.first->shape) {
     if (kind != StateKind::factored && element_count(value->shape) == 1) return value;
     reject_state(

@@ -17,6 +17,23 @@ Staleness order_staleness(const FollowContext& context) {
   return {is_guess ? Code::maybe_stale : Code::stale_entry, context.changes.parameter_order};
 }
 
+// Whether some of the parameters stay whole and in their order, and no new one could join them.
+bool keeps_to_itself(const FollowContext& context, const std::vector<const SourceTensor*>& some) {
+  std::unordered_set<Expr> held;
+  for (const SourceTensor* parameter : some) held.insert(parameter->value);
+  std::vector<Expr> now;
+  for (const Tensor* parameter : context.parameters.after) {
+    for (const int origin : parameter->lineage.origin_list()) {
+      const Expr value = context.result.origins[origin].value;
+      if (held.contains(value) &&
+          (now.empty() || now.back() != value || parameter->lineage.origin_list().size() == 1))
+        now.push_back(value);
+    }
+  }
+  return !context.changes.adds && some.size() < context.parameters.before.size() &&
+         std::ranges::equal(now, some, {}, {}, &SourceTensor::value);
+}
+
 }  // namespace
 
 std::optional<Staleness> optimizer_staleness(const FollowContext& context,
@@ -25,11 +42,13 @@ std::optional<Staleness> optimizer_staleness(const FollowContext& context,
   const WeightChanges& changes = context.changes;
   const bool has_state =
       std::ranges::any_of(optimizer.slots, [](const auto& slot) { return slot.state.has_value(); });
-  const bool is_reordered =
-      !changes.parameter_order.empty() && (!optimizer.keyed_by_name || changes.adds);
+  const std::optional<SlotNames> some = named ? named : match_some_parameters(context, optimizer);
+  const bool is_reordered = !changes.parameter_order.empty() &&
+                            (!optimizer.keyed_by_name || changes.adds) &&
+                            !(some && keeps_to_itself(context, some->parameters));
   if (is_reordered && order_staleness(context).code == Code::stale_entry)
     return order_staleness(context);
-  for (const SourceTensor* parameter : named ? named->parameters : context.parameters.before) {
+  for (const SourceTensor* parameter : some ? some->parameters : context.parameters.before) {
     const int index = context.index_of(parameter);
     const WeightChanges::Kind kind = changes.by_origin[index];
     if (kind == WeightChanges::Kind::dropped)
@@ -37,7 +56,7 @@ std::optional<Staleness> optimizer_staleness(const FollowContext& context,
     if (kind == WeightChanges::Kind::layout && has_state) {
       return Staleness{Code::stale_entry, parameter->name + " changes its shape or layout"};
     }
-    if (optimizer.has_names && changes.is_renamed[index]) {
+    if (optimizer.has_names && (changes.is_renamed[index] || changes.is_relisted[index])) {
       return Staleness{Code::stale_entry, "it names its parameters, and they are renamed"};
     }
   }
@@ -51,7 +70,9 @@ std::optional<Staleness> copy_staleness(const FollowContext& context, const Weig
   for (const WeightCopy::Part& part : copy.parts) {
     for (const auto& [origin, node] : part.nodes) {
       worst = std::max(worst, changes.by_origin[origin]);
-      has_old_names |= !copy.is_positional && changes.is_renamed[origin];
+      has_old_names |=
+          !copy.is_positional &&
+          (changes.is_renamed[origin] || (part.lists_ties_once && changes.is_relisted[origin]));
     }
   }
   const std::string what =

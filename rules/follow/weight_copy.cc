@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "engine/conventions/peft.h"
+#include "engine/plan/trace.h"
 #include "rules/follow/context.h"
 
 namespace regraft {
@@ -19,6 +20,22 @@ std::optional<WeightCopy> as_positional_copy(const FollowContext& context, Value
   return copy;
 }
 
+// A cast that leaves a weight as it is, such as `cast: target`, must not round a more precise copy.
+void keep_precision(const FollowContext& context, MigratedWeights& moved) {
+  std::unordered_set<std::string_view> uncast;
+  for (const Tensor& weight : context.result.tensors) {
+    const SourceTensor* origin = context.result.origin_of(weight);
+    if (weight.value && origin && origin->value && origin->value->dtype == weight.value->dtype)
+      uncast.insert(weight.name);
+  }
+  for (Tensor& tensor : moved.tensors) {
+    if (!tensor.value || !uncast.contains(tensor.name) || !moved.origin_of(tensor)) continue;
+    const DType own = moved.origin_of(tensor)->value->dtype;
+    if (is_floating(own) && size_bytes(own) > size_bytes(tensor.value->dtype))
+      tensor.value = context.builder.graph().cast(without_casts(tensor.value), own);
+  }
+}
+
 ValueId follow_positional_copy(const FollowContext& context, const WeightCopy& copy,
                                const std::string& path) {
   context.require_order(true, true);
@@ -27,7 +44,8 @@ ValueId follow_positional_copy(const FollowContext& context, const WeightCopy& c
                  path + " is a list, so the order of the new parameters is guessed",
                  context.item_for(path)->span, "give a target, which has the order");
   }
-  const MigratedWeights moved = context.transform(copy.parts[0].nodes, path);
+  MigratedWeights moved = context.transform(copy.parts[0].nodes, path);
+  keep_precision(context, moved);
   std::unordered_map<std::string_view, Expr> values;
   for (const Tensor& tensor : moved.tensors) values.emplace(tensor.name, tensor.value);
   value::Sequence list{.kind = context.tree().get<value::Sequence>(copy.node)->kind};
@@ -49,11 +67,20 @@ ValueId follow_part(const FollowContext& context, const WeightCopy& copy,
       std::ranges::any_of(context.result.origins, [&](const SourceTensor& origin) {
         return origin.node && !has(context.index_of(&origin));
       });
+  std::unordered_set<Expr> held;
+  for (const auto& [origin, node] : part.nodes) held.insert(moved.origins[origin].value);
+  std::unordered_set<uint64_t> listed;
   std::erase_if(moved.tensors, [&](const Tensor& tensor) {
     if (!spelling(tensor.name)) return true;
+    if (part.lists_ties_once && tensor.value && moved.origin_of(tensor)) {
+      const auto is_held = [&](int index) { return held.contains(moved.origins[index].value); };
+      return std::ranges::none_of(tensor.lineage.origin_list(), is_held) ||
+             !listed.insert(tensor.tie()).second;
+    }
     if (!moved.origin_of(tensor)) return has_only_parameters && !may_be_parameter(tensor);
     return std::ranges::none_of(tensor.lineage.origin_list(), has);
   });
+  keep_precision(context, moved);
   // Module versions are kept under the entry's own names.
   std::optional<ModuleVersions> target_versions = ModuleVersions();
   for (const auto& [module, version] : context.options.target_versions.value_or(ModuleVersions())) {
@@ -111,6 +138,14 @@ std::optional<WeightCopy> as_weight_copy(const FollowContext& context, ValueId n
       part.matches.names[*index] = item.name;
       return part.nodes.emplace(*index, item.value).second;
     });
+    std::unordered_set<Expr> held;
+    for (const auto& [index, value] : part.nodes) held.insert(context.result.origins[index].value);
+    part.lists_ties_once =
+        held.size() == part.nodes.size() &&
+        std::ranges::any_of(context.result.origins, [&](const SourceTensor& origin) {
+          return origin.value && held.contains(origin.value) &&
+                 !part.nodes.contains(context.index_of(&origin));
+        });
   }
   return copy.parts.empty() ? std::nullopt : std::optional(std::move(copy));
 }

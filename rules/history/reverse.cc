@@ -182,8 +182,11 @@ MigratedCheckpoint run_backwards(Compilation& compilation, Recipes recipes) {
     options.dependents.add(*step);
     Moves& back = *options.moves.insert(options.moves.begin(), moves_of(step->output_keys()));
     for (auto& [from, to] : back) std::swap(from, to);
-    for (const char* key : {"set", "classes"}) {
-      if (step->output_keys().value(key).empty()) continue;
+    for (const std::string_view key : {"set", "classes", "config"}) {
+      // The old config comes from `like`, if that has one.
+      if (step->output_keys().value(key).empty() ||
+          (key == "config" && (!own_file || old.checkpoint->side_file(kConfigFile))))
+        continue;
       report.diagnostics.push_back(
           {Severity::warning,
            Code::irreversible,

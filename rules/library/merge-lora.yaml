@@ -58,6 +58,16 @@ rules:
         the embedding to lm_head.weight and set tie_word_embeddings to false
     optional: true
 
+  - match: '^lora:.*\.lora_embedding_A$'
+    when: get(config, 'tie_word_embeddings')
+    expect:
+      that: has('lm_head.weight')
+      warn: true
+      message: >-
+        the head is tied to this embedding, so it changes too; to keep it, first `copy` the
+        embedding to lm_head.weight and set tie_word_embeddings to false
+    optional: true
+
   # Whole tensors: modules_to_save, trained biases and resized embeddings.
   - match: '^lora:'
     except: '\.lora_|\.trainable_tokens_'

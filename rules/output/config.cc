@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "engine/conventions/config_keys.h"
 #include "engine/conventions/peft.h"
 #include "engine/conventions/transformers.h"
 #include "engine/core/text.h"
@@ -61,8 +62,37 @@ std::string config_to_edit(const Checkpoint& output, const Json& edits) {
              : kConfigFile;
 }
 
+// Another config of the same kind of model should differ only where the weights do.
+void find_other_settings(const Json& old, const Json& config, const std::string& prefix,
+                         const std::vector<std::string>& explained, StaleKeys& found) {
+  for (const auto& [key, value] : config.get_ref<const Json::object_t&>()) {
+    const std::string path = prefix + key;
+    if (!old.contains(key) || old[key] == value || is_bookkeeping(key) ||
+        is_within_any(path, explained))
+      continue;
+    if (value.is_object() && old[key].is_object()) {
+      find_other_settings(old[key], value, path + "/", explained, found);
+    } else {
+      found.emplace_back(
+          path, fmt::format("it is {} in the config that replaces the source's, which had {}",
+                            quote(value), quote(old[key])));
+    }
+  }
+}
+
+StaleKeys judge_replacement(Graph& graph, const MigratedWeights& result, const Json& old,
+                            const Json& config, std::vector<std::string> edited) {
+  if (!old.contains("model_type") || old["model_type"] != config.value("model_type", Json()))
+    return {};
+  StaleKeys found = find_stale_keys(graph, result, old, config, edited);
+  for (const auto& [key, reason] : find_stale_keys(graph, result, old, old, {}))
+    edited.push_back(key);
+  find_other_settings(old, config, "", edited, found);
+  return found;
+}
+
 void check_config(Compilation& compilation, const MigratedWeights& result, const std::string& name,
-                  const Json& old_config, const Json& config, const Json& edits) {
+                  const Json& old_config, const Json& config, const Json& edits, bool is_replaced) {
   const WeightChanges changes(result, Parameters(result));
   if (!changes.any() && edits.is_null()) return;
   const auto warn = [&](std::string message) {
@@ -71,15 +101,17 @@ void check_config(Compilation& compilation, const MigratedWeights& result, const
          .code = Code::stale_config,
          .message = std::move(message),
          .span = changes.span,
-         .help =
-             "edit it under `output.config`, or if it still fits, add `allow: [stale-config]`"});
+         .help = "set it under `output.config`, if only to the value that it has; or add `allow: "
+                 "[stale-config]`"});
   };
   std::vector<std::string> edited;
   for (const auto& edit : edits.items()) edited.push_back(edit.key());
-  const auto stale = find_stale_keys(compilation.arena.graph, result, old_config, config, edited);
+  Graph& graph = compilation.arena.graph;
+  const StaleKeys stale = is_replaced ? judge_replacement(graph, result, old_config, config, edited)
+                                      : find_stale_keys(graph, result, old_config, config, edited);
   for (const auto& [key, reason] : stale)
     warn(fmt::format("{} in {} may be stale: {}", key, name, reason));
-  if (stale.empty() && edits.is_null() && (changes.names || changes.shapes) &&
+  if (!is_replaced && stale.empty() && edits.is_null() && (changes.names || changes.shapes) &&
       !has_same_signatures(result)) {
     warn(fmt::format("{} change, but {} is carried as it was", changes.names ? "names" : "shapes",
                      name));
@@ -108,7 +140,7 @@ void write_stamp(OutputBuilder& builder, Stamp stamp) {
 }
 
 void edit_config(Compilation& compilation, OutputBuilder& builder, const MigratedWeights& result,
-                 const Args& keys, bool is_renewed) {
+                 const Args& keys, const std::optional<Json>& sources_config) {
   Checkpoint& output = builder.output;
   std::vector<EntryRow>& rows = compilation.report.entries;
   const Json edits = keys.value("config");
@@ -141,8 +173,10 @@ void edit_config(Compilation& compilation, OutputBuilder& builder, const Migrate
     }
   }
   if (is_retyped || !edits.is_null()) put_file(output, {name, {}, dump_json(config, 2) + "\n"});
-  if (old_config && !is_renewed && !compilation.job.model())
-    check_config(compilation, result, name, *old_config, config, edits);
+  if (old_config && !compilation.job.model()) {
+    check_config(compilation, result, name, sources_config.value_or(*old_config), config, edits,
+                 sources_config.has_value());
+  }
   if (config.value(kTieConfigKey, Json()) == false) builder.options.stores_tied_names = true;
 }
 

@@ -6,14 +6,20 @@ namespace regraft {
 
 void put_file(Checkpoint& output, SideFile file);
 
-// Applies `output.config` and a cast's new dtype, and warns of what is then stale. `is_renewed`
-// says that the config is not the source's.
+// Applies `output.config` and a cast's new dtype, and warns of what is then stale. `sources_config`
+// is given if a target or a file has taken its place.
 void edit_config(Compilation& compilation, OutputBuilder& builder, const MigratedWeights& result,
-                 const Args& keys, bool is_renewed);
+                 const Args& keys, const std::optional<Json>& sources_config);
 
-// Each key of `config` that no longer fits the weights, and why. Those in `edited` are the user's.
-std::vector<std::pair<std::string, std::string>> find_stale_keys(
-    Graph& graph, const MigratedWeights& result, const Json& old_config, const Json& config,
-    const std::vector<std::string>& edited);
+using StaleKeys = std::vector<std::pair<std::string, std::string>>;  // Each with the reason.
+// The keys of `config` that do not fit the weights. Those in `edited` are the user's, and are
+// doubted only if they are plainly wrong.
+StaleKeys find_stale_keys(Graph& graph, const MigratedWeights& result, const Json& old_config,
+                          const Json& config, const std::vector<std::string>& edited);
+
+// Warns of side files that hold no tensors, yet may depend on the weights that changed.
+void check_plain_files(Compilation& compilation, const Checkpoint& output,
+                       const LoadedCheckpoint& source, const MigratedWeights& result,
+                       const Args& keys);
 
 }  // namespace regraft

@@ -66,6 +66,6 @@ void rename_classes(Report& report, OutputBuilder& builder, const Args& keys);
 void arrange_side_files(Compilation& compilation, OutputBuilder& builder,
                         const LoadedCheckpoint& source, const LoadedCheckpoint* target,
                         const MigratedWeights& result, const Args& keys,
-                        const Location& recipe_folder);
+                        const Location& recipe_folder, bool keeps_training_files);
 
 }  // namespace regraft

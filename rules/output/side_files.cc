@@ -25,7 +25,7 @@ class SideFiles {
         source_(source),
         keys_(keys) {}
 
-  void inherit(const LoadedCheckpoint* target) {
+  void inherit(const LoadedCheckpoint* target, bool keeps_training_files) {
     const auto is_folder = [&](const Checkpoint& checkpoint) {
       return compilation_.loader.output_format({}, {}, checkpoint).is_folder;
     };
@@ -33,8 +33,10 @@ class SideFiles {
     if (!is_folder(output_) && !source_.is_step_result) output_.side_files.clear();
     if (target && is_folder(*target->checkpoint) && builder_.options.format.is_folder) {
       // Of a folder's files, a description holds only the config.
-      if (target->checkpoint->has_data) take_only_the_targets_files(*target->checkpoint);
+      if (target->checkpoint->has_data)
+        take_only_the_targets_files(*target->checkpoint, keeps_training_files);
       for (const SideFile& file : target->checkpoint->side_files) {
+        if (keeps_training_files && is_training_file(file.name)) continue;
         if (target->checkpoint->has_data || file.content) put_file(output_, file);
       }
       is_config_renewed_ = target->checkpoint->side_file(kConfigFile) != nullptr;
@@ -77,11 +79,24 @@ class SideFiles {
     report_.entries.push_back({kind, name, EntryRow::Change::set, std::move(text)});
   }
 
-  void take_only_the_targets_files(const Checkpoint& target) {
-    for (const SideFile& file : std::exchange(output_.side_files, {})) {
-      if (target.side_file(file.name) || !compilation_.loader.may_hold_tensors(file.name)) continue;
-      output_.left_out.push_back(file.name);
-    }
+  // A run's own files stay, if the run is to go on.
+  void take_only_the_targets_files(const Checkpoint& target, bool keeps_training_files) {
+    std::erase_if(output_.side_files, [&](const SideFile& file) {
+      const bool is_named = is_within_any(file.name, keys_.texts("carry")) ||
+                            is_within_any(file.name, compilation_.job.carry);
+      if ((is_named && !target.side_file(file.name)) ||
+          (keeps_training_files && is_training_file(file.name)))
+        return false;
+      if (target.side_file(file.name) || is_within_any(file.name, keys_.texts("copy"))) return true;
+      if (compilation_.loader.may_hold_tensors(file.name) || is_training_file(file.name) ||
+          is_tokenizer_file(file.name)) {
+        output_.left_out.push_back(file.name);
+      } else {
+        report_.entries.push_back(
+            {"file", file.name, EntryRow::Change::dropped, "the target has none"});
+      }
+      return true;
+    });
   }
 
   void copy_folder(const std::string& folder) {
@@ -171,11 +186,15 @@ bool has_ties_of_its_own(const MigratedWeights& result, const LoadedCheckpoint* 
 void arrange_side_files(Compilation& compilation, OutputBuilder& builder,
                         const LoadedCheckpoint& source, const LoadedCheckpoint* target,
                         const MigratedWeights& result, const Args& keys,
-                        const Location& recipe_folder) {
+                        const Location& recipe_folder, bool keeps_training_files) {
   SideFiles files(compilation, builder, source, keys);
-  files.inherit(target);
+  files.inherit(target, keeps_training_files);
   files.add_named(recipe_folder);
-  edit_config(compilation, builder, result, keys, files.is_config_renewed());
+  std::optional<Json> sources_config;
+  if (files.is_config_renewed())
+    sources_config = read_config(*source.checkpoint, kConfigFile).value_or(Json::object());
+  edit_config(compilation, builder, result, keys, sources_config);
+  check_plain_files(compilation, builder.output, source, result, keys);
   drop_weight_hashes(compilation.report, builder.output, result);
   builder.options.stores_tied_names |= has_ties_of_its_own(result, target);
 }

@@ -2,7 +2,6 @@
 #include <re2/re2.h>
 
 #include <algorithm>
-#include <set>
 #include <unordered_set>
 
 #include "engine/conventions/config_keys.h"
@@ -11,185 +10,257 @@
 #include "engine/plan/substitute.h"
 #include "engine/plan/trace.h"
 #include "rules/output/config.h"
+#include "rules/output/resizes.h"
 
 namespace regraft {
 namespace {
 
-// An axis or a list of modules that has another size than it had.
-struct Resize {
-  std::string name;  // Of the tensor or the list.
-  int64_t size = 0;
-};
-using Resizes = std::multimap<int64_t, Resize>;  // By the old size.
+using Reason = std::optional<std::string>;
 
-// Each list of modules that a name goes through, with its index there: "layers." and "3".
-std::vector<std::pair<std::string, std::string>> list_items_in(const std::string& name) {
-  std::vector<std::pair<std::string, std::string>> items;
-  std::string path;
-  for (const std::string& segment : split(name, '.')) {
-    if (parse_digits(segment)) items.emplace_back(path, segment);
-    path += segment + '.';
-  }
-  return items;
+// As id2label and label2id are.
+bool is_indexed(const Json& table) {
+  int64_t index = 0;
+  return table.is_object() &&
+         std::ranges::all_of(table.get_ref<const Json::object_t&>(), [&](const auto& item) {
+           return parse_digits(item.first) || item.second == index++;
+         });
 }
 
-class StaleKeys {
- public:
-  StaleKeys(Graph& graph, const MigratedWeights& result, const std::vector<std::string>& edited)
-      : graph_(graph), result_(result), edited_(edited) {
-    find_resized_axes();
-    find_resized_lists();
+std::vector<int64_t> integers_in(const Json& value) {
+  std::vector<int64_t> numbers;
+  for (const Json& item : value.is_array() ? value : Json::array({value})) {
+    const Json& first = item.is_array() && !item.empty() ? item.front() : item;
+    if (first.is_number_integer()) numbers.push_back(first.get<int64_t>());
   }
+  return numbers;
+}
+
+std::string change_text(const Resizes::List& list) {
+  if (list.size == list.old_size) return fmt::format("the modules of {} are renumbered", list.name);
+  return fmt::format("the modules of {} go from {} to {}", list.name, list.old_size, list.size);
+}
+
+class KeyJudge {
+ public:
+  KeyJudge(Graph& graph, const MigratedWeights& result, const std::vector<std::string>& edited)
+      : graph_(graph), result_(result), edited_(edited), resizes_(result) {}
 
   void search(const Json& table, const std::string& prefix, const Json& old_table) {
-    for (const auto& [key, value] : table.get_ref<const Json::object_t&>()) {
-      const std::string path = prefix + key;
-      const Json old = old_table.is_object() ? old_table.value(key, Json()) : Json();
-      std::optional<std::string> reason;
-      if (key == kTieConfigKey && prefix.empty()) {
+    for (const auto& [name, value] : table.get_ref<const Json::object_t&>()) {
+      const Key key{name, prefix + name, key_meaning(name), table,
+                    old_table.is_object() ? old_table : table};
+      const Json old = key.old_table.value(name, Json());
+      Reason reason;
+      if (name == kTieConfigKey && prefix.empty()) {
         reason = why_tie_is_stale(value, old);
-      } else if (!is_within_any(path, edited_) && value == old) {
-        reason = why_stale(table, key, path);
+      } else if (!is_within_any(key.path, edited_) && value == old) {
+        reason = why_stale(key, value);
+      } else if (!value.is_object()) {
+        reason = why_wrong(key, value, old);
       }
-      if (reason) found.emplace_back(path, *reason);
-      if (!reason && value.is_object() && !is_indexed(value)) search(value, path + "/", old);
+      if (reason) found.emplace_back(key.path, *reason);
+      if (!reason && value.is_object() && !is_indexed(value)) search(value, key.path + "/", old);
     }
   }
 
-  std::vector<std::pair<std::string, std::string>> found;
+  // Some key gives each size, if only by a default that the config does not spell.
+  void account_for_axes() {
+    if (!found.empty() || edited_.empty() || is_size_edited_ || resizes_.axes.empty()) return;
+    const auto& [size, axis] = *resizes_.axes.begin();
+    found.emplace_back("a key", fmt::format("an axis of {} goes from {} to {}, and no size is set",
+                                            axis.tensor, size, axis.size));
+  }
+
+  StaleKeys found;
 
  private:
-  // Splits, joins and reshapes change axes too, but no size of the model.
-  void find_resized_axes() {
-    std::unordered_map<const SourceTensor*, int> uses;
-    for (const Tensor& tensor : result_.tensors) ++uses[result_.origin_of(tensor)];
-    std::unordered_map<std::string_view, const SourceTensor*> by_name;
-    for (const SourceTensor& origin : result_.origins) by_name.emplace(origin.name, &origin);
-    for (const Tensor& tensor : result_.tensors) {
-      const SourceTensor* origin = result_.origin_of(tensor);
-      const bool is_alone = origin && uses[origin] == 1 && tensor.lineage.origin_list().size() == 1;
-      if (!is_alone) origin = by_name.contains(tensor.name) ? by_name[tensor.name] : nullptr;
-      if (!tensor.value || !origin || !origin->value) continue;
-      const Shape& old = origin->value->shape;
-      const Shape& fresh = tensor.value->shape;
-      const bool is_resized =
-          old.size() == fresh.size() && element_count(old) != element_count(fresh);
-      for (size_t axis = 0; axis < old.size(); ++axis) {
-        if (is_resized &&
-            std::ranges::count(fresh, old[axis]) < std::ranges::count(old, old[axis]) &&
-            old[axis] != fresh[axis]) {
-          axes_.emplace(old[axis], Resize{tensor.name, fresh[axis]});
-        } else {
-          ++kept_axes_[old[axis]];
-        }
-      }
+  struct Key {
+    const std::string& name;
+    std::string path;
+    KeyMeaning meaning;
+    const Json& table;
+    const Json& old_table;
+  };
+
+  // The lists that the key may be about, and that changed. With a `count`, among those of that old
+  // length.
+  std::vector<const Resizes::List*> changed_lists(const Key& key,
+                                                  std::optional<int64_t> count) const {
+    const bool is_of_experts =
+        key.meaning == KeyMeaning::expert_count || key.meaning == KeyMeaning::top_experts;
+    std::vector<const Resizes::List*> best;
+    int best_affinity = 0;
+    for (const Resizes::List& list : resizes_.lists) {
+      const int affinity = tower_affinity(key.path, list.name);
+      if (list.is_of_experts() != is_of_experts || list.old_size != count.value_or(list.old_size) ||
+          affinity < best_affinity)
+        continue;
+      if (std::exchange(best_affinity, affinity) < affinity) best.clear();
+      if (list.is_changed()) best.push_back(&list);
     }
+    return best;
   }
 
-  void find_resized_lists() {
-    std::map<std::string, std::set<std::string>> before;
-    std::map<std::string, std::set<std::string>> after;
-    std::map<std::string, std::string> became;
-    std::set<std::string> renumbered;
-    for (const SourceTensor& origin : result_.origins) {
-      for (auto& [list, index] : list_items_in(origin.node ? origin.name : ""))
-        before[list].insert(std::move(index));
+  // Of a key that keeps its value.
+  Reason why_stale(const Key& key, const Json& value) {
+    if (key.meaning == KeyMeaning::module_names) return why_names_are_stale(value);
+    if (key.meaning == KeyMeaning::layer_index) return why_layers_are_stale(key, value);
+    if (key.name == "lora_alpha" &&
+        key.table.value("r", Json()) != key.old_table.value("r", Json())) {
+      return "an adapter's effect is scaled by lora_alpha / r, and r changes";
     }
-    for (const Tensor& tensor : result_.tensors) {
-      const auto items = list_items_in(tensor.name);
-      const SourceTensor* origin = result_.origin_of(tensor);
-      const auto old_items = list_items_in(origin ? origin->name : "");
-      for (size_t i = 0; i < items.size(); ++i) {
-        after[items[i].first].insert(items[i].second);
-        if (items.size() != old_items.size()) continue;
-        became.emplace(old_items[i].first, items[i].first);
-        if (old_items[i].second != items[i].second) renumbered.insert(old_items[i].first);
-      }
+    if ((value.is_array() || is_indexed(value)) && value.size() > 1 &&
+        may_be_list_by_index(key.name)) {
+      if (const Reason reason = why_items_are_stale(key, value))
+        return fmt::format("it has {} items, and {}", value.size(), *reason);
     }
-    for (const auto& [old, fresh] : became) {
-      const Resize resize{fresh.substr(0, fresh.size() - 1), std::ssize(after[fresh])};
-      const int64_t old_size = std::ssize(before[old]);
-      (resize.size != old_size || renumbered.contains(old) ? lists_ : kept_lists_)
-          .emplace(old_size, resize);
-    }
-  }
-
-  // As id2label and label2id are.
-  static bool is_indexed(const Json& table) {
-    int64_t index = 0;
-    return std::ranges::all_of(table.get_ref<const Json::object_t&>(), [&](const auto& item) {
-      return parse_digits(item.first) || item.second == index++;
-    });
-  }
-
-  std::optional<std::string> why_stale(const Json& table, const std::string& key,
-                                       const std::string& path) {
-    const Json& value = table[key];
-    const KeyMeaning meaning = key_meaning(key);
-    if (meaning == KeyMeaning::unrelated) return std::nullopt;
-    if (meaning == KeyMeaning::module_names) return why_names_are_stale(value);
-    if ((value.is_array() || (value.is_object() && is_indexed(value))) && value.size() > 1) {
-      const auto length = static_cast<int64_t>(value.size());
-      const bool is_uniform = std::all_of(value.begin(), value.end(),
-                                          [&](const Json& item) { return item == value.front(); });
-      auto reason = value.is_array()
-                        ? why_count_is_stale(length, path, KeyMeaning::layer_count, !is_uniform)
-                        : std::nullopt;
-      if (!reason) reason = why_size_is_stale(length, key, KeyMeaning::other);
-      if (reason) return fmt::format("it has {} items, and {}", length, *reason);
-    }
-    for (const Json& number : value.is_array() ? value : Json::array({value})) {
-      if (!number.is_number_integer()) continue;
-      const auto size = number.get<int64_t>();
-      std::optional<std::string> reason;
-      if (meaning == KeyMeaning::layer_count || meaning == KeyMeaning::expert_count)
-        reason = why_count_is_stale(size, path, meaning, false);
-      if (meaning == KeyMeaning::head_count)
-        reason = why_size_is_stale(size_of_heads(table, size).value_or(0), key, meaning);
-      if (!reason && meaning != KeyMeaning::layer_count && meaning != KeyMeaning::head_count)
-        reason = why_size_is_stale(size, key, meaning);
+    for (const int64_t number : integers_in(value)) {
+      const Reason reason = why_number_is_stale(key, number);
       if (reason)
-        return fmt::format("it {} {}, and {}", value.is_array() ? "holds" : "is", size, *reason);
+        return fmt::format("it {} {}, and {}", value.is_array() ? "holds" : "is", number, *reason);
     }
     return std::nullopt;
   }
 
-  std::optional<std::string> why_size_is_stale(int64_t size, const std::string& key,
-                                               KeyMeaning meaning) {
-    const bool is_width = std::cmp_greater(axes_.count(size), kept_axes_[size]);
-    if (meaning == KeyMeaning::model_width && !is_width) return std::nullopt;
-    if (meaning == KeyMeaning::head_count && is_width) return std::nullopt;
-    for (auto [each, end] = axes_.equal_range(size); each != end; ++each) {
-      if (!may_give_size_of(key, each->second.name, kept_axes_[size] > 0)) continue;
-      return fmt::format("an axis of {} goes from {} to {}", each->second.name, size,
-                         each->second.size);
+  Reason why_items_are_stale(const Key& key, const Json& items) const {
+    const auto length = static_cast<int64_t>(items.size());
+    const bool is_uniform = std::all_of(items.begin(), items.end(),
+                                        [&](const Json& item) { return item == items.front(); });
+    for (const Resizes::List* list :
+         items.is_array() ? changed_lists(key, length) : std::vector<const Resizes::List*>()) {
+      if (list->size != length || !is_uniform) return change_text(*list);
+    }
+    if (key.meaning == KeyMeaning::unrelated) return std::nullopt;
+    if (const Reason reason = why_size_is_stale(key, length)) return reason;
+    const std::optional<std::string> tensor =
+        is_uniform ? std::nullopt : resizes_.reordered_rows(length);
+    return tensor ? Reason(fmt::format("the rows of {} are reordered", *tensor)) : std::nullopt;
+  }
+
+  Reason why_number_is_stale(const Key& key, int64_t number) const {
+    switch (key.meaning) {
+      case KeyMeaning::token_id: {
+        const std::optional<std::string> tensor =
+            number >= 0 ? resizes_.moved_token(number) : std::nullopt;
+        return tensor ? Reason(fmt::format("that row of {} is gone or has moved", *tensor))
+                      : std::nullopt;
+      }
+      case KeyMeaning::top_experts:
+        for (const Resizes::List* list : changed_lists(key, std::nullopt)) {
+          if (number > list->size && number <= list->old_size) return change_text(*list);
+        }
+        return std::nullopt;
+      case KeyMeaning::layer_count:
+      case KeyMeaning::expert_count:
+        for (const Resizes::List* list : changed_lists(key, number)) {
+          if (list->size != number) return change_text(*list);
+        }
+        return key.meaning == KeyMeaning::expert_count ? why_size_is_stale(key, number)
+                                                       : std::nullopt;
+      case KeyMeaning::head_count:
+        return why_size_is_stale(key, size_of_heads(key.old_table, number).value_or(0));
+      case KeyMeaning::other:
+      case KeyMeaning::model_width:
+        return why_size_is_stale(key, number);
+      default:
+        return std::nullopt;
+    }
+  }
+
+  // The axes of this old size that changed, and that the key may give.
+  std::vector<const Resizes::Axis*> changed_axes(const Key& key, int64_t size) const {
+    const bool is_width = resizes_.axes.count(size) > resizes_.kept_axes.count(size) &&
+                          model_width(key.old_table).value_or(size) == size;
+    std::vector<const Resizes::Axis*> axes;
+    if (key.meaning == (is_width ? KeyMeaning::head_count : KeyMeaning::model_width)) return axes;
+    for (auto [each, end] = resizes_.axes.equal_range(size); each != end; ++each) {
+      if (may_give_size_of(key.name, each->second.tensor, resizes_.kept_axes.contains(size)))
+        axes.push_back(&each->second);
+    }
+    return axes;
+  }
+
+  Reason why_size_is_stale(const Key& key, int64_t size) const {
+    const std::vector<const Resizes::Axis*> axes = changed_axes(key, size);
+    return axes.empty() ? std::nullopt
+                        : Reason(fmt::format("an axis of {} goes from {} to {}", axes[0]->tensor,
+                                             size, axes[0]->size));
+  }
+
+  Reason why_layers_are_stale(const Key& key, const Json& value) const {
+    if (picks_no_layer(key.name, value)) return std::nullopt;
+    const std::vector<int64_t> numbers = integers_in(value);
+    // A period, or a count from the end, bears on every layer.
+    const bool is_by_index = !numbers.empty() && std::ranges::min(numbers) >= 0 &&
+                             (value.is_array() || key.name.starts_with("first_k"));
+    const int64_t last =
+        numbers.empty() ? 0 : std::ranges::max(numbers) - (value.is_array() ? 0 : 1);
+    for (const Resizes::List* list : changed_lists(key, std::nullopt)) {
+      if (!is_by_index || last >= list->first_changed)
+        return "it goes by the numbers of the layers, and " + change_text(*list);
     }
     return std::nullopt;
   }
 
-  std::optional<std::string> why_count_is_stale(int64_t count, const std::string& path,
-                                                KeyMeaning meaning, bool order_matters) {
-    const auto is_of_its_kind = [&](const auto& list) {
-      return (list.second.name.find("expert") != std::string::npos) ==
-             (meaning == KeyMeaning::expert_count);
+  // Of a key that has a new value.
+  Reason why_wrong(const Key& key, const Json& value, const Json& old) {
+    is_size_edited_ |= key.meaning != KeyMeaning::layer_count &&
+                       key.meaning != KeyMeaning::layer_index && !integers_in(value).empty();
+    if (value.is_array() && old.is_array()) return why_items_are_wrong(key, value, old);
+    if (!value.is_number_integer() || !old.is_number_integer()) return std::nullopt;
+    if (key.meaning == KeyMeaning::layer_count || key.meaning == KeyMeaning::expert_count) {
+      const std::vector<const Resizes::List*> lists = changed_lists(key, old.get<int64_t>());
+      const auto fits = [&](const Resizes::List* list) {
+        return list->size == value && !list->has_new_gap;
+      };
+      if (lists.empty() || std::ranges::any_of(lists, fits)) return std::nullopt;
+      return fmt::format("it is set to {}, but {}{}", quote(value), change_text(*lists[0]),
+                         lists[0]->has_new_gap ? ", with a gap in their numbers" : "");
+    }
+    const auto rows = [&](const Json& table, const Json& number) {
+      return key.meaning == KeyMeaning::head_count
+                 ? size_of_heads(table, number.get<int64_t>()).value_or(0)
+                 : number.get<int64_t>();
     };
-    const auto is_of_its_tower = [&](const auto& list) {
-      return is_of_its_kind(list) && tower_of(list.second.name) == tower_of(path);
-    };
-    const auto [kept, kept_end] = kept_lists_.equal_range(count);
-    const bool has_other_meaning = std::any_of(kept, kept_end, is_of_its_tower);
-    for (auto [each, end] = lists_.equal_range(count); each != end; ++each) {
-      if (has_other_meaning ? !is_of_its_tower(*each) : !is_of_its_kind(*each)) continue;
-      const auto& [name, size] = each->second;
-      if (size != count)
-        return fmt::format("the modules of {} go from {} to {}", name, count, size);
-      if (order_matters) return fmt::format("the modules of {} are renumbered", name);
+    const int64_t old_size = rows(key.old_table, old);
+    const int64_t size = rows(key.table, value);
+    const std::vector<const Resizes::Axis*> axes = changed_axes(key, old_size);
+    if (axes.empty() || key.meaning == KeyMeaning::unrelated || key.meaning == KeyMeaning::token_id)
+      return std::nullopt;
+    if (std::ranges::none_of(axes, [&](const Resizes::Axis* axis) { return axis->size == size; })) {
+      return fmt::format("it is set to {}, which makes an axis of {}, but that of {} is {}",
+                         quote(value), size, axes[0]->tensor, axes[0]->size);
+    }
+    for (auto [each, end] = resizes_.kept_axes.equal_range(old_size);
+         each != end && key.name == "vocab_size"; ++each) {
+      if (!each->second.ends_with(kLmHeadName) && !is_token_embedding(each->second)) continue;
+      if (model_width(key.table) != old_size)
+        return fmt::format("it is set to {}, but {} keeps its {} rows", size, each->second,
+                           old_size);
+    }
+    return std::nullopt;
+  }
+
+  // A layer that stays keeps its item.
+  Reason why_items_are_wrong(const Key& key, const Json& items, const Json& old) const {
+    if (key.meaning == KeyMeaning::layer_index || !may_be_list_by_index(key.name) ||
+        !integers_in(old).empty())
+      return std::nullopt;
+    for (const Resizes::List* list : changed_lists(key, std::ssize(old))) {
+      for (const auto& [index, old_index] : list->old_indices) {
+        if (index >= std::ssize(items) || old_index >= std::ssize(old) ||
+            items[index] == old[old_index])
+          continue;
+        return fmt::format("its item {} is {}, but {}.{} was layer {}, which had {}", index,
+                           quote(items[index]), list->name, index, old_index,
+                           quote(old[old_index]));
+      }
     }
     return std::nullopt;
   }
 
   // The names and patterns here must pick the same tensors as before.
-  std::optional<std::string> why_names_are_stale(const Json& value) {
+  Reason why_names_are_stale(const Json& value) {
     static const RE2 word(R"((\w+(?:\.\w+)*))");
     if (!renamed_parts_) find_renamed_parts();
     std::string text = dump_json(value);
@@ -222,7 +293,7 @@ class StaleKeys {
     }
   }
 
-  std::optional<std::string> why_tie_is_stale(const Json& ties, const Json& tied_before) const {
+  Reason why_tie_is_stale(const Json& ties, const Json& tied_before) const {
     const auto is_matrix = [](const Tensor& each) {
       return each.value && each.value->shape.size() == 2;
     };
@@ -230,7 +301,13 @@ class StaleKeys {
       return is_matrix(each) && each.name.ends_with(kLmHeadName);
     });
     if (head == result_.tensors.end()) {
-      if (ties == false && tied_before == true)
+      const bool had_head = std::ranges::any_of(result_.drops, [&](const Drop& drop) {
+        return std::ranges::any_of(drop.lineage.origin_list(), [&](int origin) {
+          return result_.origins[origin].name.ends_with(kLmHeadName);
+        });
+      });
+      if (ties == false &&
+          (tied_before == true || (had_head && !is_within_any("architectures", edited_))))
         return "it is false, and there is no lm_head to load";
       return std::nullopt;
     }
@@ -255,21 +332,19 @@ class StaleKeys {
   Graph& graph_;
   const MigratedWeights& result_;
   const std::vector<std::string>& edited_;
-  Resizes axes_;
-  std::map<int64_t, int64_t> kept_axes_;  // How many there are of each size.
-  Resizes lists_;
-  Resizes kept_lists_;
+  Resizes resizes_;
+  bool is_size_edited_ = false;
   std::optional<std::unordered_set<std::string>> renamed_parts_;
 };
 
 }  // namespace
 
-std::vector<std::pair<std::string, std::string>> find_stale_keys(
-    Graph& graph, const MigratedWeights& result, const Json& old_config, const Json& config,
-    const std::vector<std::string>& edited) {
-  StaleKeys keys(graph, result, edited);
-  keys.search(config, "", old_config);
-  return std::move(keys.found);
+StaleKeys find_stale_keys(Graph& graph, const MigratedWeights& result, const Json& old_config,
+                          const Json& config, const std::vector<std::string>& edited) {
+  KeyJudge judge(graph, result, edited);
+  judge.search(config, "", old_config);
+  judge.account_for_axes();
+  return std::move(judge.found);
 }
 
 }  // namespace regraft

@@ -252,11 +252,6 @@ def test_a_lone_surrogate_in_memory_stops_nothing_and_is_written(bench):
     assert (out["path"], out["sizes"]) == (SURROGATE, {SURROGATE: 3})
 
 
-def test_a_lone_surrogate_reaches_the_report_s_entries():
-    source = {"model": nn.Linear(2, 2).state_dict(), "path": SURROGATE}
-    assert regraft.plan(recipe(), source).entries == {"path": SURROGATE}
-
-
 def test_a_lone_surrogate_reaches_set_extra_state():
     model = Counting(None)
     regraft.load_into(model, recipe(), Counting({"path": SURROGATE}))

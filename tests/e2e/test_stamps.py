@@ -110,7 +110,7 @@ def test_a_plan_holds_the_steps_that_it_ran(bench, old):
     assert_bits(bench.load()["w"], WEIGHTS["w"] * 1000 + 123)
     # The same shapes, but its stamp shows that it needs other steps.
     report = bench.json("--plan", "plan.json", "two.pt", "-o", "other.pt", status=1)
-    assert said(report) == ["already-applied"]
+    assert said(report) == ["stale-plan"]
 
 
 def test_a_plan_holds_what_the_options_follow_drop_and_carry(bench):

@@ -294,7 +294,7 @@ def test_the_flat_history_of_lbfgs_is_refused_a_new_order(bench, change):
     optimizer = optim.LBFGS(old.parameters(), lr=0.1, max_iter=4)
     train_lbfgs(old, optimizer)
     save(bench, model=old, optimizer=optimizer)
-    assert list(refusal(bench, "", change.rules, change.new())) == ["maybe-stale"]
+    assert list(refusal(bench, "", change.rules, change.new())) == ["stale-entry"]
     assert list(refusal(bench, ONE_GROUP, change.rules, change.new())) == ["ambiguous-state"]
 
 

@@ -110,6 +110,8 @@ py::object to_python(const Checkpoint& checkpoint, ValueId node, const py::funct
                      Unfolding& unfolding) {
   const Tree& tree = checkpoint.tree;
   if (const std::optional<Json> scalar = plain_scalar(tree, node)) return scalar_to_python(*scalar);
+  if (const auto* text = tree.get<std::string>(node))
+    return py::bytes(*text).attr("decode")("utf-8", "surrogatepass");
   if (const auto* bytes = tree.get<value::Bytes>(node)) return py::bytes(bytes->bytes);
   if (const auto* tensor = tree.get<value::Tensor>(node)) {
     const TensorInfo& info = checkpoint.tensors[tensor->id];

@@ -32,6 +32,7 @@ class ModuleLoad:
         # What the module must take in itself: extra state, what a hook computed for the state dict,
         # and what its own loaders see.
         self.handed_over: dict[str, int] = {}
+        self.meta_warning = ""
 
     def take(self, names: dict[str, str]) -> None:
         """`names` gives the module's own name for each of the plan's."""
@@ -47,6 +48,26 @@ class ModuleLoad:
             if tensor_id is None or not is_own or is_seen:
                 self.migration.value(node, lambda *_: None)
                 self.handed_over[name] = node
+        self.check_what_stays_on_meta()
+
+    def check_what_stays_on_meta(self) -> None:
+        for path, module in self.module.named_modules():
+            if getattr(getattr(module, "_hf_hook", None), "offload", False):
+                return self.migration.refuse(
+                    "bad-input",
+                    f"Accelerate has offloaded {path or 'the model'}, and would load its old weights",
+                    "fill the model before it is dispatched, or migrate the file",
+                )
+        named = [*self.module.named_parameters(), *self.module.named_buffers()]
+        left = [
+            name for name, each in named if each.is_meta and _live.identity(each) not in self.own
+        ]
+        if left:
+            self.meta_warning = (
+                f"{len(left)} of the model's tensors get no value and are still on the meta "
+                f"device, such as {left[0]}"
+            )
+            self.migration.warn("missing", self.meta_warning, "make them yourself")
 
     def allocate(self, allocate: Callable[..., torch.Tensor], device: torch.device) -> Places:
         for name, node in self.handed_over.items():
@@ -71,13 +92,8 @@ class ModuleLoad:
                 )
                 # Not `swap_tensors`: it refuses weakly referenced tensors, such as an LSTM's.
                 torch._C._swap_tensor_impl(tensor, real)
-        named = [*self.module.named_parameters(), *self.module.named_buffers()]
-        if left := [name for name, tensor in named if tensor.is_meta]:
-            warnings.warn(
-                f"{len(left)} of the model's tensors got no value and are still on the meta "
-                f"device, such as {left[0]}: make them yourself",
-                stacklevel=5,
-            )
+        if self.meta_warning:
+            warnings.warn(f"{self.meta_warning}: make them yourself", stacklevel=5)
 
 
 def ema_names(load: ModuleLoad) -> dict[str, str]:

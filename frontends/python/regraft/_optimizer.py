@@ -55,6 +55,9 @@ class OptimizerLoad:
         for index, parameter in enumerate(self.parameters):
             if state := found.get(id(parameter), (0, None))[1]:
                 self.state[index] = state
+        # An optimizer may keep values of its own there too, such as a count of steps.
+        members = {key for group in saved["param_groups"] for key in group["params"]}
+        self.own_state = {key: item for key, item in saved["state"].items() if key not in members}
         first = 0
         for group in optimizer.param_groups:
             numbers = {found[id(each)][0] for each in group["params"] if id(each) in found}
@@ -102,7 +105,9 @@ class OptimizerLoad:
         for index, state in self.state.items():
             parameter = self.parameters[index]
             self.state[index] = real(state, meta_becomes if parameter.is_meta else parameter.device)
+        self.own_state = real(self.own_state, "cpu")
         self.groups = real(self.groups, "cpu")
 
     def load(self) -> None:
-        self.optimizer.load_state_dict({"state": self.state, "param_groups": self.groups})
+        state = self.state | self.own_state
+        self.optimizer.load_state_dict({"state": state, "param_groups": self.groups})
