@@ -57,12 +57,19 @@ ValueId contents_of(const Tree& tree, ValueId id) {
   if (!tree.items(state)) return id;
   if (is_omegaconf(tree, id))
     return tree.find(state, "_val").value_or(tree.find(state, "_content").value_or(state));
-  return tree.find(state, "__dict__").value_or(state);  // As pydantic keeps them.
+  const std::string name = tree.class_name(id);
+  // The last is pydantic's.
+  const char* inner = name == "collections.UserDict"        ? "data"
+                      : name.starts_with("ml_collections.") ? "_fields"
+                                                            : "__dict__";
+  return tree.find(state, inner).value_or(state);
 }
 
 std::optional<ValueId> mirror_of(const Tree& tree, ValueId id) {
   const auto* object = tree.get<value::Object>(id);
-  if (!object || !object->state || object->items.empty()) return std::nullopt;
+  // With `self.__dict__ = self`, the attributes are the very same map.
+  if (!object || !object->state || object->state == id || object->items.empty())
+    return std::nullopt;
   const std::optional<std::string_view> key = tree.text(object->items.front().first);
   return key && tree.find(*object->state, *key) ? object->state : std::nullopt;
 }
@@ -80,6 +87,23 @@ std::optional<ValueId> adopt(Tree& tree, ValueId holder, ValueId key, ValueId va
   }
   set_parent(tree, value, holder, key);
   return value;
+}
+
+std::optional<std::string> broken_interpolation(const Tree& tree, ValueId holder,
+                                                const std::string& key,
+                                                std::optional<ValueId> moved) {
+  if (!is_omegaconf(tree, holder)) return std::nullopt;
+  // Each node knows its parent, so one reaches the whole config.
+  for (const ValueId node : reachable_nodes(tree, {holder})) {
+    const std::string text(tree.text(node).value_or(""));
+    if (text.find("${") == std::string::npos) continue;
+    if (moved && node == contents_of(tree, *moved) && text.find("${.") != std::string::npos)
+      return text;
+    for (const char* pair : {"{}", "{.", "{[", ".}", "..", ".["}) {
+      if (text.find(pair[0] + key + pair[1]) != std::string::npos) return text;
+    }
+  }
+  return std::nullopt;
 }
 
 std::vector<ValueId> reachable_nodes(const Tree& tree, std::vector<ValueId> roots) {

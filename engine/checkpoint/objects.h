@@ -19,6 +19,12 @@ std::optional<ValueId> mirror_of(const Tree& tree, ValueId id);
 // knows its parent and its key. Empty if it would take more than such a node, as a new table would.
 std::optional<ValueId> adopt(Tree& tree, ValueId holder, ValueId key, ValueId value);
 
+// An interpolation of an OmegaConf config that may no longer hold once this key is gone from
+// `holder`: one that names the key, or a relative one that has `moved` with it.
+std::optional<std::string> broken_interpolation(const Tree& tree, ValueId holder,
+                                                const std::string& key,
+                                                std::optional<ValueId> moved);
+
 // The nodes that `roots` reach, each once.
 std::vector<ValueId> reachable_nodes(const Tree& tree, std::vector<ValueId> roots);
 

@@ -24,6 +24,7 @@ std::string stamp_json(const Stamp& stamp) {
     recipes.push_back({{"recipe", applied.recipe}, {"params", params}, {"hash", applied.hash}});
     if (applied.how != AppliedRecipe::How::unrecorded)
       recipes.back()["applied"] = kHowNames[static_cast<size_t>(applied.how)];
+    if (!applied.chain.empty()) recipes.back()["chain"] = applied.chain;
   }
   Json whole = {{"version", 1}, {"recipes", recipes}};
   if (stamp.is_at_start) whole["at-start"] = true;
@@ -49,6 +50,8 @@ Stamp parse_stamp(std::string_view json, const std::string& path) {
         {.recipe = require(applied, "recipe", &Json::is_string).get<std::string>(),
          .params = dump_json(require(applied, "params", &Json::is_object)),
          .hash = require(applied, "hash", &Json::is_string).get<std::string>()});
+    if (applied.contains("chain"))
+      stamp.recipes.back().chain = require(applied, "chain", &Json::is_string).get<std::string>();
     const auto* how = std::ranges::find(
         kHowNames, applied.contains("applied")
                        ? require(applied, "applied", &Json::is_string).get<std::string>()

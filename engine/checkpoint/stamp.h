@@ -22,6 +22,7 @@ struct AppliedRecipe {
   std::string params;  // A JSON object, as dump_json gives it on one line.
   std::string hash;
   How how = How::unrecorded;
+  std::string chain{};  // The name of its folder, if it is a step.
   bool operator==(const AppliedRecipe&) const = default;
 };
 
@@ -33,7 +34,7 @@ struct Stamp {
   bool operator==(const Stamp&) const = default;
 };
 
-// {"version": 1, "recipes": [{"recipe", "params", "hash", "applied"}], "at-start": true}
+// {"version": 1, "recipes": [{"recipe", "params", "hash", "applied", "chain"}], "at-start": true}
 std::string stamp_json(const Stamp& stamp);
 // Throws BadInput, naming `path`.
 Stamp parse_stamp(std::string_view json, const std::string& path);

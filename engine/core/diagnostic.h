@@ -47,7 +47,7 @@ enum class Severity : uint8_t { error, warning };
   ROW(ambiguous_weights, 1, false) \
   ROW(source_mismatch, 1, true)    \
   ROW(stale_entry, 1, false)       \
-  ROW(already_applied, 1, false)   \
+  ROW(already_applied, 1, true)    \
   ROW(overflow, 1, false)          \
   ROW(not_equal, 1, false)         \
   ROW(ambiguous_state, 1, false)   \

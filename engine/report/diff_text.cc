@@ -216,8 +216,10 @@ std::string render_diff(const Report& report, const TextStyle& style) {
   }
   changes += entries_text(report, style);
   if (report.plan_changes) {
-    changes = report.plan_changes->empty() ? "The edit changes no line of the diff.\n"
-                                           : "The edit changes these lines of the diff:\n";
+    changes =
+        report.plan_changes->empty()
+            ? "The edit changes no line of the diff, but the diff does not show every argument.\n"
+            : "The edit changes these lines of the diff:\n";
     for (const std::string& line : *report.plan_changes)
       changes += colorize(line, marker_color(line.front()), style.color) + '\n';
   }

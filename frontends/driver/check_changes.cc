@@ -53,8 +53,29 @@ std::optional<Program> parse_if_valid(const Location& path) {
 Diagnostics chain_warnings(const Program& before, const Program& after) {
   const StampReading reading =
       read_steps(after, latest_stamp(before), "a checkpoint of the base revision");
-  Diagnostics warnings = reading.problems;
-  std::erase_if(warnings, [](const Diagnostic& each) { return each.code == Code::changed_recipe; });
+  Diagnostics warnings;
+  for (const auto& old : before.recipes) {
+    const auto is_it = [&](const auto& step) {
+      return step->name == old->name || step->has_form(old->hash);
+    };
+    if (std::ranges::any_of(after.recipes, is_it)) continue;
+    warnings.push_back({.code = Code::unknown_step,
+                        .message = old->name + " is gone, and checkpoints may have it or need it",
+                        .help = fmt::format("if it was renamed and gives the same result, add `{}` "
+                                            "to it; else upgrade every checkpoint first",
+                                            replaces_line(nullptr, old->hash))});
+  }
+  for (const auto& step : after.recipes) {
+    const auto twin = std::ranges::find(after.recipes, step->hash, &Recipe::hash);
+    if (*twin == step || std::ranges::count(before.recipes, step->name, &Recipe::name) > 0)
+      continue;
+    warnings.push_back(
+        {.code = Code::already_applied,
+         .message = fmt::format("{} is the same as {}, so those rules would run twice", step->name,
+                                (*twin)->name),
+         .span = {step->file},
+         .help = "if a merge has brought it in twice, delete one"});
+  }
   for (size_t index = 0; index < reading.version.value_or(0); ++index) {
     const Recipe& step = *after.recipes[index];
     if (reading.has[index] || std::ranges::count(before.recipes, step.name, &Recipe::name) > 0)

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "engine/conventions/weight_files.h"
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/formats/formats.h"
@@ -28,7 +29,8 @@ CheckpointSearch::CheckpointSearch(const std::vector<Location>& paths, bool fini
 
 void CheckpointSearch::visit(const Location& path, const FileStatus& status) {
   if (status.kind != FileStatus::Kind::folder) {
-    if (has_checkpoint_ending(path.filename())) checkpoints.push_back(path);
+    if (has_checkpoint_ending(path.filename()) && !is_training_file(path.filename()))
+      checkpoints.push_back(path);
     return;
   }
   if (finishes_runs_) path.storage().finish_interrupted_runs(path.path());
@@ -36,28 +38,31 @@ void CheckpointSearch::visit(const Location& path, const FileStatus& status) {
   Diagnostics unreadable;
   attempt<Error>(unreadable, [&] { is_checkpoint = is_checkpoint_folder(path); });
   if (is_checkpoint) checkpoints.push_back(path);
-  if (!status.is_link) search_folder(path, is_checkpoint);
+  if (entered_.insert(path.real_location().string()).second) search_folder(path, is_checkpoint);
 }
 
-// A checkpoint's folder may hold others, as Trainer's output holds those of earlier steps.
 void CheckpointSearch::search_folder(const Location& folder, bool is_checkpoint) {
   const std::vector<FolderItem> items = folder.storage().list(folder.path());
-  const auto is_folder = [](const FolderItem& item) {
-    return item.status.kind == FileStatus::Kind::folder;
+  std::optional<Checkpoint> whole;
+  // A checkpoint's folder may hold others, as Trainer's output holds those of earlier steps.
+  const auto is_another = [&](const FolderItem& item) {
+    const bool is_folder = item.status.kind == FileStatus::Kind::folder;
+    if (!is_folder && (!has_checkpoint_ending(item.name) || is_training_file(item.name) ||
+                       is_copy_of_weights(item.name)))
+      return false;
+    bool is_it = false;
+    Diagnostics unreadable;
+    attempt<Error>(unreadable, [&] {
+      if (!whole) whole = open_checkpoint(folder).checkpoint;
+      is_it = std::ranges::count(whole->left_out, item.name + (is_folder ? "/" : "")) > 0 ||
+              (whole->side_file(item.name) &&
+               has_steps(open_checkpoint(folder / item.name).checkpoint));
+    });
+    return is_it;
   };
-  std::vector<std::string> others;
-  Diagnostics unreadable;
-  if (is_checkpoint && std::ranges::any_of(items, [&](const FolderItem& item) {
-        return is_folder(item) || item.name.ends_with(".ckpt");
-      })) {
-    attempt<Error>(unreadable, [&] { others = open_checkpoint(folder).checkpoint.left_out; });
-  }
   for (const FolderItem& item : items) {
+    if (item.name.starts_with('.') || (is_checkpoint && !is_another(item))) continue;
     const Location path = (folder / item.name).lexically_normal();
-    if (item.name.starts_with('.') ||
-        (is_checkpoint &&
-         std::ranges::count(others, item.name + (is_folder(item) ? "/" : "")) == 0))
-      continue;
     if (std::ranges::binary_search(items, backup_marker(path).filename(), {}, &FolderItem::name)) {
       backups.push_back(path);
     } else {

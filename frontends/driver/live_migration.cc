@@ -114,6 +114,9 @@ std::string LiveMigration::entries_json() const {
     if (checkpoint.path.string() != row->path) continue;
     Json entries = plain_entries(
         checkpoint, {row->entry, find_entry(checkpoint, row->entry).value_or(checkpoint.root)});
+    // What the steps drop is still of use to a program that loads.
+    if (compiled_ && request_.model() && report().position)
+      entries.update(plain_entries(output(), {"", weights_node()}));
     if (compiled_ && stamp_entry(checkpoint)) entries[kStampKey] = stamp_json(output().stamp);
     if (entries.is_object()) return dump_json(entries);
   }

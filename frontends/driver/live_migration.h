@@ -16,7 +16,8 @@ class LiveMigration : public Migration {
  public:
   explicit LiveMigration(Request request);
 
-  // The source's plain entries, as a JSON object. A stamp among them is the result's.
+  // The source's plain entries, as a JSON object. For a model, a chain's steps have edited them. A
+  // stamp among them is the result's.
   std::string entries_json() const;
 
   // The rest needs a report that is ok.

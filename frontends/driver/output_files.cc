@@ -40,13 +40,14 @@ void lay_out_files(const CompiledPlan& compiled, bool is_in_place, OutputFiles& 
 
   for (const auto& [name, file] : wanted.rewritten_files) {
     const Checkpoint& original = *file.original;
-    const Checkpoint& rewritten =
-        output_files.rewritten_files.emplace_back(Checkpoint{.format = original.format,
-                                                             .tree = checkpoint.tree,
-                                                             .root = file.root,
-                                                             .tensors = checkpoint.tensors,
-                                                             .weights_entry = "/",
-                                                             .metadata = original.metadata});
+    const Checkpoint& rewritten = output_files.rewritten_files.emplace_back(
+        Checkpoint{.format = original.format,
+                   .tree = checkpoint.tree,
+                   .root = file.root,
+                   .tensors = checkpoint.tensors,
+                   .weights_entry = "/",
+                   .metadata = original.metadata,
+                   .stamp = original.stamp.empty() ? Stamp() : checkpoint.stamp});
     OutputLayout own = lay_out(rewritten, {});
     own.files.front().name = name;
     own.files.front().entry_point = false;

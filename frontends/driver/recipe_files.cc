@@ -84,6 +84,11 @@ ProgramFiles find_program(const std::optional<Location>& recipe) {
 std::optional<Program> parse_program(const ProgramFiles& files, FileLoader& loader,
                                      Diagnostics& diagnostics) {
   Program program{.is_chain = files.is_chain};
+  if (files.is_chain)
+    program.chain_name = (files.steps.empty() ? *files.first_version : files.steps.front())
+                             .parent_path()
+                             .absolute()
+                             .filename();
   if (files.first_version) {
     const Location path = files.first_version->parent_path() / "the first version";
     loader.put_text(path, "version: 1\nrules: []\nsource:\n  like: " +

@@ -105,9 +105,8 @@ Upgrader::Upgrader(Request request)
       chain_(parse_chain(request_.recipe.value(), loader_)),
       versions_(chain_, request_, loader_) {
   check_assignments(request_, chain_.recipes);
-  for (const std::optional<std::string>& step : {request_.at, request_.to}) {
-    if (step) chain_.index_of(*step);
-  }
+  if (request_.at) chain_.version_at(*request_.at);
+  if (request_.to) chain_.index_of(*request_.to);
 }
 
 Report Upgrader::status(const Location& checkpoint) {
@@ -135,7 +134,10 @@ Report Upgrader::status(const Location& checkpoint) {
 Report Upgrader::upgrade(const Location& checkpoint, bool may_lose,
                          const std::optional<std::string>& backup_suffix) {
   Report found = status(checkpoint);
-  const bool is_told = request_.at && !found.position->pending;
+  // A step that the chain lacks may be a newer one, and --at would take it out of the stamp.
+  const bool is_told =
+      request_.at && !found.position->pending &&
+      std::ranges::count(found.diagnostics, Code::unknown_step, &Diagnostic::code) == 0;
   if (!is_told && (has_errors(found.diagnostics) || !found.is_behind)) return found;
 
   Request request = request_;

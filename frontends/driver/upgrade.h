@@ -5,7 +5,7 @@
 namespace regraft {
 
 // The checkpoints at or under some paths, in natural order. Hidden names are passed over, and so
-// are links to folders that are no checkpoints.
+// are the files in which a trainer keeps its state beside a checkpoint.
 struct CheckpointSearch {
   // With `finishes_runs`, a folder that an interrupted run left half replaced is made whole first.
   // Throws BadInput for a path that is absent or cannot be read.
@@ -19,6 +19,7 @@ struct CheckpointSearch {
   void search_folder(const Location& folder, bool is_checkpoint);
 
   bool finishes_runs_;
+  std::set<std::string> entered_;  // Links may lead in a circle.
 };
 
 // The empty, hidden file beside a backup that tells a search to pass over it.

@@ -70,6 +70,10 @@ MigratedCheckpoint assemble(Compilation& compilation, const LoadedCheckpoint& so
   const auto* files = std::get_if<FileOutput>(&requested);
   const Args keys =
       options.recipe && files ? options.recipe->output_keys() : Args(defaults, no_names);
+  // A live model takes no more of `output`, but it resumes with the entries of the chain's last
+  // version.
+  const Args entry_keys =
+      options.recipe && compilation.is_chain ? options.recipe->output_keys() : keys;
   auto builder = std::make_unique<OutputBuilder>(source, compilation.arena.graph);
   if (files) choose_options(compilation, *builder, source, *files, keys);
   builder->options.keeps_modules = (options.keeps_modules || keys.has("classes")) &&
@@ -78,7 +82,7 @@ MigratedCheckpoint assemble(Compilation& compilation, const LoadedCheckpoint& so
   FollowOptions& dependents = options.dependents;
   dependents.target = options.target;
   complete(dependents, compilation, source, dropped_names(compilation.job, keys));
-  dependents.apply(moves_of(keys));
+  dependents.apply(moves_of(entry_keys));
   // A later migration will take the order of these weights for that of the optimizer.
   if (!dependents.follow.empty()) put_in_model_order(weights);
   // A live model has its own extra state already, and that need not be plain data.
@@ -95,9 +99,10 @@ MigratedCheckpoint assemble(Compilation& compilation, const LoadedCheckpoint& so
                                      options.target || (keys.has("weights") && entry == "/"));
     at(keys.span("weights"),
        [&] { place_weights(report, builder->output, source.weights.entry, entry, node); });
+    for (const Moves& moves : options.moves) move_entries(report, builder->output, moves);
+    leave_out_entries(compilation, builder->output, keys);
+    edit_entries(compilation, builder->output, source, entry_keys);
     if (files) {
-      for (const Moves& moves : options.moves) move_entries(report, builder->output, moves);
-      edit_entries(compilation, builder->output, source, keys);
       arrange_side_files(
           compilation, *builder, source, options.target, weights, keys,
           options.recipe ? options.recipe->recipe().folder : Location(),
@@ -109,7 +114,7 @@ MigratedCheckpoint assemble(Compilation& compilation, const LoadedCheckpoint& so
     } else {
       follow_dependents(compilation, *builder, source, weights, dependents);
     }
-    at(keys.span("classes"), [&] { rename_classes(report, *builder, keys); });
+    at(keys.span("classes"), [&] { rename_classes(compilation, *builder, keys); });
   });
   builder->output.format = builder->options.format.name;
   builder->output.has_order = weights.order != MigratedWeights::Order::lost;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <unordered_set>
 
 namespace regraft {
 namespace {
@@ -37,6 +38,24 @@ void check_not_applied(Compilation& compilation, const OpenedRecipe& recipe,
                    "use it as it is, or run the recipe on it once more with --again");
 }
 
+// A source in another floating dtype than its `like` has had its warning, and stays in that dtype.
+void pardon_dtypes(Diagnostics& diagnostics, size_t first, const MigratedWeights& weights) {
+  std::unordered_set<std::string_view> others;
+  for (const Diagnostic& each : std::span(diagnostics).subspan(first)) {
+    if (each.code == Code::source_mismatch && each.severity == Severity::warning && each.tensor)
+      others.insert(*each.tensor);
+  }
+  std::unordered_set<std::string> pardoned;
+  for (const Tensor& tensor : weights.tensors) {
+    const SourceTensor* origin = others.empty() ? nullptr : weights.origin_of(tensor);
+    if (origin && tensor.value && is_floating(tensor.value->dtype) && others.contains(origin->name))
+      pardoned.insert(tensor.name);
+  }
+  std::erase_if(diagnostics, [&](const Diagnostic& each) {
+    return each.code == Code::dtype && pardoned.contains(each.tensor.value_or(""));
+  });
+}
+
 MigratedCheckpoint assemble_output(Compilation& compilation, OpenedRecipe& recipe,
                                    MigratedWeights weights, bool is_last) {
   recipe.define_output_variables([&] { return shapes_of(weights); });
@@ -67,6 +86,8 @@ CompiledRecipe compile_recipe(Compilation& compilation, const Recipe& recipe,
           : apply_rules(compilation, *opened, origins_of(opened->parts(), compilation.arena.graph),
                         diagnostics);
 
+  if (compilation.is_chain && !(is_last && compilation.job.target))
+    pardon_dtypes(diagnostics, first_diagnostic, weights);
   check_weights(compilation, *opened, weights, is_last);
   if (!compilation.is_chain && !compilation.job.sources.empty())
     check_not_applied(compilation, *opened, weights, first_diagnostic);

@@ -281,10 +281,21 @@ class Dependents {
       if (!is_written(item.entry)) {
         const bool is_there =
             find_entry(*context_.source.checkpoint, item.entry) || context_.source.file(item.entry);
+        const bool is_named = is_within_any(item.entry, context_.options.carry) ||
+                              std::ranges::count(builder_.options.dropped_files, item.entry) > 0;
+        if (context_.source.file(item.entry) &&
+            !context_.source.checkpoint->side_file(item.entry) && changes_.any() && !is_named) {
+          context_.warn(
+              Code::maybe_stale,
+              item.entry +
+                  " lies beside the source, and cannot follow into an output that is one file",
+              item.span, "keep them in a folder of their own, and give that");
+          continue;
+        }
         const std::string note =
             fmt::format("{} is not followed, since {}", item.entry,
                         is_there ? "it is not written" : "the source has none");
-        if (std::ranges::count(report.notes, note) == 0) report.notes.push_back(note);
+        report.notes.push_back(note);
       } else if (context_.is_of_other_network(item.entry)) {
         add_row(item.entry, EntryRow::Change::carried, "it belongs to " + *item.of);
       } else {

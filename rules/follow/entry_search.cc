@@ -32,6 +32,13 @@ std::vector<OpenSideFile> open_side_files(const FollowContext& context,
     try {
       if (file->path) {
         const OpenedCheckpoint opened = loader.open(*file->path);
+        // One that knows its version is a checkpoint by itself.
+        if (!is_followed && has_steps(*opened.checkpoint)) continue;
+        if (is_followed && has_other_steps(*opened.checkpoint, *context.source.checkpoint)) {
+          reject_state(
+              name + " cannot follow the weights, since its stamp has other steps than theirs",
+              "upgrade it by itself, and take it out of `follow`");
+        }
         files.push_back(
             {name,
              {context.builder.graft(opened, opened.checkpoint->root, name), opened.checkpoint}});

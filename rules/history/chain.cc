@@ -80,8 +80,8 @@ void RecipeChain::explain_shared_start(size_t first_diagnostic) {
       fmt::format("{} and {} both start from one version, {}: {}", (*other)->recipe().name,
                   last.recipe().name, list_text(last.source_keys().texts("like")), misfit->message);
   explained.help =
-      "as after a merge, let the later one start from the earlier one's result; `migrate new` "
-      "drafts it anew";
+      "after a merge, delete the later step and its description, and draft it anew with `migrate "
+      "new`";
   diagnostics.erase(own, diagnostics.end());
   diagnostics.push_back(std::move(explained));
 }

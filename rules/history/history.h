@@ -15,6 +15,7 @@ namespace regraft {
 struct Program {
   std::vector<std::shared_ptr<const Recipe>> recipes;
   bool is_chain = false;
+  std::string chain_name{};  // Of its folder.
   // For a chain with no step yet: a recipe with no rules, whose `like` is its only version.
   std::shared_ptr<const Recipe> blank{};
 
@@ -24,11 +25,14 @@ struct Program {
   }
   // By its file's name, with or without the extension. Rejects the usage if there is none.
   size_t index_of(const std::string& step) const;
+  // For --at: the version after that step, or 0 for "start".
+  size_t version_at(const std::string& step) const;
 };
 
 // What a stamp says about a chain.
 struct StampReading {
   std::vector<bool> has;          // For each step.
+  std::vector<bool> has_edited;   // In a form that it has no more.
   std::optional<size_t> version;  // Empty if it says nothing of this chain.
   bool is_complete = false;       // It would list any step that the checkpoint has.
   Stamp stamp;                    // With the steps as they are now, less the recipes with errors.

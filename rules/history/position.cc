@@ -70,8 +70,8 @@ class ShapeFit {
 
   [[noreturn]] void throw_ambiguous(const std::string& problem) const {
     throw FatalError(Code::ambiguous_start, path_ + " " + problem,
-                     "name the last step that it has with --at, or the first to run with --from; "
-                     "and let training save `regraft.stamp(chain)` under the entry regraft");
+                     "name the last step that it has with --at, or say `--at start`; and let "
+                     "training save `regraft.stamp(chain)` under the entry regraft");
   }
 
  private:
@@ -158,7 +158,7 @@ class Locator {
 
   // The version that the job's options name.
   std::optional<size_t> said() const {
-    if (job_.at) return chain_.index_of(*job_.at) + 1;
+    if (job_.at) return chain_.version_at(*job_.at);
     if (job_.reverse) return job_.to ? std::optional(chain_.index_of(*job_.to) + 1) : std::nullopt;
     return job_.from ? std::optional(chain_.index_of(*job_.from)) : std::nullopt;
   }
@@ -208,8 +208,8 @@ class Locator {
     for (size_t step = 0; step < version; ++step) {
       if (reading.has[step]) continue;
       warn_of_skipped(step, checkpoint.path.string() + " has later steps, but not",
-                      "if the step is new, as after a merge, give it a later number; if the "
-                      "checkpoint has it, say so with --at");
+                      "if the steps do not depend on their order, apply that one by itself: "
+                      "migrate STEP CHECKPOINT -o OUTPUT");
     }
     return {version, std::move(reading.stamp)};
   }
@@ -222,7 +222,7 @@ class Locator {
     for (const auto& [place, stamp] : stamp_copies(checkpoint)) {
       StampReading reading = read_steps(chain_, stamp, path);
       for (size_t step = version; step < end && !job_.again && !job_.reverse; ++step) {
-        if (!reading.has[step]) continue;
+        if (!reading.has[step] && !(job_.at && reading.has_edited[step])) continue;
         throw FatalError(Code::already_applied,
                          fmt::format("{} has {} already", path, chain_.recipes[step]->name),
                          "start after it, or run it once more with --again");
@@ -235,6 +235,10 @@ class Locator {
       warn_of_skipped(step, fmt::format("the stamp of {} lacks a step before --from:", path),
                       "if the checkpoint has it, say so with --at");
     }
+    // Steps of this chain that it has no more would be doubted at every run.
+    if (own->version.value_or(0) == 0)
+      std::erase_if(own->stamp.recipes,
+                    [&](const AppliedRecipe& each) { return each.chain == chain_.chain_name; });
     assume_steps(chain_, version, *own, [](size_t) { return true; });
     return {version, std::move(own->stamp)};
   }
@@ -267,6 +271,11 @@ size_t Program::index_of(const std::string& step) const {
       return stems.size() - 1;
   }
   throw FatalError(Code::usage, "the chain has no recipe " + step, spelling_help(step, stems));
+}
+
+size_t Program::version_at(const std::string& step) const {
+  const auto is_named_so = [&](const auto& recipe) { return stem_of(*recipe) == step; };
+  return step == "start" && std::ranges::none_of(recipes, is_named_so) ? 0 : index_of(step) + 1;
 }
 
 Position locate(Versions& versions, const Job& job, CheckpointLoader& loader, Report& report) {

@@ -1,6 +1,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <set>
+
 #include "engine/core/text.h"
 #include "rules/history/chain.h"
 #include "rules/syntax/reject.h"
@@ -13,6 +16,27 @@ struct Route {
   Recipes steps;
   Position position{};
 };
+
+// A file of shared rules is a step too, if it lies in the chain's folder.
+void warn_of_used_steps(const Program& chain, Recipes steps, Compilation& compilation) {
+  for (const auto& step : steps) {
+    for (const Rule& rule : step->rules) {
+      const auto is_it = [&](const auto& other) { return other->file == rule.used->file; };
+      if (!rule.used || std::ranges::none_of(chain.recipes, is_it)) continue;
+      if (std::ranges::count(allowed_warnings(BoundRecipe(compilation, *step).keys()),
+                             Code::already_applied) > 0)
+        continue;
+      compilation.report.diagnostics.push_back(
+          {Severity::warning,
+           Code::already_applied,
+           fmt::format("{} is a step of the chain, and {} uses it too, so its rules run twice",
+                       rule.used->name, step->name),
+           rule.span,
+           {},
+           "move it into a subfolder"});
+    }
+  }
+}
 
 Route route_through_chain(const Program& chain, Compilation& compilation) {
   const Job& job = compilation.job;
@@ -49,12 +73,15 @@ Route route_through_chain(const Program& chain, Compilation& compilation) {
   if (start == end && job.sources.empty())
     throw FatalError(Code::usage, "the chain has no step to run",
                      "add one with `migrate new`, or give a SOURCE");
-  return {Recipes(chain.recipes).subspan(start, end - start), std::move(position)};
+  const Recipes steps = Recipes(chain.recipes).subspan(start, end - start);
+  warn_of_used_steps(chain, steps, compilation);
+  return {steps, std::move(position)};
 }
 
 // Adds the steps to the stamp. For a recipe by itself, that is read only now, from what it has
 // found.
-MigratedCheckpoint run_forwards(Compilation& compilation, Recipes recipes, Stamp& stamp) {
+MigratedCheckpoint run_forwards(Compilation& compilation, Recipes recipes,
+                                const std::string& chain_name, Stamp& stamp) {
   Report& report = compilation.report;
   RecipeChain chain(compilation, recipes, compilation.job.sources);
   if (has_errors(report.diagnostics)) return std::move(chain.output());
@@ -67,9 +94,20 @@ MigratedCheckpoint run_forwards(Compilation& compilation, Recipes recipes, Stamp
   for (const auto& step : chain.steps()) {
     stamp.recipes.push_back(
         {step->recipe().name, step->params().as_json(), step->recipe().hash,
-         compilation.is_chain ? AppliedRecipe::How::in_chain : AppliedRecipe::How::alone});
+         compilation.is_chain ? AppliedRecipe::How::in_chain : AppliedRecipe::How::alone,
+         chain_name});
   }
   return std::move(chain.output());
+}
+
+// Each step of a chain follows the same entries.
+void remove_repeats(Report& report) {
+  std::set<std::string> seen;
+  std::erase_if(report.notes, [&](const std::string& note) { return !seen.insert(note).second; });
+  seen.clear();
+  std::erase_if(report.entries, [&](const EntryRow& row) {
+    return row.change == EntryRow::Change::followed && !seen.insert(row.name).second;
+  });
 }
 
 void introduce(Compilation& compilation, Recipes steps) {
@@ -144,8 +182,8 @@ std::optional<CompiledPlan> compile_program(const Program& program, const Job& j
 
   MigratedCheckpoint output;
   if (!steps.empty()) {
-    output =
-        job.reverse ? run_backwards(compilation, steps) : run_forwards(compilation, steps, stamp);
+    output = job.reverse ? run_backwards(compilation, steps)
+                         : run_forwards(compilation, steps, program.chain_name, stamp);
   } else if (position.version == 0 && !program.blank) {
     output = copy_through(compilation, *program.recipes.front());
   } else {
@@ -156,6 +194,7 @@ std::optional<CompiledPlan> compile_program(const Program& program, const Job& j
     output = compile_recipe(compilation, identity, job.sources, true).output;
     allowed = allowed_warnings(BoundRecipe(compilation, identity).keys());
   }
+  remove_repeats(report);
   if (output.builder) summarize_result(output.weights, report);
   if (has_errors(report.diagnostics)) return std::nullopt;
   if (program.is_chain)

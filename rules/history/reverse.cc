@@ -87,6 +87,11 @@ void check_assumed_values(Compilation& compilation, const Compilation& planning,
 
 void take_from_stamp(Compilation& compilation, Recipes recipes, Stamp& stamp) {
   using How = AppliedRecipe::How;
+  if (stamp.is_at_start && stamp.recipes.empty() && !recipes.empty()) {
+    throw FatalError(Code::changed_recipe,
+                     "the source's stamp shows that it has not had " + recipes.back()->name,
+                     "leave out --reverse");
+  }
   for (auto step = recipes.rbegin(); step != recipes.rend() && !stamp.recipes.empty(); ++step) {
     const Recipe& recipe = **step;
     const AppliedRecipe& applied = stamp.recipes.back();

@@ -27,11 +27,12 @@ Diagnostic unknown_step(const AppliedRecipe& applied, const std::string& path, S
   return {
       .severity = severity,
       .code = Code::unknown_step,
-      .message = fmt::format("{} has {} {}, which the chain lacks", path,
-                             severity == Severity::error ? "the step" : "had", applied.recipe),
+      .message = fmt::format("{} has {}{}, which the chain lacks", path,
+                             applied.how == How::unrecorded ? "had " : "the step ", applied.recipe),
       .help = fmt::format(
           "if the checkpoint is newer than this checkout, update that; if the step was renamed and "
-          "gives the same result, add `{}` to it; else name the last step that it has with --at",
+          "gives the same result, "
+          "add `{}` to it; else say where it stands: migrate CHAIN CHECKPOINT --at STEP -o OUTPUT",
           replaces_line(nullptr, applied.hash))};
 }
 
@@ -45,6 +46,7 @@ std::string replaces_line(const Recipe* step, const std::string& earlier_hash) {
 
 StampReading read_steps(const Program& chain, const Stamp& stamp, const std::string& path) {
   StampReading reading{.has = std::vector<bool>(chain.recipes.size()),
+                       .has_edited = std::vector<bool>(chain.recipes.size()),
                        .is_complete = stamp.is_at_start};
   if (stamp.is_at_start) reading.version = 0;
   const AppliedRecipe* doubtful = nullptr;  // It may or may not be a step of this chain.
@@ -61,6 +63,7 @@ StampReading read_steps(const Program& chain, const Stamp& stamp, const std::str
            .help = fmt::format("if it gives the same result, add `{}` to it; else undo the edit, "
                                "and put it in a new step",
                                replaces_line(step, applied.hash))});
+      reading.has_edited[*index] = true;
       continue;
     }
     if (step) {
@@ -75,7 +78,7 @@ StampReading read_steps(const Program& chain, const Stamp& stamp, const std::str
       continue;
     } else if (applied.how == How::unrecorded
                    ? reading.version > 0 && !find_library_set(applied.recipe)
-                   : is_of_a_chain && chain.recipes.empty()) {
+                   : applied.chain == chain.chain_name) {
       doubtful = &*std::ranges::find(stamp.recipes, applied);
     }
     reading.stamp.recipes.push_back(std::move(applied));
@@ -93,7 +96,7 @@ void assume_steps(const Program& chain, size_t version, StampReading& reading,
     if (reading.has[index]) {
       place = std::ranges::find(recipes, step.name, &AppliedRecipe::recipe);
     } else if (index < version && is_assumed(index)) {
-      place = recipes.insert(place, {step.name, "{}", step.hash, How::assumed});
+      place = recipes.insert(place, {step.name, "{}", step.hash, How::assumed, chain.chain_name});
       reading.has[index] = true;
     }
   }
@@ -102,7 +105,7 @@ void assume_steps(const Program& chain, size_t version, StampReading& reading,
 Stamp latest_stamp(const Program& chain) {
   Stamp stamp{.is_at_start = chain.recipes.empty()};
   for (const auto& step : chain.recipes)
-    stamp.recipes.push_back({step->name, "{}", step->hash, How::declared});
+    stamp.recipes.push_back({step->name, "{}", step->hash, How::declared, chain.chain_name});
   return stamp;
 }
 

@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_set>
 
+#include "engine/checkpoint/objects.h"
 #include "engine/core/text.h"
 #include "rules/output/output.h"
 #include "rules/syntax/reject.h"
@@ -25,11 +26,13 @@ class ClassRenamer {
     }
   }
 
+  bool covers(const std::string& name) const { return !prefix_of(name).empty(); }
+  bool names(const std::string& name) const { return table_.contains(name); }
+
   // Returns false if its objects are to become None.
   bool rename(value::Global& global) {
     const std::string old = global.module + "." + global.name;
-    std::string prefix = old;
-    while (!prefix.empty() && !table_.contains(prefix)) prefix = module_of(prefix);
+    const std::string prefix = prefix_of(old);
     if (prefix.empty()) return true;
     used_.insert(prefix);
     std::optional<std::string>& outcome = outcomes_[old];
@@ -60,10 +63,45 @@ class ClassRenamer {
   }
 
  private:
+  std::string prefix_of(std::string name) const {
+    while (!name.empty() && !table_.contains(name)) name = std::string(module_of(name));
+    return name;
+  }
+
   Json table_;
   std::set<std::string> used_;
   std::map<std::string, std::optional<std::string>> outcomes_;
 };
+
+// Protocol 2 spells a class inside a class as getattr(Outer, "Inner").
+std::optional<value::Global> nested_class(const Tree& tree, ValueId node) {
+  const auto* call = tree.get<value::Object>(node);
+  const std::vector<ValueId>* arguments = call && tree.class_name(node).ends_with(".getattr")
+                                              ? tree.elements(call->arguments)
+                                              : nullptr;
+  const auto* outer =
+      arguments && arguments->size() == 2 ? tree.get<value::Global>(arguments->front()) : nullptr;
+  if (!outer || !tree.text(arguments->back())) return std::nullopt;
+  return value::Global{outer->module,
+                       fmt::format("{}.{}", outer->name, *tree.text(arguments->back()))};
+}
+
+// Trainer pickles its arguments into a file of their own.
+void take_in_side_files(CheckpointLoader& loader, OutputBuilder& builder,
+                        const ClassRenamer& renamer) {
+  for (const SideFile& file : std::vector(builder.output.side_files)) {
+    if (!file.path || !loader.may_hold_tensors(file.name)) continue;
+    Diagnostics no_checkpoint;
+    attempt<BadInput>(no_checkpoint, [&] {
+      const OpenedCheckpoint opened = loader.open(*file.path);
+      const ValueId root = opened.checkpoint->root;
+      if (std::ranges::none_of(foreign_classes(opened.checkpoint->tree, root),
+                               [&](const std::string& name) { return renamer.covers(name); }))
+        return;
+      builder.rewrite_file(file.name, {builder.graft(opened, root, file.name), opened.checkpoint});
+    });
+  }
+}
 
 // Old protocols, and subclasses of Python's own types, name the class as an argument.
 ValueId class_of(const Tree& tree, ValueId node) {
@@ -77,10 +115,15 @@ ValueId class_of(const Tree& tree, ValueId node) {
 
 }  // namespace
 
-void rename_classes(Report& report, OutputBuilder& builder, const Args& keys) {
+void rename_classes(Compilation& compilation, OutputBuilder& builder, const Args& keys) {
   if (!keys.has("classes")) return;
   Tree& tree = builder.tree();
   ClassRenamer renamer(keys.value("classes"));
+  take_in_side_files(compilation.loader, builder, renamer);
+  for (const ValueId node : builder.written_nodes()) {
+    const std::optional<value::Global> nested = nested_class(tree, node);
+    if (nested && renamer.names(nested->module + "." + nested->name)) tree[node] = *nested;
+  }
   const std::vector<ValueId> nodes = builder.written_nodes();
   std::unordered_set<ValueId> gone;
   for (const ValueId node : nodes) {
@@ -89,8 +132,15 @@ void rename_classes(Report& report, OutputBuilder& builder, const Args& keys) {
   }
   std::erase_if(builder.output.described_classes,
                 [&](value::Global& global) { return !renamer.rename(global); });
+  for (const ValueId node : nodes) {
+    if (nested_class(tree, node) &&
+        gone.contains(tree.elements(tree.get<value::Object>(node)->arguments)->front()))
+      gone.insert(node);
+  }
   std::vector<ValueId> emptied = nodes;
-  std::erase_if(emptied, [&](ValueId node) { return !gone.contains(class_of(tree, node)); });
+  std::erase_if(emptied, [&](ValueId node) {
+    return !gone.contains(node) && !gone.contains(class_of(tree, node));
+  });
   for (const ValueId node : emptied) tree[node] = value::None{};
   for (const ValueId node : nodes) {
     // A tensor of a class that is gone stays, as a plain one.
@@ -102,7 +152,7 @@ void rename_classes(Report& report, OutputBuilder& builder, const Args& keys) {
   if (!weights || tree.get<value::None>(*weights))
     reject("the weights lie in an object that would become None",
            "move them out with `output.weights`");
-  renamer.account_in(report);
+  renamer.account_in(compilation.report);
 }
 
 }  // namespace regraft

@@ -133,6 +133,10 @@ void write_stamp(OutputBuilder& builder, Stamp stamp) {
     set_entry(output, kStampKey, output.tree.add(text));
     if (!builder.options.format.holds_entries) remove_entry(output, kStampKey);
   }
+  for (const auto& [name, file] : builder.options.rewritten_files) {
+    if (stamp_entry(*file.original) && output.tree.items(file.root))
+      output.tree.set(file.root, kStampKey, output.tree.add(text));
+  }
   if (stamp_in_config(output).value_or(text) == text) return;
   Json config = read_config(output, kConfigFile).value();
   config[kStampKey] = text;

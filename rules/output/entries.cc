@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "engine/checkpoint/objects.h"
+#include "engine/checkpoint/plain_data.h"
 #include "engine/checkpoint/weights.h"
 #include "rules/output/output.h"
 #include "rules/syntax/operand.h"
@@ -93,7 +94,11 @@ void put_entry(Checkpoint& checkpoint, const std::string& path, ValueId value) {
   if (!holder) put_entry(checkpoint, outer, holder.emplace(tree.add(value::Dict{})));
   const ValueId contents = contents_of(tree, *holder);
   if (!tree.items(contents)) reject(fmt::format("{} is no map, so it cannot hold {}", outer, key));
-  tree.set(contents, key, adopted(tree, *holder, tree.add(key), value, path));
+  Items& items = *tree.items(contents);
+  const bool has_integer_keys = !items.empty() && tree.get<int64_t>(items.back().first);
+  const ValueId name =
+      has_integer_keys && parse_digits(key) ? tree.add(*parse_digits(key)) : tree.add(key);
+  items.emplace_back(name, adopted(tree, *holder, name, value, path));
 }
 
 }  // namespace
@@ -114,6 +119,37 @@ bool remove_entry(Checkpoint& checkpoint, const std::string& path) {
     }
   });
   return true;
+}
+
+void check_can_remove(Diagnostics& diagnostics, const Checkpoint& checkpoint,
+                      const std::string& path, bool is_moved, const Span& span) {
+  const Tree& tree = checkpoint.tree;
+  if (const std::optional<Slot> slot = find_slot(checkpoint, path)) {
+    const auto text = broken_interpolation(tree, slot->holder, path.substr(path.rfind('/') + 1),
+                                           is_moved ? find_entry(checkpoint, path) : std::nullopt);
+    if (!text) return;
+    diagnostics.push_back(
+        {Severity::warning,
+         Code::maybe_stale,
+         fmt::format("the interpolation {} may no longer hold without {}", *text, path),
+         span,
+         {},
+         "`set` it anew, with $$ for $, and add `allow: [maybe-stale]`"});
+    return;
+  }
+  for (size_t cut = path.find('/'); cut != std::string::npos; cut = path.find('/', cut + 1)) {
+    const std::optional<ValueId> holder = find_entry(checkpoint, path.substr(0, cut));
+    const auto* object = holder ? tree.get<value::Object>(*holder) : nullptr;
+    // An object that is made of nothing holds nothing.
+    const bool holds_more = object && (object->state || !plain_list(tree, object->arguments) ||
+                                       !plain_list(tree, object->arguments)->empty());
+    if (!holds_more || plain_map(tree, *holder) || plain_list(tree, *holder) ||
+        plain_scalar(tree, *holder))
+      continue;
+    reject(fmt::format("{} is a {}, which is saved with no names for what it holds",
+                       path.substr(0, cut), tree.class_name(*holder)),
+           "move or drop it as a whole", span);
+  }
 }
 
 std::string moved_path(const std::string& path, const Moves& moves) {

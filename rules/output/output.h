@@ -16,6 +16,10 @@ bool remove_entry(Checkpoint& checkpoint, const std::string& path);
 // Removes all but these entries and the way to them, and returns the paths that went.
 std::vector<std::string> keep_only(Checkpoint& checkpoint, const std::vector<std::string>& paths);
 
+// Rejects a path into an object that cannot be read, and warns of what refers to the entry.
+void check_can_remove(Diagnostics& diagnostics, const Checkpoint& checkpoint,
+                      const std::string& path, bool is_moved, const Span& span);
+
 // From the old paths of entries to their new ones.
 using Moves = std::vector<std::pair<std::string, std::string>>;
 // Those under `move`.
@@ -58,10 +62,12 @@ void place_weights(Report& report, Checkpoint& output, const std::string& from,
                    const std::string& to, ValueId weights);
 // Those under `drop`, and those of --drop.
 std::vector<std::string> dropped_names(const Job& job, const Args& keys);
-// `only`, `drop`, `move` and `set`, in this order.
+// `only` and `drop`.
+void leave_out_entries(Compilation& compilation, Checkpoint& output, const Args& keys);
+// `move`, and then `set`.
 void edit_entries(Compilation& compilation, Checkpoint& output, const LoadedCheckpoint& source,
                   const Args& keys);
-void rename_classes(Report& report, OutputBuilder& builder, const Args& keys);
+void rename_classes(Compilation& compilation, OutputBuilder& builder, const Args& keys);
 // Chooses the output's side files, and edits its config.json.
 void arrange_side_files(Compilation& compilation, OutputBuilder& builder,
                         const LoadedCheckpoint& source, const LoadedCheckpoint* target,

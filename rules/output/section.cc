@@ -15,6 +15,18 @@ void note_dropped(Report& report, const std::vector<std::string>& paths) {
     report.entries.push_back({"entry", path, EntryRow::Change::dropped});
 }
 
+// The map of the weights may hold other values too, which can be dropped.
+void keep_off_the_weights(const Checkpoint& output, const std::string& path, const Args& keys,
+                          std::string_view key) {
+  const std::string& weights = output.weights_entry.value();
+  const std::optional<ValueId> node = find_entry(output, path);
+  const bool is_inside = weights == "/" || is_within(path, weights);
+  const bool is_weight = node && output.tree.get<value::Tensor>(*node);
+  if (!is_within(weights, path) && !(is_inside && (is_weight || key != "drop"))) return;
+  reject("the weights are under " + weights,
+         "change them with rules, or move them with `output.weights`", keys.span(key));
+}
+
 // An expression sees only plain data, so one that copies a table would leave out the rest of it.
 void check_nothing_is_left_out(const LoadedCheckpoint& source, const Args& keys) {
   const Json unread = {{"$unread", true}};
@@ -111,24 +123,9 @@ std::vector<std::string> dropped_names(const Job& job, const Args& keys) {
   return names;
 }
 
-void edit_entries(Compilation& compilation, Checkpoint& output, const LoadedCheckpoint& source,
-                  const Args& keys) {
+void leave_out_entries(Compilation& compilation, Checkpoint& output, const Args& keys) {
   Report& report = compilation.report;
   const std::string& weights = output.weights_entry.value();
-  const auto keep_off_the_weights = [&](const std::string& path, const char* key) {
-    // The map of the weights may hold other values too, which can be dropped.
-    const std::optional<ValueId> node = find_entry(output, path);
-    const bool is_inside = weights == "/" || is_within(path, weights);
-    const bool is_weight = node && output.tree.get<value::Tensor>(*node);
-    if (!is_within(weights, path) && !(is_inside && (is_weight || key != std::string("drop"))))
-      return;
-    reject("the weights are under " + weights,
-           "change them with rules, or move them with `output.weights`", keys.span(key));
-  };
-  if (weights == "/" && !keys.value("set").empty()) {
-    reject("the weights are the top level, so there is no place for entries",
-           "put them under an entry, as in `weights: state_dict`", keys.span("set"));
-  }
   if (keys.has("only")) {
     std::vector<std::string> kept = keys.texts("only");
     kept.push_back(weights);
@@ -141,20 +138,40 @@ void edit_entries(Compilation& compilation, Checkpoint& output, const LoadedChec
     }
   }
   for (const std::string& path : dropped_names(compilation.job, keys)) {
-    keep_off_the_weights(path, "drop");
+    keep_off_the_weights(output, path, keys, "drop");
+    check_can_remove(report.diagnostics, output, path, false, keys.span("drop"));
     if (remove_entry(output, path)) note_dropped(report, {path});
   }
+}
+
+void edit_entries(Compilation& compilation, Checkpoint& output, const LoadedCheckpoint& source,
+                  const Args& keys) {
+  Report& report = compilation.report;
   const Moves moves = moves_of(keys);
   for (const auto& [from, to] : moves) {
+    check_can_remove(report.diagnostics, output, from, true, keys.span("move"));
     for (const std::string& path : {from, to}) {
-      if (find_entry(output, from)) keep_off_the_weights(path, "move");
+      if (find_entry(output, from)) keep_off_the_weights(output, path, keys, "move");
     }
   }
   at(keys.span("move"), [&] { move_entries(report, output, moves); });
+  if (output.weights_entry == "/" && keys.arguments().has("set")) {
+    // A chain serves all of a model's checkpoints, and some hold only the weights. So does a
+    // model's description.
+    const bool is_of_a_model =
+        source.checkpoint->format == "description" && source.checkpoint->weights_stand_alone;
+    if ((compilation.is_chain || is_of_a_model) && source.weights.entry == "/") {
+      report.notes.emplace_back("no entry is set, since the source holds only weights");
+      return;
+    }
+    if (!keys.value("set").empty())
+      reject("the weights are the top level, so there is no place for entries",
+             "put them under an entry, as in `weights: state_dict`", keys.span("set"));
+  }
   check_nothing_is_left_out(source, keys);
   const Json settings = keys.value("set");
   for (const auto& item : settings.items()) {
-    keep_off_the_weights(item.key(), "set");
+    keep_off_the_weights(output, item.key(), keys, "set");
     const std::optional<ValueId> old = find_entry(output, item.key());
     const bool loses_value =
         old && !output.tree.get<value::None>(*old) && plain_data(output, *old) != item.value();

@@ -24,6 +24,41 @@ LoadedCheckpoint load_like(Compilation& compilation, const Location& path, const
   });
 }
 
+// A chain has refused that already.
+void warn_of_other_versions(Compilation& compilation, const std::vector<LoadedCheckpoint>& files,
+                            const Span& span) {
+  const Checkpoint& first = *files.front().checkpoint;
+  for (const LoadedCheckpoint& file :
+       std::span(files).subspan(compilation.is_chain ? files.size() : 1)) {
+    if (!has_other_steps(*file.checkpoint, first)) continue;
+    compilation.report.diagnostics.push_back(
+        {Severity::warning,
+         Code::source_mismatch,
+         fmt::format("by their stamps, {} and {} are at different versions", first.path.string(),
+                     file.checkpoint->path.string()),
+         span,
+         {},
+         "bring them to one version first, with `migrate upgrade`"});
+  }
+}
+
+// A folder stores one name of a tie, and the rules are written for the model's names.
+void add_absent_ties(const LoadedCheckpoint& like, LoadedCheckpoint& file) {
+  std::unordered_map<std::string, Weight> present;
+  for (const Weight& weight : file.weights.items) present.emplace(unwrapped(weight.name), weight);
+  std::unordered_map<TensorId, const Weight*> stored;
+  for (const Weight& weight : like.weights.items) {
+    const auto found = present.find(unwrapped(weight.name));
+    if (weight.tensor && found != present.end()) stored.emplace(*weight.tensor, &found->second);
+  }
+  for (const Weight& weight : like.weights.items) {
+    if (!weight.tensor || !stored.contains(*weight.tensor) ||
+        present.contains(unwrapped(weight.name)))
+      continue;
+    file.weights.items.emplace_back(*stored[*weight.tensor]).name = weight.name;
+  }
+}
+
 SourcePart average_files(Compilation& compilation, const std::vector<LoadedCheckpoint>& files,
                          const Span& span) {
   Graph& graph = compilation.arena.graph;
@@ -47,6 +82,7 @@ SourcePart average_files(Compilation& compilation, const std::vector<LoadedCheck
     }
   }
   if (diagnostics.size() != known) return {first};
+  warn_of_other_versions(compilation, files, span);
 
   SourcePart part{.loaded = first, .is_average = true};
   std::vector<Expr> values(first.checkpoint->tensors.size());
@@ -149,6 +185,7 @@ Diagnostics check_against_like(Compilation& compilation, std::vector<LoadedCheck
                              keys.span("like")};
     std::ranges::move(compare_signatures(signatures_of(files[i]), signatures_of(like), how),
                       std::back_inserter(differences));
+    add_absent_ties(like, files[i]);
     learn_from(like, files[i]);
   }
   return differences;

@@ -20,6 +20,10 @@ Path path_inside(const std::string& path, const Span& span);
 std::vector<std::pair<std::string, Stamp>> stamp_copies(const Checkpoint& checkpoint);
 // Throws the FatalError `ambiguous-start` if they disagree.
 Stamp read_stamp(const Checkpoint& checkpoint);
+// Whether its stamp tells where it stands in a chain.
+bool has_steps(const Checkpoint& checkpoint);
+// Whether both have stamps of a chain, and those list other steps.
+bool has_other_steps(const Checkpoint& one, const Checkpoint& other);
 std::optional<std::string> stamp_in_config(const Checkpoint& checkpoint);
 
 // A checkpoint whose weights join the working set.

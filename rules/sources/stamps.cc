@@ -8,6 +8,19 @@
 
 namespace regraft {
 
+namespace {
+
+std::optional<std::vector<std::string>> steps_of(const Checkpoint& checkpoint) {
+  const Stamp stamp = read_stamp(checkpoint);
+  std::vector<std::string> names;
+  for (const AppliedRecipe& applied : stamp.recipes) {
+    if (!applied.chain.empty()) names.push_back(applied.recipe);
+  }
+  return stamp.is_at_start || !names.empty() ? std::optional(names) : std::nullopt;
+}
+
+}  // namespace
+
 std::optional<std::string> stamp_in_config(const Checkpoint& checkpoint) {
   const Json config = read_config(checkpoint, kConfigFile).value_or(Json());
   const Json copy = config.is_object() ? config.value(kStampKey, Json()) : Json();
@@ -27,6 +40,12 @@ std::vector<std::pair<std::string, Stamp>> stamp_copies(const Checkpoint& checkp
   }
   std::erase_if(copies, [](const auto& copy) { return copy.second.empty(); });
   return copies;
+}
+
+bool has_steps(const Checkpoint& checkpoint) { return steps_of(checkpoint).has_value(); }
+
+bool has_other_steps(const Checkpoint& one, const Checkpoint& other) {
+  return has_steps(one) && has_steps(other) && steps_of(one) != steps_of(other);
 }
 
 Stamp read_stamp(const Checkpoint& checkpoint) {

@@ -133,7 +133,7 @@ EXPERTS = [f"layers.{i}.experts.{j}.weight" for i in range(3) for j in range(3)]
             "vision_config/num_hidden_layers",
         ),
         (
-            {"num_local_experts": 3, "num_hidden_layers": 3, "num_experts_per_tok": 3},
+            {"num_local_experts": 3, "num_hidden_layers": 3, "num_experts_per_tok": 2},
             EXPERTS,
             {"match": r"experts\.2", "drop": True},
             "num_local_experts",

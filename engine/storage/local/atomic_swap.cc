@@ -74,6 +74,8 @@ bool try_atomic_swap(Disk& disk, const Path& staging, const Destination& destina
     }
     throw;
   }
+  // Another program may have written into the copy while that had the folder's name.
+  TreeLinker(disk).link_tree(aside, folder, {});
   return true;
 }
 
