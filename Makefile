@@ -131,7 +131,7 @@ fuzz: $(TEST_TOOLS) $(TENSORFLOW) $(CLANG)
 # mypy takes a folder at a time, since scripts in different folders share names.
 # fault.c replaces functions of libc, whose parameters have reserved names.
 lint: all $(LINT_TOOLS)
-	actionlint docs/review-workflow.yml
+	actionlint docs/review-workflow.yml examples/chain/.github/workflows/*.yml
 	$(SOURCES) '*.cc' '*.c' '*.h' | xargs clang-format --dry-run --Werror
 	ruff check
 	ruff format --check

@@ -17,9 +17,14 @@ def copy_example(bench, name):
     return Workbench(bench / "examples" / name)
 
 
+def command_lines(markdown):
+    blocks = re.findall(r"```sh\n(.*?)```", markdown, re.DOTALL)
+    return [line for line in "".join(blocks).splitlines() if line]
+
+
 def commands(example):
-    blocks = re.findall(r"```sh\n(.*?)```", (example / "README.md").read_text(), re.DOTALL)
-    return [shlex.split(line) for line in "".join(blocks).splitlines() if line]
+    lines = command_lines((example / "README.md").read_text())
+    return [shlex.split(line, comments=True) for line in lines]
 
 
 def run_script(example, script, *arguments):

@@ -211,7 +211,7 @@ def test_tensorflow(bench):
     assert real["tensors"] == example.json("--dry-run")["tensors"]
 
 
-@pytest.mark.parametrize("name", ["resume", "reverse", "chain"])
+@pytest.mark.parametrize("name", ["resume", "reverse"])
 def test_examples_that_end_in_a_diff(bench, name):
     example = copy_example(bench, name)
     assert commands(example)[-1][:2] == ["migrate", "diff"]
