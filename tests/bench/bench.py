@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import shutil
+import subprocess
 import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from measure import Sample, measure, prepare_cache, sync
 
 HERE = Path(__file__).resolve().parent
 MODEL = "model-0.safetensors"
+IMPORT_TORCH: list[object] = [sys.executable, "-c", "import torch"]
 
 
 @dataclass
@@ -117,7 +119,7 @@ class Bench:
     def run_dry(self) -> report.Samples:
         actions = ["rename: .renamed{}.", "transpose: true", "cast: bfloat16"]
         rules = [rf"  - {{match: '\.part{i}\.', {actions[i % 3].format(i)}}}" for i in range(30)]
-        commands: dict[str, list[object]] = {"import torch": [sys.executable, "-c", "import torch"]}
+        commands: dict[str, list[object]] = {"import torch": IMPORT_TORCH}
         recipe = self.folder / "dry.yaml"
         for count in [300, 10_000, 100_000]:
             source = self.input(f"names-{count}.safetensors")
@@ -129,9 +131,34 @@ class Bench:
                 samples[name].append(asdict(measure(command)))
         return samples
 
+    def run_status(self) -> report.Samples:
+        migrate, count = self.options.migrate, report.CHECKPOINTS
+        history = self.folder / "full" / "history"
+        if not history.exists():
+            measure(
+                [sys.executable, HERE / "history.py", migrate.parent / "python", history, count]
+            )
+        commands = {
+            kind: [migrate, "status", history / kind, "--chain", history / "migrations"]
+            for kind in report.STATUS_ROWS
+        }
+        # It exits 1 for errors too, so a first run checks what it finds. That also warms the cache.
+        for command in commands.values():
+            found = subprocess.run(command, capture_output=True, text=True, check=False)
+            if not found.stdout.endswith(f"{count // 10} up to date, {count * 9 // 10} behind.\n"):
+                sys.exit(
+                    f"status misplaces checkpoints:\n{found.stdout[-500:]}{found.stderr[-3000:]}"
+                )
+        samples: report.Samples = {name: [] for name in ["import torch", *commands]}
+        for _ in range(2 * self.options.runs + 1):
+            samples["import torch"].append(asdict(measure(IMPORT_TORCH)))
+            for kind, command in commands.items():
+                samples[kind].append(asdict(measure(command, exit_code=1)))
+        return samples
+
 
 def main() -> None:
-    names = [*JOBS, "dry"]
+    names = [*JOBS, "dry", "status"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--migrate", type=Path, required=True)
     parser.add_argument("--folder", type=Path, required=True, help="on the disk to test; 32 GB")
@@ -143,15 +170,17 @@ def main() -> None:
     options = parser.parse_args()
     bench = Bench(options)
     dry = bench.run_dry() if "dry" in options.jobs else {}
+    status = bench.run_status() if "status" in options.jobs else {}
     results: report.Results = {}
-    for job in [JOBS[name] for name in options.jobs if name != "dry"]:
+    record = {"jobs": results, "dry": dry, "status": status}
+    for job in [JOBS[name] for name in options.jobs if name in JOBS]:
         results[job.title] = bench.run_job(job)
-        (options.folder / "results.json").write_text(json.dumps({"jobs": results, "dry": dry}))
+        (options.folder / "results.json").write_text(json.dumps(record))
     if not options.keep:
         for size in ["full", "tenth"]:
             shutil.rmtree(options.folder / size, ignore_errors=True)
     (options.folder / "performance.svg").write_text(report.plot(results))
-    print(report.tables(results, dry))
+    print(report.tables(results, dry, status))
 
 
 if __name__ == "__main__":

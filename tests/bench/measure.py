@@ -34,7 +34,7 @@ def prepare_cache(paths: list[Path], warm: bool) -> None:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def measure(command: Sequence[object], output: Path | None = None) -> Sample:
+def measure(command: Sequence[object], output: Path | None = None, exit_code: int = 0) -> Sample:
     """Runs the command, then syncs everything in the folder `output`."""
     arguments = [str(part) for part in command]
     with tempfile.TemporaryFile("w+") as log:
@@ -43,7 +43,7 @@ def measure(command: Sequence[object], output: Path | None = None) -> Sample:
         _, status, usage = os.wait4(process.pid, 0)
         ended = time.perf_counter()
         process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode != 0:
+        if process.returncode != exit_code:
             log.seek(0)
             sys.exit(f"{' '.join(arguments)} failed ({process.returncode}):\n{log.read()[-3000:]}")
     for path in [*output.rglob("*"), output] if output else []:

@@ -5,6 +5,8 @@ from statistics import median
 
 Samples = dict[str, list[dict[str, float]]]
 Results = dict[str, Samples]
+CHECKPOINTS = 1000
+STATUS_ROWS = {"torch": "torch, with Adam's state", "safetensors": "safetensors, weights alone"}
 COLORS = {
     "regraft": "#0969da",
     "dd": "#8c959f",
@@ -86,7 +88,17 @@ def dry_table(dry: Samples) -> str:
     return table(["Dry run, 30 rules", "Seconds", "Against", "Ratio"], rows)
 
 
-def tables(results: Results, dry: Samples) -> str:
+def status_table(status: Samples) -> str:
+    python = must(status, "import torch")
+    rows = []
+    for kind, title in STATUS_ROWS.items():
+        ours = must(status, kind)
+        ratio = f"{ours / python:.2f} times the time"
+        rows.append([title, f"{ours:.2f}", f"`import torch`, {python:.2f} s", ratio])
+    return table([f"`status` of {CHECKPOINTS:,} checkpoints", "Seconds", "Against", "Ratio"], rows)
+
+
+def tables(results: Results, dry: Samples, status: Samples) -> str:
     usual = ["regraft", "dd", "cp", "script", "script, no sync"]
     parts = [
         ratio_table(results),
@@ -94,7 +106,8 @@ def tables(results: Results, dry: Samples) -> str:
         times(results, ", cold", usual),
         memory_table(results),
     ]
-    return "\n\n".join((parts if results else []) + ([dry_table(dry)] if dry else []))
+    headers_only = [draw(rows) for draw, rows in [(dry_table, dry), (status_table, status)] if rows]
+    return "\n\n".join((parts if results else []) + headers_only)
 
 
 def plot(results: Results) -> str:
