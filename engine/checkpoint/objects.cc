@@ -59,7 +59,7 @@ ValueId contents_of(const Tree& tree, ValueId id) {
     return tree.find(state, "_val").value_or(tree.find(state, "_content").value_or(state));
   const std::string name = tree.class_name(id);
   // The last is pydantic's.
-  const char* inner = name == "collections.UserDict"        ? "data"
+  const char* inner = name.ends_with("UserDict")            ? "data"
                       : name.starts_with("ml_collections.") ? "_fields"
                                                             : "__dict__";
   return tree.find(state, inner).value_or(state);

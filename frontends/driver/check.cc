@@ -76,7 +76,8 @@ std::vector<Report> check_chain(const Location& folder, const Program& chain, bo
       return has_like(step) && found.span.file && step->file->path == found.span.file->path;
     };
     return found.code == Code::usage ||
-           (found.code != Code::source_mismatch && std::ranges::any_of(chain.recipes, is_its_step));
+           (found.code != Code::source_mismatch && found.code != Code::already_applied &&
+            std::ranges::any_of(chain.recipes, is_its_step));
   });
   return {report};
 }

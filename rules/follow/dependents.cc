@@ -284,7 +284,8 @@ class Dependents {
         const bool is_named = is_within_any(item.entry, context_.options.carry) ||
                               std::ranges::count(builder_.options.dropped_files, item.entry) > 0;
         if (context_.source.file(item.entry) &&
-            !context_.source.checkpoint->side_file(item.entry) && changes_.any() && !is_named) {
+            !context_.source.checkpoint->side_file(item.entry) &&
+            (changes_.any() || !changes_.parameter_order.empty()) && !is_named) {
           context_.warn(
               Code::maybe_stale,
               item.entry +

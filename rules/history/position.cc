@@ -59,13 +59,13 @@ class ShapeFit {
     for (size_t step = fitting.front(); are_casts && step < fitting.back(); ++step)
       are_casts = effect_of(step) == Effect::casts;
     if (fitting.size() == 1 || are_casts) return are_casts ? exact.front() : fitting.front();
-    throw_ambiguous("has no stamp of this chain, and fits " + names_of(fitting));
+    throw_ambiguous("has no stamp of this chain, and fits several versions: " + names_of(fitting));
   }
 
   std::string names_of(const std::vector<size_t>& some) const {
     std::vector<std::string> names;
     for (const size_t version : some) names.push_back(versions_.name_of(version));
-    return list_text(names);
+    return list_text(names, 4);
   }
 
   [[noreturn]] void throw_ambiguous(const std::string& problem) const {

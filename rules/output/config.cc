@@ -134,7 +134,7 @@ void write_stamp(OutputBuilder& builder, Stamp stamp) {
     if (!builder.options.format.holds_entries) remove_entry(output, kStampKey);
   }
   for (const auto& [name, file] : builder.options.rewritten_files) {
-    if (stamp_entry(*file.original) && output.tree.items(file.root))
+    if (file.original && stamp_entry(*file.original) && output.tree.items(file.root))
       output.tree.set(file.root, kStampKey, output.tree.add(text));
   }
   if (stamp_in_config(output).value_or(text) == text) return;
