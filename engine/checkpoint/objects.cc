@@ -74,7 +74,8 @@ std::optional<ValueId> mirror_of(const Tree& tree, ValueId id) {
   return key && tree.find(*object->state, *key) ? object->state : std::nullopt;
 }
 
-std::optional<ValueId> adopt(Tree& tree, ValueId holder, ValueId key, ValueId value) {
+std::optional<ValueId> adopt(Tree& tree, ValueId holder, ValueId key, ValueId value,
+                             std::optional<ValueId> replaced) {
   if (!is_omegaconf(tree, holder)) {
     if (!is_omegaconf(tree, value)) return value;
     if (plain_scalar(tree, value)) return contents_of(tree, value);
@@ -83,7 +84,11 @@ std::optional<ValueId> adopt(Tree& tree, ValueId holder, ValueId key, ValueId va
   }
   if (!is_omegaconf(tree, value)) {
     if (!plain_scalar(tree, value)) return std::nullopt;
-    value = add_value_node(tree, value);
+    const bool fits = replaced && tree.class_name(*replaced).starts_with("omegaconf.nodes.") &&
+                      contents_of(tree, *replaced) != *replaced &&
+                      tree[contents_of(tree, *replaced)].index() == tree[value].index();
+    if (fits) tree.set(tree.get<value::Object>(*replaced)->state.value(), "_val", value);
+    value = fits ? *replaced : add_value_node(tree, value);
   }
   set_parent(tree, value, holder, key);
   return value;

@@ -17,7 +17,9 @@ std::optional<ValueId> mirror_of(const Tree& tree, ValueId id);
 
 // Makes a value fit to be put under `key` in `holder`. OmegaConf wraps each value in a node that
 // knows its parent and its key. Empty if it would take more than such a node, as a new table would.
-std::optional<ValueId> adopt(Tree& tree, ValueId holder, ValueId key, ValueId value);
+// The node that it replaces is kept for a value of the same type, since a field may declare that.
+std::optional<ValueId> adopt(Tree& tree, ValueId holder, ValueId key, ValueId value,
+                             std::optional<ValueId> replaced = std::nullopt);
 
 // An interpolation of an OmegaConf config that may no longer hold once this key is gone from
 // `holder`: one that names the key, or a relative one that has `moved` with it.

@@ -98,7 +98,8 @@ bool is_torch_file_named_alike(const Checkpoint& source, const Location& output,
 }
 
 std::string default_format(const std::optional<Location>& output, const Checkpoint& source) {
-  const std::string name = output ? output->filename() : "";
+  // Lightning names a folder of shards `epoch=3.ckpt`.
+  const std::string name = output && !output->is_folder() ? output->filename() : "";
   if (has_ending(name, ".ckpt") && source.format == "tensorflow") return source.format;
   const Format* named = format_by_ending(name);
   if (named && !named->lay_out) {

@@ -59,11 +59,14 @@ int for_each_checkpoint(const Arguments& arguments, Console& console, bool write
     width = std::max(width, std::min<size_t>(path.string().size(), 60));
   std::vector<Report> reports;
   for (const Location& path : search.checkpoints) {
-    Report& report = reports.emplace_back(handle(path));
+    Report& report = reports.emplace_back(Report{.position = PositionRow{path.string()}});
+    // After Ctrl-C, the report still tells which checkpoints have changed.
+    const bool goes_on = attempt<Error>(report.diagnostics, throw_if_asked_to_stop);
+    if (goes_on) report = handle(path);
     console.show_line(report,
                       fmt::format("{:{}}  {}", path.string(), width, position_text(report)));
     if (!arguments.has("report")) report.tensors = {};
-    throw_if_asked_to_stop();
+    if (!goes_on) break;
   }
   console.show_gathered(reports);
   const int64_t failed = std::ranges::count(reports, false, &Report::ok);

@@ -76,6 +76,18 @@ Diagnostics chain_warnings(const Program& before, const Program& after) {
          .span = {step->file},
          .help = "if a merge has brought it in twice, delete one"});
   }
+  std::vector<AppliedRecipe> had = reading.stamp.recipes;
+  const auto index_of = [&](const AppliedRecipe& each) { return after.index_of(each.recipe); };
+  std::erase_if(had, [&](const AppliedRecipe& each) {
+    return std::ranges::count(after.recipes, each.recipe, &Recipe::name) == 0;
+  });
+  if (const auto early = std::ranges::is_sorted_until(had, {}, index_of); early != had.end()) {
+    warnings.push_back(
+        {.code = Code::changed_recipe,
+         .message = fmt::format("{} now comes before {}, and checkpoints have had it after",
+                                early->recipe, std::prev(early)->recipe),
+         .help = "number them in their old order"});
+  }
   for (size_t index = 0; index < reading.version.value_or(0); ++index) {
     const Recipe& step = *after.recipes[index];
     if (reading.has[index] || std::ranges::count(before.recipes, step.name, &Recipe::name) > 0)

@@ -16,11 +16,14 @@ CheckpointSearch::CheckpointSearch(const std::vector<Location>& paths, bool fini
     : finishes_runs_(finishes_runs) {
   for (const Location& given : paths) {
     const Location path = given.filename().empty() ? given.parent_path() : given;
+    if (finishes_runs_) path.storage().finish_interrupted_runs(path.path());
     if (!checkpoint_exists(path)) path.open();  // This throws, with the system's reason.
     if (path.is_folder()) {
       visit(path, {FileStatus::Kind::folder});
     } else {
-      checkpoints.push_back(path);
+      // A TensorFlow checkpoint may be given by the prefix of its files.
+      checkpoints.push_back(path.exists() ? path
+                                          : path.parent_path() / (path.filename() + ".index"));
     }
   }
   std::ranges::stable_sort(checkpoints, natural_less, &Location::string);

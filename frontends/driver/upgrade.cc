@@ -133,6 +133,10 @@ Report Upgrader::status(const Location& checkpoint) {
 
 Report Upgrader::upgrade(const Location& checkpoint, bool may_lose,
                          const std::optional<std::string>& backup_suffix) {
+  Diagnostics unreadable;  // If so, the status says why.
+  if (!request_.dry_run)
+    attempt<Error>(unreadable,
+                   [&] { checkpoint.storage().finish_interrupted_runs(checkpoint.path()); });
   Report found = status(checkpoint);
   // A step that the chain lacks may be a newer one, and --at would take it out of the stamp.
   const bool is_told =
@@ -144,7 +148,6 @@ Report Upgrader::upgrade(const Location& checkpoint, bool may_lose,
   if (!is_told) request.at.reset();
   request.sources = {checkpoint};
   request.finds_losses = request.may_lose_in_place = request.execution.force = true;
-  Diagnostics unreadable;
   std::optional<std::string> format;  // A file keeps its own, whatever its name or a step says.
   if (!checkpoint.is_folder())
     attempt<Error>(unreadable, [&] { format = open_checkpoint(checkpoint).checkpoint.format; });

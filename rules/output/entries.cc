@@ -68,8 +68,9 @@ void with_mirrors(Checkpoint& checkpoint, const std::string& path, Edit edit) {
     std::ranges::copy(*tree.items(map), std::back_inserter(*tree.items(mirror)));
 }
 
-ValueId adopted(Tree& tree, ValueId holder, ValueId key, ValueId value, const std::string& path) {
-  if (const std::optional<ValueId> node = adopt(tree, holder, key, value)) return *node;
+ValueId adopted(Tree& tree, ValueId holder, ValueId key, ValueId value, const std::string& path,
+                std::optional<ValueId> replaced = std::nullopt) {
+  if (const std::optional<ValueId> node = adopt(tree, holder, key, value, replaced)) return *node;
   reject(fmt::format("{} lies in an OmegaConf config, where only a scalar can be put", path),
          "set each scalar by its own path, in a table that is there");
 }
@@ -81,9 +82,9 @@ void put_entry(Checkpoint& checkpoint, const std::string& path, ValueId value) {
     Items* items = tree.items(contents);
     const ValueId key =
         items ? (*items)[slot->position].first : tree.add(static_cast<int64_t>(slot->position));
-    (items ? (*items)[slot->position].second
-           : std::get<value::Sequence>(tree[contents]).items[slot->position]) =
-        adopted(tree, slot->holder, key, value, path);
+    ValueId& place = items ? (*items)[slot->position].second
+                           : std::get<value::Sequence>(tree[contents]).items[slot->position];
+    place = adopted(tree, slot->holder, key, value, path, place);
     return;
   }
   const size_t cut = path.rfind('/');

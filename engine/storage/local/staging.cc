@@ -104,6 +104,15 @@ void finish_swap(Disk& disk, const Path& staging) {
   }
 }
 
+// Whether it is this output's, and holds nothing that a distributed job could resume from.
+bool is_left_over(const Path& staging, const Path& output) {
+  const auto is_a_job = [](const Path& item) {
+    return item.filename().string().starts_with("job-");
+  };
+  return staging.filename() == fmt::format(".{}{}", output.filename().string(), kStagingSuffix) &&
+         std::ranges::none_of(list_folder(staging), is_a_job);
+}
+
 }  // namespace
 
 Staging::Staging(const Destination& destination, Disk& disk, std::optional<SharedJob> job)
@@ -245,7 +254,8 @@ void LocalStorage::finish_interrupted_runs(const Path& output) {
   const Path real = real_path(output);
   for (const Path& folder : {real.parent_path(), real}) {
     for (const Path& path : list_folder(folder)) {
-      if (!is_staging_folder(path) || !is_own_folder(path) || !Swap::has_journal(path)) continue;
+      if (!is_staging_folder(path) || !is_own_folder(path)) continue;
+      if (!Swap::has_journal(path) && !is_left_over(path, real)) continue;
       if (std::optional<OpenFile> lock = lock_staging(disk_, path)) {
         finish_swap(disk_, path);
         remove_staging(disk_, path, lock);
