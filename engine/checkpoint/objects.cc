@@ -100,7 +100,7 @@ std::optional<std::string> broken_interpolation(const Tree& tree, ValueId holder
   if (!is_omegaconf(tree, holder)) return std::nullopt;
   // Each node knows its parent, so one reaches the whole config.
   for (const ValueId node : reachable_nodes(tree, {holder})) {
-    const std::string text(tree.text(node).value_or(""));
+    std::string text(tree.text(node).value_or(""));
     if (text.find("${") == std::string::npos) continue;
     if (moved && node == contents_of(tree, *moved) && text.find("${.") != std::string::npos)
       return text;

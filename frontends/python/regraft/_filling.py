@@ -55,7 +55,7 @@ class ModuleLoad:
             if getattr(getattr(module, "_hf_hook", None), "offload", False):
                 return self.migration.refuse(
                     "bad-input",
-                    f"Accelerate has offloaded {path or 'the model'}, and would load its old weights",
+                    f"Accelerate has offloaded {path or 'the model'}, and would load old weights",
                     "fill the model before it is dispatched, or migrate the file",
                 )
         named = [*self.module.named_parameters(), *self.module.named_buffers()]
