@@ -14,7 +14,8 @@ set_target_properties(regraft_python PROPERTIES OUTPUT_NAME _native
                       LIBRARY_OUTPUT_DIRECTORY ${package})
 
 file(MAKE_DIRECTORY ${package})
-file(GLOB package_files CONFIGURE_DEPENDS frontends/python/regraft/*.py* frontends/python/regraft/py.typed)
+file(GLOB package_files CONFIGURE_DEPENDS LIST_DIRECTORIES true frontends/python/regraft/*)
+list(FILTER package_files EXCLUDE REGEX __pycache__)
 foreach(path IN LISTS package_files ITEMS ${PROJECT_BINARY_DIR}/libregraft_backend.so)
   cmake_path(GET path FILENAME name)
   file(CREATE_LINK ${path} ${package}/${name} SYMBOLIC)

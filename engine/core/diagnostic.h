@@ -56,6 +56,7 @@ enum class Severity : uint8_t { error, warning };
   ROW(unknown_step, 1, true)       \
   ROW(ambiguous_start, 1, false)   \
   ROW(stale_plan, 1, false)        \
+  ROW(diverges, 1, false)          \
   ROW(split_number, 1, true)       \
   ROW(no_effect, 1, true)          \
   ROW(companion, 1, true)          \
@@ -70,6 +71,7 @@ enum class Severity : uint8_t { error, warning };
   ROW(padded_state, 1, true)       \
   ROW(needs_values, 1, true)       \
   ROW(not_stored, 1, true)         \
+  ROW(not_exercised, 1, true)      \
   ROW(unchecked, 1, true)
 
 #define REGRAFT_CODE_NAME(name, ...) name,
@@ -82,6 +84,7 @@ struct Diagnostic {
   Span span{};  // No file: it concerns no place in one.
   std::optional<std::string> tensor{};
   std::string help{};
+  std::vector<std::string> rules{};  // That the help proposes, each as a line of YAML.
 };
 using Diagnostics = std::vector<Diagnostic>;
 

@@ -44,6 +44,7 @@ std::string render_annotations(const Report& report) {
   for (const auto& [diagnostic, others] : group_diagnostics(report.diagnostics)) {
     std::string message = printable(diagnostic->message);
     if (!diagnostic->help.empty()) message += "\nhelp: " + printable(diagnostic->help);
+    for (const std::string& rule : diagnostic->rules) message += "\n  - " + printable(rule);
     if (!others.empty()) message += "\nnote: " + others;
     text += annotation(diagnostic->severity == Severity::error ? "error" : "warning",
                        code_name(diagnostic->code), report.recipe, diagnostic->span, message);

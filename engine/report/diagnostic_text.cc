@@ -67,6 +67,7 @@ std::string render_diagnostics(std::span<const Diagnostic> diagnostics, const Te
              text_color, diagnostic->message);
     text += excerpt_text(diagnostic->span, lines, text_color, style.color);
     if (!diagnostic->help.empty()) add_line("help", Color::cyan, diagnostic->help);
+    for (const std::string& rule : diagnostic->rules) text += "  - " + printable(rule) + '\n';
     if (!others.empty()) add_line("note", Color::bold, others);
   }
   return text;

@@ -58,6 +58,7 @@ Command describe_command();
 Command diff_command();
 Command check_command();
 Command suggest_command();
+Command verify_command();
 Command new_command();
 Command status_command();
 Command upgrade_command();

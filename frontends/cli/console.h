@@ -19,6 +19,7 @@ class Console {
   void configure(const Arguments& arguments);
 
   bool shows_progress() const;
+  bool prints_json() const { return form_ == Form::json; }
   // Whether a write to standard output failed for a reason other than a closed pipe.
   bool lost_output() const { return lost_output_; }
 

@@ -37,6 +37,18 @@ ProgramFiles Migration::find_recipes() {
   return {path.string(), {path}};
 }
 
+void Migration::keep_only_rules(Program& program) {
+  loader_.put_text("repairs", *request_.repairs);
+  const auto repairs = parse_recipe("repairs", loader_, report_.diagnostics);
+  for (std::shared_ptr<const Recipe>& step : program.recipes) {
+    Recipe bare = without_files(*step);
+    if (repairs && step == program.recipes.back())
+      std::ranges::copy(repairs->rules, std::back_inserter(bare.rules));
+    step = std::make_shared<Recipe>(std::move(bare));
+  }
+  if (program.is_chain) request_.at = "start";
+}
+
 void Migration::plan() {
   if (request_.execution.distributed) join_process_group();
   if (!request_.dry_run && request_.sources.empty()) {
@@ -49,8 +61,9 @@ void Migration::plan() {
   if (request_.plan) saved.emplace(*request_.plan).prepare(request_, loader_);
   const ProgramFiles files = saved ? saved->program() : find_recipes();
   report_.recipe = files.name;
-  const std::optional<Program> program = parse_program(files, loader_, report_.diagnostics);
+  std::optional<Program> program = parse_program(files, loader_, report_.diagnostics);
   if (!program) return;
+  if (request_.repairs) keep_only_rules(*program);
   if (request_.sources.empty() && !program->is_chain && !saved) {
     const Recipe& recipe = *program->recipes.front();
     if (!recipe.source.has("like") && !recipe.checks.empty()) {

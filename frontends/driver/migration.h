@@ -18,6 +18,8 @@ struct Request : Job {
   // A file, a folder or a library set. Unset: migrate.yaml, else migrations/.
   std::optional<Location> recipe;
   std::optional<std::string> recipe_text;  // YAML or JSON, in the place of a file.
+  // For `verify`: only the rules of each step apply, and then those of this recipe's text.
+  std::optional<std::string> repairs;
   bool strict = false;
   bool may_lose_in_place = false;  // `not-stored` stays a warning over the source.
   std::optional<Location> save_plan;
@@ -52,6 +54,7 @@ class Migration {
   void join_process_group();
   void plan();
   ProgramFiles find_recipes();
+  void keep_only_rules(Program& program);
   void check_sources_have_data() const;
   void prepare_output();
   bool is_in_place() const;

@@ -4,17 +4,26 @@
 
 #include "engine/core/errors.h"
 #include "engine/platform/process.h"
+#include "engine/platform/system.h"
 
 namespace regraft {
 namespace {
 
-// Runs `describe` on one line of JSON, and answers with one: a description, or a list of an error.
+// Runs `serve` on one line of JSON, and answers with one: its result, or a list of an error.
 constexpr const char* kServeScript = R"(
 os.dup2(2, 1)  # Standard output is for the report.
+sys.stdout = sys.stderr
+sys.dont_write_bytecode = True
+sys.path.append(sys.argv[1])
 try:
-    answer = describe(json.loads(sys.stdin.readline()))
+    answer = serve(json.loads(sys.stdin.readline()))
 except BaseException as error:
-    answer = [" ".join(f"{type(error).__name__}: {error}".split())]
+    import traceback
+    frames = traceback.extract_tb(error.__traceback__)
+    libraries = "<", "-packages/", "/regraft/_", "/lib/python"
+    own = [f", at {f.filename}:{f.lineno}" for f in frames
+           if not any(part in f.filename for part in libraries)]
+    answer = [" ".join(f"{type(error).__name__}: {error}".split()) + "".join(own[-1:])]
 open(0, "w").write(json.dumps(answer) + "\n")
 )";
 
@@ -22,7 +31,7 @@ constexpr const char* kConfigScript = R"(
 import json, os, sys
 sys.path[:] = filter(None, sys.path)  # Import nothing from the current folder.
 os.environ.update(HF_HUB_OFFLINE="1", TRANSFORMERS_VERBOSITY="error")
-def describe(table):
+def serve(table):
     import torch, transformers
     kind = getattr(transformers, table["architectures"][0])
     if not issubclass(kind, transformers.PreTrainedModel):
@@ -38,37 +47,42 @@ def describe(table):
     return json.dumps({"version": 1, "tensors": rows})
 )";
 
-// The file imports from the current folder, its own, and the one around that.
 constexpr const char* kModelsScript = R"(
-import json, os, runpy, sys
-sys.dont_write_bytecode = True
-def describe(path):
-    import regraft
-    folder = os.path.dirname(os.path.abspath(path))
-    sys.path[1:1] = [folder, os.path.dirname(folder)]
-    return regraft.describe(runpy.run_path(path, run_name="models")["new"]())
+import json, os, sys
+sys.path[:] = filter(None, sys.path)  # Only a file of models imports from the current folder.
+def serve(request):
+    from regraft._verify import command
+    return command.serve(request)
 )";
 
-std::string run_script(const std::string& script, const Json& argument,
-                       const std::string& subject) {
+Json run_script(const std::string& script, const Json& argument, const std::string& failure) {
   const std::string python = find_python();
+  // In a build folder, the package lies beside the command.
+  const Path package = platform::current_binary_path().replace_filename("python");
   const std::optional<std::string> line =
-      ChildProcess({python, "-c", script + kServeScript}).request(dump_json(argument) + '\n');
-  const Json answer =
-      line ? parse_json(*line, python) : Json::array({"it did not start, or has died"});
-  if (answer.is_string()) return answer.get<std::string>();
-  throw BadInput(fmt::format("{} cannot be built by {}, which REGRAFT_PYTHON may replace: {}",
-                             subject, python, answer.at(0).get<std::string>()));
+      ChildProcess({python, "-c", script + kServeScript, package.string()})
+          .request(dump_json(argument) + '\n');
+  Json answer = line ? parse_json(*line, python) : Json::array({"it did not start, or has died"});
+  if (!answer.is_array()) return answer;
+  throw BadInput(fmt::format("{} by {}, which REGRAFT_PYTHON may replace: {}", failure, python,
+                             answer.at(0).get<std::string>()));
 }
 
 }  // namespace
 
 std::string describe_from_config(const Json& config) {
-  return run_script(kConfigScript, config, "the config's model");
+  return run_script(kConfigScript, config, "the config's model cannot be built").get<std::string>();
 }
 
 std::string describe_from_code(const Location& models) {
-  return run_script(kModelsScript, models.string(), "the model of `new()` in " + models.string());
+  return run_script(kModelsScript, {{"job", "describe"}, {"models", models.string()}},
+                    fmt::format("the model of `new()` in {} cannot be built", models.string()))
+      .get<std::string>();
+}
+
+Json run_models(const Json& request) {
+  const std::string of = request.contains("models") ? " of " + text_of(request["models"]) : "";
+  return run_script(kModelsScript, request, fmt::format("the models{} cannot be run", of));
 }
 
 }  // namespace regraft

@@ -7,12 +7,15 @@
 
 namespace regraft {
 
-// These build a model on the meta device in a child process, and return its description. The Python
-// is that of find_python(). They throw BadInput, with Python's own error.
+// These build models in a child process. The Python is that of find_python(). They throw BadInput,
+// with Python's own error.
 
-// It runs transformers' own code for the config, and none that the config names.
+// Describes a config's model. It runs transformers' own code, and none that the config names.
 std::string describe_from_config(const Json& config);
 // Describes the module that `new()` in this Python file returns.
 std::string describe_from_code(const Location& models);
+
+// Has the package's `_verify.command` serve a request to verify or derive, and returns its answer.
+Json run_models(const Json& request);
 
 }  // namespace regraft

@@ -247,6 +247,16 @@ Recipe identity_after(const Recipe& step) {
   return identity;
 }
 
+Recipe without_files(const Recipe& recipe) {
+  Diagnostics none;
+  Recipe bare = recipe;
+  bare.source = Arguments(Yaml(), "source", source_keys(), "", none);
+  bare.target = Arguments(Yaml(), "target", target_keys(), "", none);
+  bare.output = Arguments(Yaml(), "output", output_keys(), "", none);
+  bare.follow.clear();
+  return bare;
+}
+
 const Param* Recipe::param(std::string_view param_name) const {
   const auto found = std::ranges::find(params, param_name, &Param::name);
   return found == params.end() ? nullptr : &*found;

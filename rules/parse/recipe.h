@@ -90,6 +90,9 @@ std::shared_ptr<const Recipe> parse_library_set(const LibrarySet& set, RecipeLoa
 // the step follows. It has no rules, and its `like`, its own target and its `output` do not apply.
 Recipe identity_after(const Recipe& step);
 
+// For live models that stand for source and target: no `source`, `target` or `output` applies.
+Recipe without_files(const Recipe& recipe);
+
 // The JSON Schema of recipes, from the tables that the parser reads.
 Json recipe_schema(const std::vector<std::string>& output_formats);
 

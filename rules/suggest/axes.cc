@@ -26,11 +26,14 @@ void choose_transforms(std::vector<Pairing>& pairings) {
   // Each pairing votes for the orders of axes that it allows.
   std::map<TensorKind, std::map<Axes, int64_t>> votes;
   std::set<size_t> transposed_ranks;
+  std::set<TensorKind> kept_kinds;  // Some tensor of these can only stay as it is.
   for (const Pairing& pairing : pairings) {
     for (const LayoutTransform& one : pairing.transforms)
       ++votes[kind_of_source(pairing)][one.axes];
     if (!pairing.transforms[0].axes.empty())
       transposed_ranks.insert(pairing.sources[0]->shape.size());
+    if (std::ranges::all_of(pairing.transforms, [](const auto& one) { return one.axes.empty(); }))
+      kept_kinds.insert(kind_of_source(pairing));
   }
 
   for (Pairing& pairing : pairings) {
@@ -45,7 +48,8 @@ void choose_transforms(std::vector<Pairing>& pairings) {
 
     const bool may_be_transposed = transposed_ranks.contains(source.shape.size()) ||
                                    changes_framework ||
-                                   (source.shape.size() == 2 && source.name != target.name);
+                                   (source.shape.size() == 2 && source.name != target.name &&
+                                    !kept_kinds.contains(kind_of_source(pairing)));
     if (pairing.transforms.size() > 1 && may_be_transposed)
       pairing.uncertainties.insert(Uncertainty::axes);
     if (merges_or_splits_axes(pairing, best) && !pairing.is_confirmed)

@@ -2,6 +2,7 @@
 #include <map>
 
 #include "rules/suggest/candidates.h"
+#include "rules/suggest/order.h"
 #include "rules/suggest/pairing.h"
 
 namespace regraft::suggest {
@@ -9,6 +10,7 @@ namespace {
 
 constexpr size_t kMaxWildcards = 4;
 constexpr double kSimilarNames = 0.5;
+constexpr double kClearLead = 0.1;  // In the similarity of names.
 
 using Indices = std::vector<int64_t>;
 using LayerMap = std::map<Indices, Indices>;  // From a target's layer to the source's.
@@ -90,12 +92,8 @@ class MatchingRound {
     std::ranges::stable_sort(candidates_, std::greater(), &Candidate::score);
     for (const Candidate& candidate : candidates_) {
       if (candidate.is_fusion()) continue;
-      const bool same_suffix =
-          candidate.sources[0]->suffix_words == candidate.targets[0]->suffix_words;
-      for (const Family* family : {candidate.sources[0], candidate.targets[0]}) {
-        ++candidate_counts_[family].all;
-        if (same_suffix) ++candidate_counts_[family].with_same_suffix;
-      }
+      for (const Family* family : {candidate.sources[0], candidate.targets[0]})
+        candidates_of_[family].push_back(&candidate);
     }
     for (const Candidate& candidate : candidates_) {
       if (std::ranges::all_of(candidate.sources, &Family::is_available) &&
@@ -106,10 +104,6 @@ class MatchingRound {
   }
 
  private:
-  struct CandidateCounts {
-    int all = 0;
-    int with_same_suffix = 0;
-  };
   struct LayerMatch {
     LayerMap layers;
     bool is_confirmed = false;
@@ -149,15 +143,24 @@ class MatchingRound {
            });
   }
 
+  // It is no guess if its names are similar, and no rival that is still open comes close.
   bool is_guess(const Candidate& candidate) {
     if (candidate.evidence == Evidence::agree || names_are_conclusive(candidate)) return false;
-    const Family& source = *candidate.sources[0];
-    const Family& target = *candidate.targets[0];
-    const auto [of_source, of_target] =
-        std::pair(candidate_counts_[&source], candidate_counts_[&target]);
-    if (of_source.all <= 1 && of_target.all <= 1) return candidate.name_similarity < kSimilarNames;
-    return source.suffix_words != target.suffix_words || source.role != target.role ||
-           of_source.with_same_suffix > 1 || of_target.with_same_suffix > 1;
+    const auto has_same_suffix = [](const Candidate& one) {
+      return one.sources[0]->suffix_words == one.targets[0]->suffix_words &&
+             one.sources[0]->role == one.targets[0]->role;
+    };
+    const auto is_rival = [&](const Candidate* other) {
+      if (other == &candidate || settled_.contains(other->sources[0]) ||
+          settled_.contains(other->targets[0]))
+        return false;
+      return has_same_suffix(candidate)
+                 ? has_same_suffix(*other)
+                 : other->name_similarity > candidate.name_similarity - kClearLead;
+    };
+    return (!has_same_suffix(candidate) && candidate.name_similarity < kSimilarNames) ||
+           std::ranges::any_of(candidates_of_[candidate.sources[0]], is_rival) ||
+           std::ranges::any_of(candidates_of_[candidate.targets[0]], is_rival);
   }
 
   // Empty if some layer's shapes do not fit.
@@ -219,6 +222,10 @@ class MatchingRound {
       layers_by_prefix_.try_emplace({candidate.sources[0]->prefix, candidate.targets[0]->prefix},
                                     layer_match);
     }
+    if (!uncertainties.contains(Uncertainty::pairing)) {
+      settled_.insert(candidate.sources.begin(), candidate.sources.end());
+      settled_.insert(candidate.targets.begin(), candidate.targets.end());
+    }
     mark_matched(candidate, matched);
   }
 
@@ -245,7 +252,8 @@ class MatchingRound {
   std::vector<Family> sources_;
   std::vector<Family> targets_;
   std::vector<Candidate> candidates_;
-  std::map<const Family*, CandidateCounts> candidate_counts_;
+  std::map<const Family*, std::vector<const Candidate*>> candidates_of_;
+  std::set<const Family*> settled_;  // Paired, and not by a guess.
   std::map<std::pair<std::string, std::string>, LayerMatch> layers_by_prefix_;
 };
 
@@ -276,18 +284,45 @@ std::vector<Pairing> match_in_rounds(ModelPair models) {
   return pairings;
 }
 
+std::vector<Pairing> pair_tensors(Model& source, Model& target, PairBy evidence) {
+  if (evidence == PairBy::order) return match_by_order_of_use(source, target);
+  if (evidence == PairBy::values && source.source.checkpoint().has_data &&
+      target.source.checkpoint().has_data) {
+    std::vector<Pairing> pairings = match_in_rounds({source, target, true});
+    // If few values agree, the target was initialized or trained separately, so ignore values.
+    if (std::ranges::count_if(pairings, &Pairing::is_confirmed) * 10 > std::ssize(pairings))
+      return pairings;
+  }
+  std::vector<Pairing> pairings = match_in_rounds({source, target, false});
+  weigh_order(source, target, pairings);
+  return pairings;
+}
+
+// With no table of positions a model may turn q and k, in pairs of neighbours or of halves.
+void doubt_rotary_order(const Model& target, std::vector<Pairing>& pairings) {
+  const auto words = [](const TensorRecord& tensor) { return words_of(name_text(tensor.name)); };
+  const auto is_positions = [&](const TensorRecord& one) {
+    return words(one).contains("position");
+  };
+  if (std::ranges::any_of(target.tensors, is_positions)) return;
+  const auto module = [](const TensorRecord* tensor) {
+    return tensor->name[std::max<size_t>(tensor->name.size(), 2) - 2];
+  };
+  for (Pairing& pairing : pairings) {
+    if (pairing.is_confirmed || !pairing.uncertainties.empty() ||
+        module(pairing.sources[0]) == module(pairing.targets[0]))
+      continue;
+    const Words own = words(*pairing.targets[0]);
+    if (own.contains("q") || own.contains("k")) pairing.uncertainties.insert(Uncertainty::rotary);
+  }
+}
+
 }  // namespace
 
-std::vector<Pairing> match_models(Model& source, Model& target) {
-  const bool has_values =
-      source.source.checkpoint().has_data && target.source.checkpoint().has_data;
-  std::vector<Pairing> pairings = match_in_rounds({source, target, has_values});
-  // If few values agree, the target was initialized or trained separately, so ignore values.
-  const auto confirmed = std::ranges::count_if(pairings, &Pairing::is_confirmed);
-  if (has_values && confirmed * 10 <= std::ssize(pairings)) {
-    pairings = match_in_rounds({source, target, false});
-  }
+std::vector<Pairing> match_models(Model& source, Model& target, PairBy evidence) {
+  std::vector<Pairing> pairings = pair_tensors(source, target, evidence);
   choose_transforms(pairings);
+  doubt_rotary_order(target, pairings);
   std::ranges::sort(pairings, {}, [](const Pairing& pairing) { return pairing.targets[0]; });
   return pairings;
 }

@@ -17,7 +17,16 @@ struct LayoutTransform {
 };
 
 // The kinds of guess that shapes alone cannot confirm.
-enum class Uncertainty : uint8_t { pairing, layers, axes, fusion, stacking, reshape, values };
+enum class Uncertainty : uint8_t {
+  pairing,
+  layers,
+  axes,
+  fusion,
+  stacking,
+  reshape,
+  rotary,
+  values
+};
 
 // Source tensors and the target tensors that they become. At least one side has just one.
 struct Pairing {
@@ -47,8 +56,11 @@ Evidence probe_values(const Model& source, const Model& target, const Pairing& p
 // tensors whose shapes are unambiguous, and records the uncertainty.
 void choose_transforms(std::vector<Pairing>& pairings);
 
-// Decides which source tensors become which target tensors: by values if the models share them, and
-// otherwise by shapes, names and order. Each pairing has exactly one transform.
-std::vector<Pairing> match_models(Model& source, Model& target);
+// `values` falls back on `names` unless the models share them. `names` takes in shapes and order
+// too. `order` is for models that list their tensors as they use them.
+enum class PairBy : uint8_t { values, names, order };
+
+// Decides which source tensors become which target tensors. Each pairing has exactly one transform.
+std::vector<Pairing> match_models(Model& source, Model& target, PairBy evidence);
 
 }  // namespace regraft::suggest

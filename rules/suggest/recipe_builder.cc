@@ -19,6 +19,7 @@ constexpr std::array kUncertaintyTexts = {
     "the parts could be in another order, or interleaved",
     "stacked along a new first axis, by number",
     "the elements may need reordering as well as reshaping",
+    "under rotary embeddings, the rows of each head may need another order",
     "the values differ, so more has changed than name and layout",
 };
 

@@ -114,7 +114,7 @@ class RuleWriter {
   }
 
   // Returns the number of tensors that have no source.
-  int64_t add_initializers() {
+  int64_t add_initializers(bool keeps_own_values) {
     std::set<TensorId> filled;  // A tied name shares the value of its partner.
     for (const Pairing& pairing : pairings_) {
       for (const TensorRecord* tensor : pairing.targets) filled.insert(*tensor->weights[0]->tensor);
@@ -122,7 +122,7 @@ class RuleWriter {
     std::map<std::string_view, std::vector<TensorRecord*>> by_method;
     for (TensorRecord& tensor : target_.tensors) {
       if (!filled.contains(*tensor.weights[0]->tensor))
-        by_method[usual_initializer(tensor)].push_back(&tensor);
+        by_method[keeps_own_values ? "target" : usual_initializer(tensor)].push_back(&tensor);
     }
     int64_t count = 0;
     for (const auto& [method, tensors] : by_method) {
@@ -135,8 +135,14 @@ class RuleWriter {
           (members.contains(weight->name) ? chosen : others).push_back(parse_name(weight->name));
         }
       }
-      recipe_.add_comment("NO SOURCE: the dry run fails until a rule gives these a value", names);
-      recipe_.add_disabled_rule(match_rule(chosen, others, fmt::format("initialize: {}", method)));
+      const std::string rule = match_rule(chosen, others, fmt::format("initialize: {}", method));
+      if (keeps_own_values) {
+        recipe_.add_comment("NO SOURCE: these keep the new model's own values", names);
+        recipe_.add_rule(rule);
+      } else {
+        recipe_.add_comment("NO SOURCE: the dry run fails until a rule gives these a value", names);
+        recipe_.add_disabled_rule(rule);
+      }
       count += std::ssize(names);
     }
     return count;
@@ -220,7 +226,7 @@ class RuleWriter {
 
 }  // namespace
 
-Suggestion suggest_rules(WeightsView source_view, WeightsView target_view) {
+Suggestion suggest_rules(WeightsView source_view, WeightsView target_view, const Hints& hints) {
   RecipeBuilder recipe;
   NameList source_names = names_of(source_view.weights);
   NameList target_names = names_of(target_view.weights);
@@ -244,7 +250,12 @@ Suggestion suggest_rules(WeightsView source_view, WeightsView target_view) {
   Model target = make_model(target_view, target_names);
   stack_to_match(source, target);
   if (source.stacks.empty()) stack_to_match(target, source);
-  const std::vector<Pairing> pairings = match_models(source, target);
+  std::vector<Pairing> pairings = match_models(source, target, hints.pair_by);
+  for (Pairing& pairing : pairings) {
+    const auto is_proven = [&](const std::string& name) { return hints.proven.contains(name); };
+    if (std::ranges::all_of(stored_names(pairing.targets), is_proven))
+      pairing.uncertainties.clear();
+  }
 
   RuleWriter writer(recipe, source, target, pairings);
   writer.add_moves();
@@ -254,7 +265,8 @@ Suggestion suggest_rules(WeightsView source_view, WeightsView target_view) {
   if (recipe.rule_count() == 0) {
     recipe.add_rule(fmt::format("expect: {{count: {}}}", source.tensors.size()));
   }
-  Suggestion suggestion{.rules = recipe.rule_count(), .unplaced = writer.add_initializers()};
+  Suggestion suggestion{.rules = recipe.rule_count(),
+                        .unplaced = writer.add_initializers(hints.keeps_own_values)};
   for (const TensorRecord& tensor : target.tensors) suggestion.placed += std::ssize(tensor.weights);
   suggestion.placed -= suggestion.unplaced;
   for (const Pairing& pairing : pairings) {

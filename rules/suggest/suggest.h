@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 
 #include "engine/compare/compare.h"
+#include "rules/suggest/pairing.h"
 
 namespace regraft::suggest {
 
@@ -16,8 +18,15 @@ struct Suggestion {
   int64_t unplaced = 0;
 };
 
+// What is known from running the models.
+struct Hints {
+  PairBy pair_by = PairBy::values;
+  std::set<std::string> proven{};  // Target tensors that are not to be marked as guesses.
+  bool keeps_own_values = false;   // For target tensors with no source.
+};
+
 // Drafts the rules that turn the source into the target. Comments mark each guess, and what it
 // could not place. It reads a few elements of each tensor, if both sides have values.
-Suggestion suggest_rules(WeightsView source, WeightsView target);
+Suggestion suggest_rules(WeightsView source, WeightsView target, const Hints& hints = {});
 
 }  // namespace regraft::suggest

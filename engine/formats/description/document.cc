@@ -68,6 +68,17 @@ class DocumentPrinter {
     }
   }
 
+  std::string flow(const Json& value) const {
+    if (!value.is_structured()) return as_json_ ? dump_json(value) : yaml_scalar(value);
+    std::string text(1, value.is_object() ? '{' : '[');
+    for (auto item = value.begin(); item != value.end(); ++item) {
+      if (item != value.begin()) text += ", ";
+      if (value.is_object()) text += key_text(item.key()) + ": ";
+      text += flow(*item);
+    }
+    return text + (value.is_object() ? '}' : ']');
+  }
+
   std::string out;
 
  private:
@@ -121,17 +132,6 @@ class DocumentPrinter {
     return fmt::format("? {}\n{}:", text, std::string(indent, ' '));
   }
 
-  std::string flow(const Json& value) const {
-    if (!value.is_structured()) return as_json_ ? dump_json(value) : yaml_scalar(value);
-    std::string text(1, value.is_object() ? '{' : '[');
-    for (auto item = value.begin(); item != value.end(); ++item) {
-      if (item != value.begin()) text += ", ";
-      if (value.is_object()) text += key_text(item.key()) + ": ";
-      text += flow(*item);
-    }
-    return text + (value.is_object() ? '}' : ']');
-  }
-
   bool as_json_;
 };
 
@@ -152,6 +152,10 @@ std::string print_document(const Json& document, bool as_json) {
   DocumentPrinter printer(as_json);
   printer.print_members(document, as_json ? 2 : 0, false);
   return as_json ? "{\n" + printer.out + "}\n" : printer.out;
+}
+
+std::string print_line(const Json& value, bool as_json) {
+  return DocumentPrinter(as_json).flow(value);
 }
 
 void fail_at(const Yaml& node, std::string message, std::string help) {

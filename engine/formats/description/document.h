@@ -14,6 +14,7 @@ Yaml parse_document(const std::shared_ptr<const TextFile>& file);
 
 // Writes a description's top-level map, with a tensor a line and short values on one.
 std::string print_document(const Json& document, bool as_json);
+std::string print_line(const Json& value, bool as_json = false);
 
 // These throw BadInput, pointing at the node.
 [[noreturn]] void fail_at(const Yaml& node, std::string message, std::string help = {});

@@ -6,9 +6,11 @@
 #include <sstream>
 
 #include "engine/core/errors.h"
+#include "engine/formats/description/document.h"
 #include "engine/report/render.h"
 #include "frontends/driver/live_migration.h"
 #include "frontends/python/native/values.h"
+#include "rules/suggest/suggest.h"
 
 namespace regraft::python {
 namespace {
@@ -36,7 +38,9 @@ Request to_request(const py::kwargs& options) {
   };
   request.recipe = take_path("recipe");
   take("recipe_text", request.recipe_text);
+  take("repairs", request.repairs);
   take("params", request.json_params);
+  take("typed_params", request.params);
   Assignments inputs;
   take("inputs", inputs);
   request.inputs.insert(inputs.begin(), inputs.end());
@@ -94,11 +98,30 @@ void fill_places(LiveMigration& migration,
   migration.fill(places);
 }
 
+// It points at the last rule that touched the tensor.
 template <Severity severity>
 void record(LiveMigration& migration, const std::string& code, std::string message,
-            std::string help) {
-  migration.record(
-      {{severity, parse_code(code).value(), std::move(message), {}, {}, std::move(help)}});
+            std::string help, const std::optional<std::string>& tensor,
+            std::vector<std::string> rules) {
+  Span span;
+  for (const TensorRow& row : migration.report().tensors) {
+    if (row.name == tensor && !row.steps.empty()) span = row.steps.back().span;
+  }
+  migration.record({{severity, parse_code(code).value(), std::move(message), span, tensor,
+                     std::move(help), std::move(rules)}});
+}
+
+std::string draft_rules(py::handle source, py::handle target, const std::string& evidence,
+                        std::set<std::string> proven, bool keeps_own_values) {
+  using suggest::PairBy;
+  const std::map<std::string, PairBy> kinds = {
+      {"names", PairBy::names}, {"order", PairBy::order}, {"values", PairBy::values}};
+  const std::shared_ptr<LiveSource> from = to_live_source(source);
+  const std::shared_ptr<LiveSource> to = to_live_source(target);
+  return suggest::suggest_rules({*from, load_weights({&from->checkpoint()}, {}).weights},
+                                {*to, load_weights({&to->checkpoint()}, {}).weights},
+                                {kinds.at(evidence), std::move(proven), keeps_own_values})
+      .text;
 }
 
 void translate_failure(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
@@ -116,6 +139,9 @@ void translate_failure(std::exception_ptr thrown) {  // NOLINT(performance-unnec
 
 PYBIND11_MODULE(_native, module) {
   using Unlocked = py::call_guard<py::gil_scoped_release>;
+  using py::literals::operator""_a;
+  const py::arg_v no_tensor = "tensor"_a = py::none();
+  const py::arg_v no_rules = "rules"_a = py::list();
   module.attr("version") = REGRAFT_VERSION;
   py::register_local_exception_translator(translate_failure);
 
@@ -125,8 +151,8 @@ PYBIND11_MODULE(_native, module) {
       .def("computes", [](const LiveMigration& self) { return !self.report().device.empty(); })
       .def("rendered",
            [](const LiveMigration& self) { return rendered(self.report(), self.entries_json()); })
-      .def("refuse", record<Severity::error>)
-      .def("warn", record<Severity::warning>)
+      .def("refuse", record<Severity::error>, "code"_a, "message"_a, "help"_a, no_tensor, no_rules)
+      .def("warn", record<Severity::warning>, "code"_a, "message"_a, "help"_a, no_tensor, no_rules)
       .def("write_files", &LiveMigration::apply, Unlocked())
       .def("weights", output_weights)
       .def("module_versions",
@@ -153,6 +179,9 @@ PYBIND11_MODULE(_native, module) {
         return stamp_json(latest_stamp(parse_chain(chain, loader)));
       },
       Unlocked());
+  module.def("draft_rules", draft_rules);
+  module.def("yaml_line",
+             [](const std::string& json) { return print_line(parse_json(json, "a rule")); });
   module.def("describe_held", [](py::handle held) { return to_live_source(held)->describe(); });
 }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _native
@@ -19,6 +19,7 @@ Path: TypeAlias = str | os.PathLike[str]
 Recipe: TypeAlias = Path | Mapping[str, Any]
 Target: TypeAlias = "Path | Mapping[str, Any] | torch.nn.Module"
 Source: TypeAlias = "Target | Sequence[Path]"
+Run: TypeAlias = Callable[[Any], Any]
 
 
 def load_into(
@@ -173,6 +174,67 @@ def migrate(
         _load_own_torch()
     migration.write_files()
     return _checked_report(migration)
+
+
+def verify(
+    recipe: Recipe,
+    old: torch.nn.Module,
+    new: torch.nn.Module,
+    example: Any = None,
+    *,
+    run: Run | tuple[Run, Run] | None = None,
+    source: Path | torch.nn.Module | None = None,
+    params: Mapping[str, Any] | None = None,
+    config: Mapping[str, Any] | None = None,
+    tolerance: float | None = None,
+    repair: bool = True,
+    seed: int = 0,
+    inputs: Mapping[str, Path] | None = None,
+    strict: bool = False,
+) -> Report:
+    """Fills the new model from the old one by a recipe, runs both, and compares their outputs.
+
+    What is wrong with the recipe is in the report, which is then not `ok`. Both models are left as
+    they were found.
+
+    Args:
+        recipe: As for `load_into`. Its `source`, `target` and `output` play no part.
+        old: The source, which may be far smaller than the one that the recipe is for.
+        new: The target.
+        example: A tensor, a tuple of arguments or a dict of keywords, for both.
+        run: Instead, a function of the model, or one for each, that returns what to compare.
+        source: None for random values, `old` for its own, or the path of a checkpoint.
+        params: Values for the recipe's params.
+        config: For the recipe's `config`. By default `old.config`.
+        tolerance: As a share of each output's largest value. By default it suits the dtype.
+        repair: Whether to search for the missing rules.
+        seed: For the random values.
+        inputs: The further checkpoints that the recipe declares, by name.
+        strict: Makes errors of warnings.
+    """
+    from ._verify import recipes
+
+    options = options_of(recipe, None, None, params, inputs, strict=strict)
+    return recipes.verify(options, old, new, example, run, source, tolerance, seed, config, repair)
+
+
+def suggest(
+    old: torch.nn.Module,
+    new: torch.nn.Module,
+    example: Any = None,
+    *,
+    run: Run | tuple[Run, Run] | None = None,
+) -> str:
+    """Returns the text of a recipe that turns the old model's weights into the new one's.
+
+    Its first line starts with "# Verified" if the models then agree, and else says where they
+    part. See `verify` for the arguments.
+    """
+    from ._verify.derive import Deriver
+    from ._verify.models import borrowed
+
+    with borrowed(old, new, example, run, seed=0) as models:
+        return Deriver(*models).derive()
 
 
 def describe(model_or_path: Target, *, weights: str | None = None) -> str:

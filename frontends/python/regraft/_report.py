@@ -71,6 +71,9 @@ class Report:
         diagnostics: Errors and warnings.
         summary: The number of tensors of each status.
         entries: The source's plain data beside its weights, such as `epoch`.
+        difference: From `verify`: the largest difference, as a share of its output's largest value.
+        suspects: From `verify`: the tensors at which the models part.
+        repairs: From `verify`: rules that make the recipe verify, if they are added to its end.
     """
 
     def __init__(self, report_json: str, entries_json: str, diff: str, diagnostics: str) -> None:
@@ -81,11 +84,16 @@ class Report:
         self.diagnostics: list[Diagnostic] = data["diagnostics"]
         self.summary: Summary = data["summary"]
         self.entries: dict[str, Any] = json.loads(entries_json, object_hook=_with_counters)
+        self.difference: float | None = None
+        self.suspects: list[str] = []
+        self.repairs: list[dict[str, Any]] = []
+        self._data: dict[str, Any] = data
+        self._conclusion = ""
         self._diff = diff.rstrip()
         self._diagnostics = diagnostics.rstrip()
 
     def __str__(self) -> str:
-        return "\n\n".join(part for part in (self._diff, self._diagnostics) if part)
+        return "\n\n".join(filter(None, (self._diff, self._diagnostics, self._conclusion)))
 
     def __repr__(self) -> str:
         return f"<regraft.Report {self._headline()}>"

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "engine/core/json.h"
+#include "engine/report/report.h"
+#include "frontends/driver/migration.h"
+
+namespace regraft {
+
+struct VerifyOptions {
+  std::optional<Location> models;  // Unset: models.py beside the recipe.
+  std::optional<double> tolerance;
+  bool fix = false;
+  bool has_own_values = false;
+};
+
+// What the Python package found.
+struct Verdict {
+  Json json;      // Its whole report.
+  Report report;  // The notes and diagnostics of that.
+};
+
+// Of the request, they use the recipe, the source, the params, the inputs, the seed and `strict`.
+// They throw FatalError.
+Verdict verify_recipe(const Request& request, const VerifyOptions& options);
+Verdict verify_folders(const Location& old_folder, const Location& new_folder,
+                       const Request& request, const VerifyOptions& options);
+
+}  // namespace regraft

@@ -1,0 +1,1 @@
+"""Runs two models to prove a recipe, to mend it, or to derive one."""

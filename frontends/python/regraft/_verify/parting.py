@@ -1,0 +1,159 @@
+"""Finds where two models part.
+
+Each activation of the old model leaves a fingerprint that ignores layout, so the models' modules need
+not correspond. An activation of the new model is right if it has a counterpart among those.
+"""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .models import Model, Weight
+from .outputs import Output, differences, outputs_of
+from .trace import Flow, Operands, Trace, is_plain, weights_met
+
+FREQUENCIES = 3.0, 4.7
+MOST_SUSPECTS = 8
+PATIENCE = 32  # After so many wrong activations in a row, the rest of a pass tells nothing.
+
+
+class Fingerprint(NamedTuple):
+    """Each wave differs by about the relative error of the elements, however many those are."""
+
+    size: int
+    rms: float
+    waves: tuple[float, ...]
+
+    def distance(self, other: Fingerprint) -> float:
+        return max(abs(self.rms / other.rms - 1), math.dist(self.waves, other.waves))
+
+
+def fingerprint(tensor: Tensor) -> Fingerprint | None:
+    real = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    values, size = real.double(), real.numel()
+    rms = torch.linalg.vector_norm(values).item() / math.sqrt(size or 1)
+    if not 0 < rms < math.inf:
+        return None
+    sums = [values.mul(each / rms).sin_().sum().item() / each for each in FREQUENCIES]
+    return Fingerprint(size, rms, tuple(total / math.sqrt(size) for total in sums))
+
+
+def _activations(operands: Operands) -> list[tuple[Tensor, Flow, object]]:
+    """Those that depend on a weight, each with what tells it from other parts of its storage."""
+    return [
+        (tensor, flow, (tensor.storage_offset(), tensor.numel()))
+        for tensor, flow in operands
+        if flow.is_activation and flow.weights and is_plain(tensor)
+        if tensor.is_floating_point() or tensor.is_complex()
+    ]
+
+
+class Recording(Trace):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.prints: list[Fingerprint] = []
+        self.widths: Counter[int] = Counter()  # Of activations. That of a head is among them.
+        self.outputs = outputs_of(self)
+        self.prints.sort()
+
+    def compute(self, op: Any, args: Any, kwargs: Any, operands: Operands) -> Any:
+        for tensor, flow, part in _activations(operands):
+            self.widths.update(tensor.shape[2:][-1:])
+            if part not in flow.seen:
+                flow.seen[part] = found = fingerprint(tensor)
+                self.prints += [found] if found else []
+        return op(*args, **kwargs)
+
+    def counterpart(self, own: Fingerprint | None, within: float) -> Fingerprint | None:
+        if own is None:
+            return None
+        start, end = (
+            bisect.bisect(self.prints, (own.size, own.rms * (1 + side)))
+            for side in (-within, within)
+        )
+        nearest = min(self.prints[start:end], key=own.distance, default=None)
+        return nearest if nearest and own.distance(nearest) <= within else None
+
+
+@dataclass
+class Stray:
+    """An activation with no counterpart."""
+
+    weights: int  # Those that it depends on.
+    meets: int  # 0 for an output.
+
+
+class GivenUp(BaseException):
+    """No `except Exception` in a model catches it."""
+
+
+class Parting(Trace):
+    """One pass of the new model, held against the old one's recording."""
+
+    def __init__(self, model: Model, recording: Recording, tolerance: float) -> None:
+        super().__init__(model)
+        self.recording, self.within = recording, tolerance / 3
+        self.strays: list[Stray] = []
+        self.strays_in_a_row: set[int] = set()
+        self.counterparts: set[Fingerprint] = set()
+        # A fingerprint cannot see that features are in the wrong order. The next weight does, so
+        # only an activation that is right as it meets one clears the weights before it.
+        self.cleared = 0
+        self.plausible = 0
+        self.agrees = False
+        with contextlib.suppress(GivenUp):
+            self.judge(outputs_of(self), tolerance)
+
+    def compute(self, op: Any, args: Any, kwargs: Any, operands: Operands) -> Any:
+        met = weights_met(operands)
+        for tensor, flow, part in _activations(operands):
+            if part not in flow.seen:
+                flow.seen[part] = self.recording.counterpart(fingerprint(tensor), self.within)
+            if flow.seen[part]:
+                self.counterparts.add(flow.seen[part])
+                self.plausible |= flow.weights
+                if met and flow.weights & ~self.cleared:
+                    self.cleared |= flow.weights
+                    self.strays_in_a_row.clear()
+            # What meets a gain or a bias may lie inside an operation that the old model fuses.
+            elif met and torch.Tag.pointwise not in op.tags:
+                self.strays.append(Stray(flow.weights, met))
+                self.strays_in_a_row.add(flow.weights)
+        if len(self.strays_in_a_row) > PATIENCE:
+            raise GivenUp
+        return op(*args, **kwargs)
+
+    def judge(self, outputs: list[Output], tolerance: float) -> None:
+        shares = differences(self.recording.outputs, outputs)
+        self.agrees = all(share <= tolerance for share in shares)
+        for output, share in zip(outputs, shares, strict=True):
+            if share <= tolerance:
+                self.cleared |= output.weights
+            else:
+                self.strays.append(Stray(output.weights, 0))
+
+    @property
+    def progress(self) -> tuple[bool, int, int]:
+        return self.agrees, self.cleared.bit_count(), len(self.counterparts)
+
+    @property
+    def first_stray(self) -> Stray:
+        doubtful = [stray for stray in self.strays if stray.weights & ~self.cleared]
+        return (doubtful or self.strays[-1:] or [Stray(0, 0)])[0]
+
+    def in_order_of_use(self, bits: int = -1) -> list[Weight]:
+        return [weight for weight in dict.fromkeys(self.uses) if weight.bit & bits]
+
+    def suspects(self) -> list[Weight]:
+        bits = self.first_stray.weights & ~self.cleared
+        if bits.bit_count() > MOST_SUSPECTS:
+            bits = bits & ~self.plausible or bits
+        return self.in_order_of_use(bits)

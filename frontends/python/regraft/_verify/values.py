@@ -1,0 +1,99 @@
+"""Random values that hide no mistake."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .models import Model, Weight, overwrite
+from .outputs import Output, differences, outputs_of
+from .trace import Operands, Trace, tensors_in, weights_met
+
+SPREAD = 0.3  # Of biases around 0, and of gains around 1.
+
+
+def _is_learned(weight: Weight) -> bool:
+    """A buffer such as a mask or a table of angles is part of the model's code, and stays."""
+    tensor = weight.tensor
+    if not (tensor.is_floating_point() or tensor.is_complex()):
+        return False
+    is_statistic = re.search(r"(running|moving)_(mean|var)\w*$", weight.name)
+    is_blank = bool((tensor == 0).all() or (tensor == 1).all())
+    return isinstance(tensor, nn.Parameter) or bool(is_statistic) or is_blank
+
+
+def _random_like(weight: Weight, generator: torch.Generator) -> Tensor:
+    dtype = torch.complex64 if weight.tensor.is_complex() else torch.float32
+    noise = torch.randn(weight.shape, generator=generator, dtype=dtype, device="cpu")
+    is_variance = re.search(r"(^|[._])var(iance)?$", weight.name)
+    if weight.is_matrix and not is_variance:
+        return noise.div_(math.sqrt(noise.squeeze()[0].numel()))
+    # Gains and layer scales start out positive, and some vectors must stay so.
+    is_positive = is_variance or bool((weight.tensor.real > 0).all())
+    return noise.mul_(SPREAD).exp_() if is_positive else noise.mul_(SPREAD)
+
+
+def _rms(tensor: Tensor) -> float:
+    return tensor.abs().float().square().mean().sqrt().item()
+
+
+class Calibration(Trace):
+    """Scales each matrix at its first use, so that what it adds to the result has a given size.
+
+    So a deep model neither explodes nor fades, whatever its activations and its layouts.
+    """
+
+    def __init__(self, model: Model, matrices: set[Weight], gain: float) -> None:
+        super().__init__(model)
+        self.matrices, self.gain = matrices, gain
+
+    def compute(self, op: Any, args: Any, kwargs: Any, operands: Operands) -> Any:
+        result = op(*args, **kwargs)
+        due = [(view, flow.weight) for view, flow in operands if flow.weight in self.matrices]
+        is_product = torch.Tag.pointwise not in op.tags and not op._schema.is_mutable
+        if len(due) != 1 or not is_product or not weights_met(operands):
+            return result
+        ((view, weight),) = due
+        zeroed = [torch.zeros_like(view) if arg is view else arg for arg in args]
+        rest = op(*zeroed, **kwargs)
+        size = _rms(tensors_in([result])[0] - tensors_in([rest])[0])
+        if weight is None or not 0 < size < math.inf:
+            return result
+        self.matrices.remove(weight)
+        with torch.inference_mode():
+            weight.tensor.data.mul_(self.gain / size)
+        return op(*args, **kwargs)
+
+
+def randomize(model: Model, seed: int, gain: float = 1) -> None:
+    model.restore()
+    generator = torch.Generator().manual_seed(seed)
+    learned = [weight for weight in model.weights if _is_learned(weight)]
+    for weight in learned:
+        overwrite(weight.tensor, _random_like(weight, generator))
+    model(Calibration(model, {weight for weight in learned if weight.is_matrix}, gain))
+
+
+class Rounding(Trace):
+    """Moves each result of a weight by a rounding error, as another implementation would."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self.generator = torch.Generator().manual_seed(0)
+
+    def compute(self, op: Any, args: Any, kwargs: Any, operands: Operands) -> Any:
+        result = op(*args, **kwargs)
+        for tensor in tensors_in([result])[:1] if weights_met(operands) else []:
+            if tensor.is_floating_point():
+                noise = torch.randn(tensor.shape, generator=self.generator, device="cpu")
+                tensor.add_(tensor * noise.to(tensor) * (torch.finfo(tensor.dtype).eps / 2))
+        return result
+
+
+def rounding_difference(model: Model, outputs: list[Output]) -> float:
+    """How far rounding alone moves the model's outputs."""
+    return max(differences(outputs, outputs_of(Rounding(model))), default=math.inf)
