@@ -1,5 +1,5 @@
 # make        builds build/migrate
-# make demo   migrates a small model, and shows that it computes what it did before
+# make demo   catches and mends a mistake in a recipe, and migrates a small model with it
 # make test   runs the unit and end-to-end tests
 # make test-hub  runs the examples on pretrained models, which it downloads (1.6 GB)
 # make test-peers  resumes training from migrated checkpoints, in the libraries that wrote them

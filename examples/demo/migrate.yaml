@@ -10,6 +10,7 @@ rules:
     split: {into: [.q., .k., .v.]}
   - match: '\.kernel$'
     rename: .weight
+  - match: '\.(up|down)\.'
     transpose: true
   - match: '^auxiliary\.'
     drop: true

@@ -5,6 +5,7 @@ tensors:
   'module.encoder.{0..3}.norm.{weight,bias}': {dtype: float32, shape: [64]}
   'module.encoder.{0..3}.qkv.weight': {dtype: float32, shape: [192, 64]}
   'module.encoder.{0..3}.qkv.bias': {dtype: float32, shape: [192]}
+  'module.encoder.{0..3}.out.kernel': {dtype: float32, shape: [64, 64]}
   'module.encoder.{0..3}.up.kernel': {dtype: float32, shape: [64, 256]}
   'module.encoder.{0..3}.down.kernel': {dtype: float32, shape: [256, 64]}
   module.head.weight: {dtype: float32, shape: [10, 64]}

@@ -10,6 +10,9 @@ rules:
   - match: '\.attn\.(masked_)?bias$'  # Causal masks, in older files.
     drop: true
     optional: true
+  - match: '^lm_head\.'  # The embedding's other name, in a state dict.
+    drop: true
+    optional: true
   - match: '\.c_\w+\.weight$'
     transpose: true
   - rename:

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -6,6 +7,7 @@ from workbench import MIGRATE, Workbench
 
 # The package that was built beside the command.
 sys.path.insert(0, str(MIGRATE.parent / "python"))
+os.environ.setdefault("REGRAFT_PYTHON", sys.executable)
 
 
 @pytest.fixture

@@ -10,6 +10,13 @@ import sys
 import pytest
 from workbench import ROOT, TF_PYTHON, Workbench
 
+# For the examples that use `migrate verify`: a script that judges their output in plain PyTorch.
+JUDGES = {
+    "gpt2": ("gpt2.py", "out/gpt2", "out/plain.pt"),
+    "resnet18": ("resnet18.py", "out/model.safetensors", "out/ten-classes.safetensors"),
+    "batch-norm": ("batch_norm.py", "out/model.safetensors", "out/folded.safetensors"),
+}
+
 
 def copy_example(bench, name):
     """A workbench in the example's folder, beside the others, which it may refer to."""
@@ -49,3 +56,6 @@ def follow_readme(example, download=None):
             {"python": lambda words: run_script(example, *words), "hf": download}[program](
                 arguments
             )
+    if example.folder.name in JUDGES:
+        script, *files = JUDGES[example.folder.name]
+        run_script(example, str(ROOT / "tests/e2e/judges" / script), *files)

@@ -52,6 +52,7 @@ def limit_file_size():
 
 WEIGHT, BIAS = numbered(4, 3), numbered(4)
 WEIGHTS = {"fc.weight": WEIGHT, "fc.bias": BIAS}
+MODELS = "import torch\nold = new = lambda: torch.nn.Linear(3, 3)\n"
 TRAINED = trained(weight=WEIGHT, bias=BIAS)
 FILES = {
     "old.pt": WEIGHTS,
@@ -168,6 +169,10 @@ CASES = [
           files={"wider.pt": WEIGHTS | {"fc.weight": numbered(4, 5)}},
           before="old.pt --dry-run --save-plan plan.json",
           command="wider.pt --plan plan.json -o new.pt"),
+    error("diverges", "the models part at weight", "rules: [{match: weight, transpose: true}]",
+          files={"models.py": MODELS + "run = lambda m: m(torch.randn(3))"}, command="verify"),
+    warning("not-exercised", "no compared output depends on bias",
+            files={"models.py": MODELS + "run = lambda m: m.weight * 2"}, command="verify"),
     warning("unchecked", "nothing to try it on", command="check"),
 ]
 # fmt: on

@@ -132,7 +132,8 @@ def test_gpt2(bench, monkeypatch):
     # The comparison notices what no shape can: a square matrix that is not transposed.
     plain["blocks.1.out.weight"] = plain["blocks.1.out.weight"].T
     with pytest.raises(AssertionError):
-        run_script(example, "compare.py", "out/gpt2", example.save(plain, "wrong.pt"))
+        judge = str(ROOT / "tests/e2e/judges/gpt2.py")
+        run_script(example, judge, "out/gpt2", example.save(plain, "wrong.pt"))
 
 
 def test_resnet18(bench):

@@ -21,6 +21,10 @@ def test_the_manual(bench, monkeypatch):
     run_blocks(ROOT / "docs/python.md")["test_the_description_is_current"]()
 
 
+def test_the_page_on_verifying(bench):
+    run_blocks(ROOT / "docs/verify.md")
+
+
 def test_nnunet_in_one_call(bench, monkeypatch):
     example = copy_example(bench, "nnunet")
     monkeypatch.chdir(example.folder)

@@ -4,6 +4,7 @@ import re
 import shlex
 
 import pytest
+from example_runner import copy_example
 from workbench import ROOT, assert_bits, numbered
 
 BLOCKS = re.findall(r"```\w*\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
@@ -18,8 +19,21 @@ def block_with(text):
 def test_the_recipe_and_its_diff_are_the_demos(bench):
     demo = ROOT / "examples/demo"
     assert block_with("rules:") == (demo / "migrate.yaml").read_text()
-    shown = set(block_with(" -> ").splitlines()) - {"..."}
-    assert shown <= set(bench.run("--dry-run", cwd=demo).stdout.splitlines())
+    shown = {" ".join(line.split()) for line in block_with(" -> blocks").splitlines()} - {"..."}
+    printed = bench.run("--dry-run", cwd=demo).stdout
+    assert shown <= {" ".join(line.split()) for line in printed.splitlines()}
+
+
+def test_the_mistake_is_caught_and_mended_as_shown(bench):
+    demo = copy_example(bench, "demo")
+
+    def without_figures(text):
+        return re.sub(r"(by|to) [\d.e-]+", "", text)
+
+    error = demo.run("verify", status=1).stderr
+    assert without_figures(error) == without_figures(block_with("diverges"))
+    demo.run("verify", "--fix")
+    assert (demo / "migrate.yaml").read_text() == (demo / "mended.yaml").read_text()
 
 
 def test_the_steps_for_a_model_of_ones_own(bench):

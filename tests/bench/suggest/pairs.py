@@ -46,7 +46,7 @@ def small_llama() -> nn.Module:
 
 
 PAIRS = [
-    example("The demo", "demo", "v1.yaml"),
+    Pair("The demo", EXAMPLES / "demo/mended.yaml", EXAMPLES / "demo/v1.yaml"),
     example("GPT-2 to nn.Linear", "gpt2", "gpt2.yaml"),
     example("ResNet-18, new head", "resnet18", "resnet18.yaml"),
     example("ViT, transformers to timm", "vit-to-timm", "vit-base.yaml"),

@@ -72,7 +72,7 @@ class Deriver:
         return draft.proof.mend(draft.search)
 
     def tidy(self, draft: Draft, proven: set[str]) -> tuple[str, list[Rule]] | None:
-        """Drafts again from the values that swaps and transposes give, so that those need no rule."""
+        """Drafts again from the values after swaps and transposes, which then need no rule."""
         edits = list(filter(_is_layout, draft.search.edits if draft.search else []))
         if not edits or not draft.proof.attempt(rules_for(edits, self.new.weights, []))[1]:
             return None

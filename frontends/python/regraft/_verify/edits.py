@@ -6,7 +6,6 @@ import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from os.path import commonprefix
 from typing import Any, Literal
 
 from .models import Weight
@@ -33,9 +32,9 @@ class Edit:
     def name_and_parts(self) -> tuple[str, list[str]]:
         if len(self.weights) == 1:
             return self.weights[0].name, []
-        names: list[Any] = [re.split(r"([._])", weight.name) for weight in self.weights]
-        start = len(commonprefix(names))
-        end = len(commonprefix([name[start:][::-1] for name in names]))
+        names = [re.split(r"([._])", weight.name) for weight in self.weights]
+        start = _common_length(names)
+        end = _common_length([name[start:][::-1] for name in names])
         parts = ["".join(name[start : len(name) - end]) for name in names]
         return "".join([*names[0][:start], GAP, *names[0][len(names[0]) - end :]]), parts
 
@@ -45,6 +44,11 @@ class Edit:
         return repr(
             (self.form, self.action, self.order, self.rows, self.name_and_parts()[1], sizes)
         )
+
+
+def _common_length(names: list[list[str]]) -> int:
+    agree = [len(set(words)) == 1 for words in zip(*names, strict=False)]
+    return [*agree, False].index(False)
 
 
 def _literal(text: str) -> str:

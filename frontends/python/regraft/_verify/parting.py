@@ -1,7 +1,7 @@
 """Finds where two models part.
 
-Each activation of the old model leaves a fingerprint that ignores layout, so the models' modules need
-not correspond. An activation of the new model is right if it has a counterpart among those.
+Each activation of the old model leaves a fingerprint that ignores layout, so the models' modules
+need not correspond. An activation of the new model is right if it has a counterpart among those.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from .trace import Flow, Operands, Trace, is_plain, weights_met
 
 FREQUENCIES = 3.0, 4.7
 MOST_SUSPECTS = 8
-PATIENCE = 32  # After so many wrong activations in a row, the rest of a pass tells nothing.
+PATIENCE = 8  # After so many wrong layers on end, the rest of a pass tells nothing.
 
 
 class Fingerprint(NamedTuple):
@@ -102,7 +102,7 @@ class Parting(Trace):
         super().__init__(model)
         self.recording, self.within = recording, tolerance / 3
         self.strays: list[Stray] = []
-        self.strays_in_a_row: set[int] = set()
+        self.wrong_layers: list[int] = []  # Since the last right one, each feeding the next.
         self.counterparts: set[Fingerprint] = set()
         # A fingerprint cannot see that features are in the wrong order. The next weight does, so
         # only an activation that is right as it meets one clears the weights before it.
@@ -122,12 +122,14 @@ class Parting(Trace):
                 self.plausible |= flow.weights
                 if met and flow.weights & ~self.cleared:
                     self.cleared |= flow.weights
-                    self.strays_in_a_row.clear()
+                    self.wrong_layers.clear()
             # What meets a gain or a bias may lie inside an operation that the old model fuses.
             elif met and torch.Tag.pointwise not in op.tags:
                 self.strays.append(Stray(flow.weights, met))
-                self.strays_in_a_row.add(flow.weights)
-        if len(self.strays_in_a_row) > PATIENCE:
+                last = self.wrong_layers[-1] if self.wrong_layers else flow.weights
+                if flow.weights & last and not flow.weights & met:
+                    self.wrong_layers.append(met)
+        if len(self.wrong_layers) > PATIENCE:
             raise GivenUp
         return op(*args, **kwargs)
 

@@ -21,6 +21,7 @@ from .values import randomize, rounding_difference
 
 # Smaller values tame a model that magnifies rounding errors, such as a long recurrence.
 GAINS = 1, 0.5, 0.25
+WEIGHTS = "the weights"  # Their entry, where there are others.
 
 
 @dataclass
@@ -66,6 +67,7 @@ class Proof:
     new: Model
     options: dict[str, Any]  # For the engine.
     config: dict[str, Any] = field(default_factory=dict)
+    entries: dict[str, Any] = field(default_factory=dict)
     tolerance: float | None = None
     seed: int | None = None  # None: the old model keeps its values.
     gain: float = 1
@@ -74,9 +76,12 @@ class Proof:
         self.new.restore()
         self.new.module.train()
         source = _live.hold(self.old.module)
+        if self.entries:
+            source.root, source.is_weights = self.entries | {WEIGHTS: source.root}, False
         source.config = json.dumps(self.config, default=str)
         migration = _native.Migration(
             **self.options,
+            weights=WEIGHTS,
             repairs=recipe_text({"version": 1, "rules": repairs}),
             held_source=source,
             held_target=_live.hold(self.new.module),
@@ -199,7 +204,8 @@ def advice(parting: Parting, has_searched: bool) -> str:
     names = ", ".join(weight.name for weight in suspects[:8]) + (", ..." if suspects[8:] else "")
     lead = "no known repair mends it: " if has_searched else ""
     check = f"check {names}, or " if suspects else ""
-    return f"{lead}{check}the models' code may differ (an activation, an epsilon) between {start} and {end}"
+    code = f"the models' code may differ (an activation, an epsilon) between {start} and {end}"
+    return lead + check + code
 
 
 def _warn_of_idle(migration: _native.Migration, comparison: Comparison) -> None:

@@ -37,17 +37,16 @@ def _config_of(model: nn.Module) -> dict[str, Any]:
     return dict(config) if isinstance(config, Mapping) else {}
 
 
-def _load_checkpoint(model: nn.Module, path: str, options: dict[str, Any]) -> Report | None:
-    """Loads the weights that the recipe would take from there. Returns a report if that fails."""
+def _load_checkpoint(model: nn.Module, path: str, options: dict[str, Any]) -> Report:
+    """Loads the weights that the recipe would take from there."""
     planned = _native.Migration(**options, sources=[os.fsencode(path)], dry_run=True).rendered()
     rows = [row for row in json.loads(planned[0])["checkpoints"] if row["role"] == "source"]
     if not rows:
         return Report(*planned)
     try:
-        load_into(model, AS_SAVED, rows[0]["path"], weights=rows[0]["entry"] or "/")
+        return load_into(model, AS_SAVED, rows[0]["path"], weights=rows[0]["entry"] or "/")
     except MigrationError as error:
         return error.report
-    return None
 
 
 def verify(
@@ -65,8 +64,11 @@ def verify(
     if not (source is None or source is old or is_path(source)):
         raise TypeError("`source` is None, the old model itself, or the path of a checkpoint")
     with borrowed(old, new, example, run, seed) as models:
-        if is_path(source) and (failure := _load_checkpoint(old, source, options)):
-            return failure
         table = _config_of(old) if config is None else dict(config)
-        proof = Proof(*models, options, table, tolerance, seed if source is None else None)
+        proof = Proof(*models, options, table, {}, tolerance, seed if source is None else None)
+        if is_path(source):
+            loaded = _load_checkpoint(old, source, options)
+            if not loaded.ok:
+                return loaded
+            proof.entries = {k: v for k, v in loaded.entries.items() if k != "regraft"}
         return proof.judge(*proof.attempt([]), repair)

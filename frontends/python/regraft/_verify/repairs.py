@@ -81,7 +81,7 @@ def _take_blocks(axis: int, order: Sequence[int], block: int) -> Rule:
 
 
 def _fusions(site: Site, length: int) -> Iterator[list[int]]:
-    """The sizes of the parts that an axis may hold: equal ones, or q with fewer heads of k and v."""
+    """The sizes of the parts that an axis may hold: equal ones, or q with a smaller k and v."""
     for parts in 3, 2, 4:
         if length % parts == 0 and length // parts in site.sizes:
             yield [length // parts] * parts

@@ -68,7 +68,7 @@ class Search:
         return self.parting.agrees
 
     def sites(self) -> Iterator[Site]:
-        """The suspects, and then those with their neighbours, which may have been cleared wrongly."""
+        """The suspects, and then their neighbours too, which may have been cleared wrongly."""
         used = self.parting.in_order_of_use()
         weights = list(dict.fromkeys(used + self.new.weights))
         weights = [w for w in weights if w.tensor.is_floating_point() or w.tensor.is_complex()]

@@ -1,4 +1,4 @@
-"""Follows a forward pass operation by operation, and tracks which weights each tensor depends on."""
+"""Follows each operation of a forward pass, and tracks which weights its results depend on."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Two versions of a small transformer. They compute the same from differently shaped weights."""
+"""Two versions of a small transformer, and what `migrate verify` needs to run them."""
 
 import torch
 from torch import Tensor, nn
@@ -12,12 +12,13 @@ class BlockV1(nn.Module):
         super().__init__()
         self.norm = nn.LayerNorm(WIDTH)
         self.qkv = nn.Linear(WIDTH, 3 * WIDTH)
+        self.out = nn.ParameterDict({"kernel": torch.randn(WIDTH, WIDTH) / WIDTH})
         self.up = nn.ParameterDict({"kernel": torch.randn(WIDTH, 4 * WIDTH) / WIDTH})
         self.down = nn.ParameterDict({"kernel": torch.randn(4 * WIDTH, WIDTH) / WIDTH})
 
     def forward(self, x: Tensor) -> Tensor:
         q, k, v = self.qkv(self.norm(x)).chunk(3, dim=-1)
-        x = x + F.scaled_dot_product_attention(q, k, v)
+        x = x + F.scaled_dot_product_attention(q, k, v) @ self.out["kernel"]
         return x + F.gelu(x @ self.up["kernel"]) @ self.down["kernel"]
 
 
@@ -40,13 +41,14 @@ class BlockV2(nn.Module):
         self.q = nn.Linear(WIDTH, WIDTH)
         self.k = nn.Linear(WIDTH, WIDTH)
         self.v = nn.Linear(WIDTH, WIDTH)
+        self.out = nn.Linear(WIDTH, WIDTH, bias=False)
         self.up = nn.Linear(WIDTH, 4 * WIDTH, bias=False)
         self.down = nn.Linear(4 * WIDTH, WIDTH, bias=False)
         self.adapter = nn.Linear(WIDTH, WIDTH, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         h = self.norm(x)
-        x = x + F.scaled_dot_product_attention(self.q(h), self.k(h), self.v(h))
+        x = x + self.out(F.scaled_dot_product_attention(self.q(h), self.k(h), self.v(h)))
         return x + self.down(F.gelu(self.up(x))) + self.adapter(x)
 
 
@@ -59,3 +61,10 @@ class ClassifierV2(nn.Module):
 
     def forward(self, words: Tensor) -> Tensor:
         return self.head(self.blocks(self.embed(words)).mean(1))
+
+
+old, new = ClassifierV1, ClassifierV2
+
+
+def example() -> Tensor:
+    return torch.randint(WORDS, (4, 12))
