@@ -71,7 +71,7 @@ def gpt(name: str, **config: Any) -> nn.Module:
     )  # fmt: skip
 
 
-def unet(linear: bool) -> nn.Module:
+def unet(linear: bool) -> Any:
     return UNet2DConditionModel(
         block_out_channels=(24, 24),
         down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
