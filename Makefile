@@ -4,6 +4,7 @@
 # make test-hub  runs the examples on pretrained models, which it downloads (1.6 GB)
 # make test-peers  resumes training from migrated checkpoints, in the libraries that wrote them
 # make bench  times it beside a plain copy, Python scripts and other tools
+# make bench-verify  measures `verify` and `suggest` on real pairs of models
 # make install  installs the command and the C++ library under PREFIX
 # make wheel  builds the Python wheel into dist/
 # make test-install  installs in each way, and tests the result
@@ -25,7 +26,7 @@ SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .NOTPARALLEL:
 .PHONY: all demo test test-unit test-e2e test-hub test-gpu bench bench-suggest sanitize fuzz lint format clean
-.PHONY: install wheel test-install test-peers
+.PHONY: install wheel test-install test-peers bench-verify
 
 ifneq ($(SETUP),none)
 TOOLS := $(CURDIR)/.env/$(if $(filter debian,$(SETUP)),venv,conda)
@@ -36,6 +37,8 @@ LINT_TOOLS := $(STAMP)-lint.stamp
 TENSORFLOW := .env/tensorflow.stamp
 PEERS := .env/peers.stamp
 PEERS_PYTHON ?= $(CURDIR)/.env/peers/bin/python
+PAIRS := .env/pairs.stamp
+PAIRS_PYTHON ?= $(CURDIR)/.env/pairs/bin/python
 CLANG := .env/fuzz.stamp
 WHEEL_TOOLS := .env/wheel.stamp
 WHEEL_PYTHON ?= $(CURDIR)/.env/wheel/bin/python
@@ -46,6 +49,7 @@ endif
 FUZZ_CXX ?= clang++
 WHEEL_PYTHON ?= python3
 PEERS_PYTHON ?= python3
+PAIRS_PYTHON ?= python3
 export MIGRATE := $(abspath $(BUILD))/migrate
 
 CONFIGURE = cmake -G Ninja --log-level=WARNING $(FIND_TOOLS) \
@@ -108,6 +112,10 @@ bench: all $(TEST_TOOLS)
 bench-suggest: all $(TEST_TOOLS)
 	python3 tests/bench/suggest/score.py
 
+bench-verify: all $(PAIRS)
+	PYTHONPATH=$(abspath $(BUILD))/python $(PAIRS_PYTHON) tests/bench/verify/score.py
+	PYTHONPATH=$(abspath $(BUILD))/python $(PAIRS_PYTHON) tests/bench/verify/real_size.py
+
 # Every unit test under ASan and UBSan, and the executor's under TSan on the plain POSIX path.
 sanitize: $(BUILD_TOOLS)
 	$(CONFIGURE) -B $(BUILD)-asan -DCMAKE_BUILD_TYPE=None -DREGRAFT_SANITIZE=address,undefined
@@ -169,6 +177,10 @@ $(TENSORFLOW): tests/environment-tensorflow.yml
 
 $(PEERS): $(TEST_TOOLS) tests/peers/requirements.txt
 	@bash cmake/setup.sh peers "$(SETUP)" "$(CURDIR)/.env/peers"
+	@touch $@
+
+$(PAIRS): $(TEST_TOOLS) $(wildcard tests/bench/verify/requirements*.txt)
+	@bash cmake/setup.sh pairs "$(SETUP)" "$(CURDIR)/.env/pairs"
 	@touch $@
 
 $(WHEEL_TOOLS):

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs one tier of tools for the Makefile:
-#   setup.sh build|test|lint|tensorflow|peers|fuzz|wheel ROUTE FOLDER
+#   setup.sh build|test|lint|tensorflow|peers|pairs|fuzz|wheel ROUTE FOLDER
 # ROUTE is a conda tool, or `debian` for Debian's or Ubuntu's packages and a virtual environment.
 set -euo pipefail
 tier=$1 route=$2 folder=$3
@@ -63,6 +63,11 @@ case $route,$tier in
   *,peers)
     on_top_of_python
     with_pip -r tests/peers/requirements.txt
+    ;;
+  *,pairs)
+    on_top_of_python
+    with_pip -r tests/bench/verify/requirements.txt
+    with_pip --no-deps -r tests/bench/verify/requirements-no-deps.txt
     ;;
   debian,build)
     with_system_libraries

@@ -46,14 +46,20 @@ Request upgrade_request(const Arguments& arguments) {
   return request;
 }
 
-// Prints a line for each checkpoint as soon as `handle` is done with it.
-int for_each_checkpoint(const Arguments& arguments, Console& console, bool writes,
-                        const std::function<Report(const Location&)>& handle) {
+CheckpointSearch search_operands(const Arguments& arguments, bool writes) {
   const std::vector<std::string>& names = arguments.operands(1, SIZE_MAX);
-  const CheckpointSearch search({names.begin(), names.end()}, writes);
+  CheckpointSearch search({names.begin(), names.end()}, writes);
   if (search.checkpoints.empty())
     throw BadInput("found no checkpoint in " + list_text(names),
                    "name a file, if its extension is not a checkpoint's");
+  return search;
+}
+
+// Prints a line for each checkpoint as soon as `handle` is done with it.
+int for_each_checkpoint(const Arguments& arguments, Console& console,
+                        const CheckpointSearch& search,
+                        const std::function<Report(const Location&)>& handle) {
+  const bool writes = !arguments.has("dry-run");
   size_t width = 0;
   for (const Location& path : search.checkpoints)
     width = std::max(width, std::min<size_t>(path.string().size(), 60));
@@ -91,9 +97,11 @@ int for_each_checkpoint(const Arguments& arguments, Console& console, bool write
 }
 
 int run_status(const Arguments& arguments, Console& console) {
-  Upgrader upgrader(upgrade_request(arguments));
-  return for_each_checkpoint(arguments, console, false,
-                             [&](const Location& path) { return upgrader.status(path); });
+  const CheckpointSearch search = search_operands(arguments, false);
+  std::vector<Report> reports = statuses(upgrade_request(arguments), search.checkpoints);
+  auto next = reports.begin();
+  return for_each_checkpoint(arguments, console, search,
+                             [&](const Location& /*path*/) { return std::move(*next++); });
 }
 
 int run_upgrade(const Arguments& arguments, Console& console) {
@@ -109,7 +117,8 @@ int run_upgrade(const Arguments& arguments, Console& console) {
   Upgrader upgrader(std::move(request));
   defer_stop_signals();
   return for_each_checkpoint(
-      arguments, console, !arguments.has("dry-run"), [&](const Location& path) {
+      arguments, console, search_operands(arguments, !arguments.has("dry-run")),
+      [&](const Location& path) {
         bar.emplace(console.shows_progress());
         Report report = upgrader.upgrade(path, arguments.has("force"), backup);
         bar.reset();

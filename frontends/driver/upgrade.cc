@@ -3,9 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "engine/core/text.h"
+#include "engine/execute/workers.h"
 #include "engine/formats/formats.h"
+#include "engine/platform/system.h"
 
 namespace regraft {
 namespace {
@@ -160,6 +163,19 @@ Report Upgrader::upgrade(const Location& checkpoint, bool may_lose,
   if (!report.position) report.position.emplace();
   report.position->path = checkpoint.string();
   return report;
+}
+
+std::vector<Report> statuses(const Request& request, std::span<const Location> checkpoints) {
+  constexpr int kMostWorkers = 8;  // Each holds a header, and its own copy of the chain.
+  std::vector<Report> reports(checkpoints.size());
+  std::atomic<size_t> next = 0;
+  const auto work = [&](const Poll& /*poll*/) {
+    Upgrader upgrader(request);
+    for (size_t i = next++; i < reports.size(); i = next++)
+      reports[i] = upgrader.status(checkpoints[i]);
+  };
+  run_workers(std::min(platform::usable_cores(), kMostWorkers), work, [] {});
+  return reports;
 }
 
 }  // namespace regraft

@@ -46,4 +46,7 @@ class Upgrader {
   Versions versions_;
 };
 
+// The status of each, read side by side.
+std::vector<Report> statuses(const Request& request, std::span<const Location> checkpoints);
+
 }  // namespace regraft

@@ -7,6 +7,8 @@
 #include <unordered_map>
 
 #include "engine/compare/elements.h"
+#include "engine/core/text.h"
+#include "rules/suggest/words.h"
 
 namespace regraft::suggest {
 namespace {
@@ -107,6 +109,16 @@ std::optional<double> Model::value_at(const TensorRecord& tensor, Shape index) c
   double value = 0;
   widen_elements<double>(tensor.dtype, bytes.data(), {&value, 1});
   return value;
+}
+
+std::string_view vector_role(const TensorRecord& tensor) {
+  if (tensor.shape.size() != 1) return {};
+  const std::string& leaf = tensor.name.back().skeleton;
+  std::string_view role = leaf_role(leaf);
+  for (const std::string& word : split(leaf, '_')) {
+    if (role.empty()) role = leaf_role(word);
+  }
+  return role;
 }
 
 Model make_model(WeightsView view, const std::vector<std::string>& names) {

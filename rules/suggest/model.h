@@ -34,6 +34,9 @@ struct Model {
   std::optional<double> value_at(const TensorRecord& tensor, Shape index) const;
 };
 
+// "bias", also for `in_proj_bias` and `bias_ih_l0`, and so on. Empty if it is no vector.
+std::string_view vector_role(const TensorRecord& tensor);
+
 // `names` holds the name to use for each of the view's weights.
 Model make_model(WeightsView view, const std::vector<std::string>& names);
 

@@ -4,7 +4,6 @@
 #include <map>
 #include <unordered_set>
 
-#include "engine/core/text.h"
 #include "rules/suggest/words.h"
 
 namespace regraft::suggest {
@@ -13,17 +12,6 @@ namespace {
 using Tensors = std::vector<TensorRecord*>;
 
 constexpr size_t kMaxParts = 4;
-
-// Also of `in_proj_bias` and `bias_ih_l0`. Only vectors need it, since they all look alike.
-std::string_view vector_role(const TensorRecord& tensor) {
-  if (tensor.shape.size() != 1) return {};
-  const std::string& leaf = tensor.name.back().skeleton;
-  std::string_view role = leaf_role(leaf);
-  for (const std::string& word : split(leaf, '_')) {
-    if (role.empty()) role = leaf_role(word);
-  }
-  return role;
-}
 
 bool roles_agree(const TensorRecord& a, const TensorRecord& b) {
   return vector_role(a).empty() || vector_role(b).empty() || vector_role(a) == vector_role(b);

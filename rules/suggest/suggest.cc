@@ -72,8 +72,10 @@ std::string layout_action(const LayoutTransform& transform) {
   return fmt::format("transpose: [{}]", fmt::join(transform.axes, ", "));
 }
 
-std::string_view usual_initializer(const TensorRecord& tensor) {
-  const std::string_view role = leaf_role(tensor.name.back().skeleton);
+// A draft that is to run takes what a new layer has of its own, since that is meant to do no harm.
+std::string_view usual_initializer(const TensorRecord& tensor, bool must_run) {
+  const std::string_view role = vector_role(tensor);
+  if (must_run) return role == "bias" ? "zeros" : "target";
   if (!is_floating(tensor.dtype)) return "zeros";
   if (tensor.shape.size() > 1) return "{method: normal, std: 0.02}";
   return role == "weight" || role == "variance" ? "ones" : "zeros";
@@ -114,7 +116,7 @@ class RuleWriter {
   }
 
   // Returns the number of tensors that have no source.
-  int64_t add_initializers(bool keeps_own_values) {
+  int64_t add_initializers(bool must_run) {
     std::set<TensorId> filled;  // A tied name shares the value of its partner.
     for (const Pairing& pairing : pairings_) {
       for (const TensorRecord* tensor : pairing.targets) filled.insert(*tensor->weights[0]->tensor);
@@ -122,7 +124,7 @@ class RuleWriter {
     std::map<std::string_view, std::vector<TensorRecord*>> by_method;
     for (TensorRecord& tensor : target_.tensors) {
       if (!filled.contains(*tensor.weights[0]->tensor))
-        by_method[keeps_own_values ? "target" : usual_initializer(tensor)].push_back(&tensor);
+        by_method[usual_initializer(tensor, must_run)].push_back(&tensor);
     }
     int64_t count = 0;
     for (const auto& [method, tensors] : by_method) {
@@ -136,8 +138,8 @@ class RuleWriter {
         }
       }
       const std::string rule = match_rule(chosen, others, fmt::format("initialize: {}", method));
-      if (keeps_own_values) {
-        recipe_.add_comment("NO SOURCE: these keep the new model's own values", names);
+      if (must_run) {
+        recipe_.add_comment("NO SOURCE: check that these are meant to start afresh", names);
         recipe_.add_rule(rule);
       } else {
         recipe_.add_comment("NO SOURCE: the dry run fails until a rule gives these a value", names);
@@ -266,7 +268,7 @@ Suggestion suggest_rules(WeightsView source_view, WeightsView target_view, const
     recipe.add_rule(fmt::format("expect: {{count: {}}}", source.tensors.size()));
   }
   Suggestion suggestion{.rules = recipe.rule_count(),
-                        .unplaced = writer.add_initializers(hints.keeps_own_values)};
+                        .unplaced = writer.add_initializers(hints.must_run)};
   for (const TensorRecord& tensor : target.tensors) suggestion.placed += std::ssize(tensor.weights);
   suggestion.placed -= suggestion.unplaced;
   for (const Pairing& pairing : pairings) {

@@ -22,7 +22,7 @@ struct Suggestion {
 struct Hints {
   PairBy pair_by = PairBy::values;
   std::set<std::string> proven{};  // Target tensors that are not to be marked as guesses.
-  bool keeps_own_values = false;   // For target tensors with no source.
+  bool must_run = false;           // Target tensors with no source get a value.
 };
 
 // Drafts the rules that turn the source into the target. Comments mark each guess, and what it

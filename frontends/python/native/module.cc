@@ -112,7 +112,7 @@ void record(LiveMigration& migration, const std::string& code, std::string messa
 }
 
 std::string draft_rules(py::handle source, py::handle target, const std::string& evidence,
-                        std::set<std::string> proven, bool keeps_own_values) {
+                        std::set<std::string> proven, bool must_run) {
   using suggest::PairBy;
   const std::map<std::string, PairBy> kinds = {
       {"names", PairBy::names}, {"order", PairBy::order}, {"values", PairBy::values}};
@@ -120,7 +120,7 @@ std::string draft_rules(py::handle source, py::handle target, const std::string&
   const std::shared_ptr<LiveSource> to = to_live_source(target);
   return suggest::suggest_rules({*from, load_weights({&from->checkpoint()}, {}).weights},
                                 {*to, load_weights({&to->checkpoint()}, {}).weights},
-                                {kinds.at(evidence), std::move(proven), keeps_own_values})
+                                {kinds.at(evidence), std::move(proven), must_run})
       .text;
 }
 

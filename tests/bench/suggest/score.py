@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 import yaml
+from marks import marked_names
 from pairs import HERE, PAIRS, Pair, Side
 
 MIGRATE = Path(os.getenv("MIGRATE") or HERE.parents[2] / "build/migrate").resolve()
@@ -77,12 +78,6 @@ def count_rules(text: str) -> int:
         else:
             count += len(rule["rename"]) if isinstance(rule.get("rename"), dict) else 1
     return count
-
-
-def marked_names(draft: str) -> set[str]:
-    blocks = re.findall(r"# (?:GUESS|NO SOURCE): .*\n((?:  #   .*\n)+)", draft)
-    patterns = " ".join(re.findall(r"#   (.*)", "".join(blocks)))
-    return set(subprocess.check_output(["bash", "-c", f"echo {patterns}"], text=True).split())
 
 
 def score(sides: list[Path], source: Path, truth: dict[str, Any], folder: Path) -> Score:

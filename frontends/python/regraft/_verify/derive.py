@@ -21,14 +21,16 @@ def _in_order_of_use(model: Model) -> dict[str, Any]:
     trace = Trace(model)
     model(trace)
     places: dict[str, int] = {}
-    for place, weight in enumerate(trace.uses):
-        # The names of a tie, such as an embedding and a head, stand for its uses in turn.
+    for place, (weight, _) in enumerate(trace.uses):
+        # The names of a tie, such as an embedding and a head, stand for its kinds of use in turn.
         places.setdefault(next((n for n in weight.names if n not in places), weight.name), place)
+    aliases = {name for weight in model.weights for name in weight.names[1:]} - set(places)
     # One that is not used, such as an idle expert, stays behind its neighbour.
     place = -1
     state = {name: value for name, value in model.state.items() if isinstance(value, Tensor)}
-    for name in state:
+    for name in [name for name in state if name not in aliases]:
         place = places.setdefault(name, place)
+    places |= dict.fromkeys(aliases, len(trace.uses))
     return {name: state[name] for name in sorted(state, key=places.__getitem__)}
 
 
@@ -52,9 +54,9 @@ class Deriver:
         randomize(old, old.seed)
         self.sides = [_in_order_of_use(old), _in_order_of_use(new)]
 
-    def rules(self, evidence: str, proven: set[str], keeps_own_values: bool) -> str:
+    def rules(self, evidence: str, proven: set[str], must_run: bool) -> str:
         source, target = map(_live.hold, self.sides)
-        return _native.draft_rules(source, target, evidence, proven, keeps_own_values)
+        return _native.draft_rules(source, target, evidence, proven, must_run)
 
     def draft(self, rules: str) -> Draft:
         options = {"recipe_text": f"version: 1\n{rules}"}

@@ -103,7 +103,8 @@ class Parting(Trace):
         self.recording, self.within = recording, tolerance / 3
         self.strays: list[Stray] = []
         self.wrong_layers: list[int] = []  # Since the last right one, each feeding the next.
-        self.counterparts: set[Fingerprint] = set()
+        # With the weights behind the first match of each. What adds nothing to that is not cleared.
+        self.counterparts: dict[Fingerprint, int] = {}
         # A fingerprint cannot see that features are in the wrong order. The next weight does, so
         # only an activation that is right as it meets one clears the weights before it.
         self.cleared = 0
@@ -118,10 +119,10 @@ class Parting(Trace):
             if part not in flow.seen:
                 flow.seen[part] = self.recording.counterpart(fingerprint(tensor), self.within)
             if flow.seen[part]:
-                self.counterparts.add(flow.seen[part])
-                self.plausible |= flow.weights
-                if met and flow.weights & ~self.cleared:
-                    self.cleared |= flow.weights
+                weights = self.counterparts.setdefault(flow.seen[part], flow.weights)
+                self.plausible |= weights
+                if met and weights & ~self.cleared:
+                    self.cleared |= weights
                     self.wrong_layers.clear()
             # What meets a gain or a bias may lie inside an operation that the old model fuses.
             elif met and torch.Tag.pointwise not in op.tags:
@@ -152,7 +153,7 @@ class Parting(Trace):
         return (doubtful or self.strays[-1:] or [Stray(0, 0)])[0]
 
     def in_order_of_use(self, bits: int = -1) -> list[Weight]:
-        return [weight for weight in dict.fromkeys(self.uses) if weight.bit & bits]
+        return [weight for weight in dict.fromkeys(w for w, _ in self.uses) if weight.bit & bits]
 
     def suspects(self) -> list[Weight]:
         bits = self.first_stray.weights & ~self.cleared

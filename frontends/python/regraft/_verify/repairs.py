@@ -58,10 +58,12 @@ class Site:
         """Tensors whose features would move together, and how many those are."""
         everyone = [weight for module in self.modules() for weight in module]
         for weight in self.suspects:
+            names = weight.name, weight.name.replace("weight", "bias")
+            with_bias = [one for one in self.module_of(weight) if one.name in names]
             rank = len(weight.shape)
             for axis in range(rank if rank < 4 else 1):
                 length = weight.shape[axis]
-                for others in self.module_of(weight), [weight], everyone:
+                for others in self.module_of(weight), with_bias, [weight], everyone:
                     axes = [(one, axis if one.is_matrix else len(one.shape) - 1) for one in others]
                     axes = [(one, i) for one, i in axes if one.shape[i : i + 1] == (length,)]
                     for chosen in axes, [a for a in axes if a[0].is_matrix == weight.is_matrix]:

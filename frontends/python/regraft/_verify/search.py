@@ -79,22 +79,23 @@ class Search:
         ahead = used[used.index(behind[-1]) + 1 :] if behind else used
         wider: list[Weight] = behind[-len(suspects) - NEIGHBOURS :] + ahead[: NEIGHBOURS // 2]
         wider = [weight for weight in weights if weight in wider or weight in suspects]
-        yield Site(wider, weights, self.parting.cleared, widths)
+        yield Site(wider, weights, 0, widths)
 
-    def rounds(self) -> Iterator[Iterable[Repair]]:
+    def rounds(self) -> Iterator[tuple[Iterable[Repair], bool]]:
+        """Each says whether a repair will do that only makes more activations right, as when q is
+        mended and k not yet. A wrong one can do that too, so it waits for all rows to be tried."""
         sites = list(self.sites())
         known = set(map(_likeness, self.repairs))
         for site in sites if known else []:
             for row in REPAIRS:
-                yield from ([repair] for repair in row(site) if _likeness(repair) in known)
-        yield from (row(site) for site in sites for row in REPAIRS)
+                yield from (([one], True) for one in row(site) if _likeness(one) in known)
+        yield from ((row(site), row is REPAIRS[-1]) for site in sites for row in REPAIRS)
 
     def next_repair(self) -> tuple[Repair, Parting] | None:
-        """The best repair of the first round that has one which helps."""
         tried: set[str] = set()
         deadline = time.monotonic() + MOST_SECONDS
         best: tuple[Repair, Parting] = [], self.parting
-        for repairs in self.rounds():
+        for repairs, part_will_do in self.rounds():
             for repair in repairs:
                 self.gave_up = len(tried) >= MOST_TRIALS or time.monotonic() > deadline
                 if best[1].agrees or self.gave_up:
@@ -104,7 +105,8 @@ class Search:
                     parting = self.trial(repair)
                     if parting and parting.progress > best[1].progress:
                         best = repair, parting
-            if best[0] or self.gave_up:
+            clears_more = best[1].progress[:2] > self.parting.progress[:2]
+            if clears_more or (best[0] and part_will_do) or self.gave_up:
                 break
         return best if best[0] else None
 

@@ -49,12 +49,20 @@ def weights_met(operands: Operands) -> int:
     return met if any(flow.is_activation for _, flow in operands) else 0
 
 
+def _multiplies_zeros(op: Any, operands: Operands) -> bool:
+    """As with the first state of a recurrence, which shows nothing of its matrix."""
+    return op._schema.name in ("aten::mm", "aten::addmm", "aten::bmm") and any(
+        flow.is_activation and not flow.weights and not tensor.any()
+        for tensor, flow in operands[-2:]
+    )
+
+
 class Trace(TorchDispatchMode):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
         self.flows = WeakIdKeyDictionary()
-        self.uses: list[Weight] = []
+        self.uses: dict[tuple[Weight, object], None] = {}  # In order, each with its operation.
         self.escaped = 0  # Weights that were read as Python numbers.
         self.dtypes: set[torch.dtype] = set()
 
@@ -76,12 +84,13 @@ class Trace(TorchDispatchMode):
         given = tensors_in([*args, *kwargs.values()]) if reads_values else []
         operands = [(tensor, self.flow_of(tensor)) for tensor in given]
         weights = 0
+        is_void = _multiplies_zeros(op, operands)
         for tensor, flow in operands:
-            weights |= flow.weights
+            weights |= 0 if is_void and flow.weight and flow.weight.is_matrix else flow.weights
             if flow.weights:
                 self.dtypes.add(tensor.dtype)
             if flow.weight and flow.weights and not op.is_view:
-                self.uses.append(flow.weight)
+                self.uses[flow.weight, op] = None
         result = op(*args, **kwargs) if op.is_view else self.compute(op, args, kwargs, operands)
 
         is_activation = any(flow.is_activation for _, flow in operands)
