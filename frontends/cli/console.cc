@@ -104,6 +104,17 @@ void Console::conclude(std::string_view sentence) {
   remark(sentence);
 }
 
+void Console::show_notes(const Report& report) {
+  std::string text;
+  for (const std::string& note : report.notes) {
+    remark(note);
+    text += (text.empty() ? "" : "\n") + printable(note);
+  }
+  if (text.empty()) return;
+  if (form_ == Form::markdown) print(markdown_block(text, "text", kMaxCommentBytes / 8));
+  if (form_ == Form::github) print(annotation("notice", "verify", report.recipe, {}, text));
+}
+
 void Console::show_line(const Report& report, std::string_view line) {
   if (form_ != Form::text) return;
   if (!report.ok() || !quiet_) print(printable(line) + '\n');

@@ -29,6 +29,9 @@ class Console {
   // Prints a sentence that stands for a whole report, in text and in Markdown.
   void conclude(std::string_view sentence);
 
+  // Prints a report's notes in every form but JSON.
+  void show_notes(const Report& report);
+
   // In a text report, prints the diff now, before the output is written.
   void show_plan(const Report& report);
   // Prints whatever show_plan has not printed yet.

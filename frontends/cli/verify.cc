@@ -42,7 +42,7 @@ int run_verify(const Arguments& arguments, Console& console) {
     console.print(verdict.json.dump(-1, ' ', true) + '\n');
   } else {
     console.show(verdict.report);
-    for (const std::string& note : verdict.report.notes) console.remark(note);
+    console.show_notes(verdict.report);
   }
   return exit_code(verdict.report.diagnostics);
 }

@@ -46,7 +46,7 @@ void append_rules(const Location& recipe, const Json& rules) {
   for (size_t at = start_of_line(text, last.line); at <= text.size(); ++at) {
     std::vector<std::string> insertions;
     if (at == text.size() || text.compare(at, newline.size(), newline) == 0) insertions = {lines};
-    if (text[at] == ']') insertions = {items, items.substr(1), items.substr(2)};
+    if (text[at] == ']') insertions = {items.substr(2), items};
     for (const std::string& insertion : insertions) {
       const std::string amended = std::string(text).insert(at, insertion);
       Json read;

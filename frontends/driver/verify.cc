@@ -69,6 +69,7 @@ Verdict verify_recipe(const Request& request, const VerifyOptions& options) {
   const Json repairs = verdict.json["repairs"];
   if (!options.fix || repairs.empty()) return verdict;
   append_rules(files.steps.back(), repairs);
+  job["is_mended"] = true;
   verdict = ask_python(job, request, options);
   std::vector<std::string> notes = {fmt::format(
       "Added {} to {}:", counted(std::ssize(repairs), "rule"), files.steps.back().string())};

@@ -123,11 +123,13 @@ std::string_view vector_role(const TensorRecord& tensor) {
 
 Model make_model(WeightsView view, const std::vector<std::string>& names) {
   Model model{view.source};
+  std::set<TensorId> seen;
   for (size_t i = 0; i < names.size(); ++i) {
     const Weight& weight = view.weights.items[i];
     if (!weight.tensor) continue;
     const TensorInfo& info = view.source.checkpoint().tensors[*weight.tensor];
     model.tensors.push_back({parse_name(names[i]), info.dtype, info.shape, {&weight}});
+    model.tensors.back().is_alias = !seen.insert(*weight.tensor).second;
   }
   analyze_names(model.tensors);
   return model;

@@ -17,6 +17,7 @@ struct TensorRecord {
   std::vector<const Weight*> weights;  // Several for a stack.
   std::vector<size_t> varying{};       // Which of its numbers vary among similar names.
   int64_t module_elements = 0;         // The size of the largest tensor in its module.
+  bool is_alias = false;               // A later name of a tie, which a file may leave out.
   bool is_available = true;
   bool in_matched_family = false;  // Its family is matched, though perhaps not this layer.
 

@@ -9,7 +9,7 @@
 namespace regraft::suggest {
 namespace {
 
-// Past these, the search stops, and each remaining name gets a rule of its own.
+// Past these, the search stops, and each remaining family of names gets a rule of its own.
 constexpr size_t kMaxSearchedRules = 100;
 constexpr size_t kMaxSearchedSegments = 14;
 constexpr size_t kMaxSampledGroups = 400;
@@ -80,6 +80,16 @@ RenameRule literal_rule(NameMatcher matcher, std::span<const Segment> replacemen
   for (const int64_t number : numbers_of(replacement)) rule.numbers.push_back({.offset = number});
   return rule;
 }
+
+// With a wildcard for its first number.
+Name in_any_layer(Name name) {
+  const auto first =
+      std::ranges::find_if(name, [](const auto& one) { return !one.numbers.empty(); });
+  if (first != name.end()) first->numbers[0] = kAnyNumber;
+  return name;
+}
+
+std::string layer_key(const Name& name) { return segments_regex(in_any_layer(name)); }
 
 // Renamings that differ only in their numbers, and the rules that give their wanted numbers.
 class RenamingGroup {
@@ -181,7 +191,7 @@ class RenameSearch {
   std::vector<FoundRename> run() {
     while (found_.size() < kMaxSearchedRules && add_best_rule()) {
     }
-    rename_one_by_one();
+    rename_the_rest();
     return std::move(found_);
   }
 
@@ -262,25 +272,77 @@ class RenameSearch {
     return true;
   }
 
-  void rename_exactly(size_t index, const Name& name) {
-    Name& current = renamings_[index].current;
-    found_.push_back({literal_rule(NameMatcher::of(current, 0, current.size()), name), {index}});
-    taken_.erase(name_text(current));
-    taken_.insert(name_text(name));
-    current = name;
+  // The rule for several members has a wildcard for their layer.
+  void rename_wholly(const std::vector<size_t>& members, size_t prefixes) {
+    const auto prefixed = [&](Name name) {
+      name.insert(name.begin(), prefixes, {"moving"});
+      return name;
+    };
+    const auto [first, wanted] = renamings_[members[0]];
+    const Name pattern = members.size() > 1 ? in_any_layer(first) : first;
+    RenameRule rule = literal_rule(NameMatcher::of(pattern, 0, pattern.size()), prefixed(wanted));
+    if (members.size() > 1) rule.numbers[0] = {.from = 0};
+    found_.push_back({std::move(rule), members});
+    for (const size_t i : members) {
+      taken_.erase(name_text(renamings_[i].current));
+      renamings_[i].current = prefixed(renamings_[i].wanted);
+      taken_.insert(name_text(renamings_[i].current));
+    }
+  }
+
+  // Names go together if they differ only in their layer, keep it, and share no pattern with
+  // others.
+  std::vector<std::vector<size_t>> unfinished_families() const {
+    std::map<std::string, std::vector<size_t>> by_current;
+    std::map<std::string, std::vector<size_t>> by_wanted;
+    bool has_text_digits = false;
+    for (size_t i = 0; i < renamings_.size(); ++i) {
+      by_current[layer_key(renamings_[i].current)].push_back(i);
+      by_wanted[layer_key(renamings_[i].wanted)].push_back(i);
+      has_text_digits |= with_text_digits_as_numbers(renamings_[i].current) ||
+                         with_text_digits_as_numbers(renamings_[i].wanted);
+    }
+    const auto keeps_layer = [&](size_t i) {
+      return numbers_of(renamings_[i].current)[0] == numbers_of(renamings_[i].wanted)[0];
+    };
+    std::vector<std::vector<size_t>> families;
+    for (auto& [key, members] : by_current) {
+      if (members.size() == 1 || has_text_digits ||
+          members != by_wanted[layer_key(renamings_[members[0]].wanted)] ||
+          !std::ranges::all_of(members, keeps_layer)) {
+        for (const size_t i : members) families.push_back({i});
+      } else {
+        families.push_back(std::move(members));
+      }
+    }
+    std::erase_if(families, [&](const std::vector<size_t>& family) {
+      return renamings_[family[0]].current == renamings_[family[0]].wanted;
+    });
+    std::ranges::sort(families);
+    return families;
   }
 
   // If a wanted name is still taken, use a temporary name until the others have been renamed.
-  void rename_one_by_one() {
-    std::vector<size_t> waiting;
-    for (size_t i = 0; i < renamings_.size(); ++i) {
-      Name name = renamings_[i].wanted;
-      if (renamings_[i].current == name) continue;
-      while (taken_.contains(name_text(name))) name.insert(name.begin(), {"moving"});
-      if (name != renamings_[i].wanted) waiting.push_back(i);
-      rename_exactly(i, name);
+  void rename_the_rest() {
+    const std::vector<std::vector<size_t>> families = unfinished_families();
+    std::unordered_set<std::string> patterns;  // A rule that is still to come matches these.
+    for (const std::vector<size_t>& family : families) {
+      if (family.size() > 1) patterns.insert(layer_key(renamings_[family[0]].current));
     }
-    for (const size_t i : waiting) rename_exactly(i, renamings_[i].wanted);
+    std::vector<std::vector<size_t>> waiting;
+    for (const std::vector<size_t>& family : families) {
+      if (family.size() > 1) patterns.erase(layer_key(renamings_[family[0]].current));
+      size_t prefixes = 0;
+      const auto is_taken = [&](size_t i) {
+        Name name = renamings_[i].wanted;
+        name.insert(name.begin(), prefixes, {"moving"});
+        return taken_.contains(name_text(name)) || patterns.contains(layer_key(name));
+      };
+      while (std::ranges::any_of(family, is_taken)) ++prefixes;
+      if (prefixes > 0) waiting.push_back(family);
+      rename_wholly(family, prefixes);
+    }
+    for (const std::vector<size_t>& family : waiting) rename_wholly(family, 0);
   }
 
   std::vector<Renaming> renamings_;

@@ -65,6 +65,10 @@ std::string match_rule(const std::vector<Name>& chosen, const std::vector<Name>&
                      action);
 }
 
+std::string_view optional_key(const std::vector<TensorRecord*>& sources) {
+  return std::ranges::all_of(sources, &TensorRecord::is_alias) ? ", optional: true" : "";
+}
+
 std::string layout_action(const LayoutTransform& transform) {
   if (transform.reshape) return "reshape: target";
   if (transform.axes.empty()) return {};
@@ -99,7 +103,7 @@ class RuleWriter {
 
   void add_moves() {
     add_stacks(source_, &Pairing::sources, R"(^({})\.(\d+)\.)", R"(stack: {into: '\1.'})");
-    add_drop();
+    add_drops();
     add_renames();
     add_layouts(false);
     fusions_.add_rules(recipe_);
@@ -165,25 +169,35 @@ class RuleWriter {
     }
   }
 
-  void add_drop() {
-    std::vector<TensorRecord*> dropped;
-    std::vector<Name> chosen;
-    std::vector<Name> others;
-    for (TensorRecord& tensor : source_.tensors) {
-      if (!placed_.contains(&tensor)) dropped.push_back(&tensor);
-      (placed_.contains(&tensor) ? others : chosen).push_back(tensor.name);
+  void add_drops() {
+    std::set<const TensorRecord*> gone;
+    for (const bool aliases : {false, true}) {
+      std::vector<TensorRecord*> dropped;
+      std::vector<Name> chosen;
+      std::vector<Name> others;
+      for (TensorRecord& tensor : source_.tensors) {
+        if (gone.contains(&tensor)) continue;
+        const bool is_chosen = !placed_.contains(&tensor) && tensor.is_alias == aliases;
+        if (is_chosen) dropped.push_back(&tensor);
+        (is_chosen ? chosen : others).push_back(tensor.name);
+      }
+      if (dropped.empty()) continue;
+      gone.insert(dropped.begin(), dropped.end());
+      recipe_.add_comment("NO PLACE: nothing in the target fits these", stored_names(dropped));
+      recipe_.add_rule(fmt::format("{{match: {}, drop: true{}}}",
+                                   yaml_patterns(selecting_patterns(chosen, others)),
+                                   optional_key(dropped)));
     }
-    if (dropped.empty()) return;
-    recipe_.add_comment("NO PLACE: nothing in the target fits these", stored_names(dropped));
-    recipe_.add_rule(match_rule(chosen, others, "drop: true"));
   }
 
   void add_renames() {
     for (const auto& [rule, indices] : find_renames(renamings_)) {
       std::vector<const Pairing*> touched;
-      for (const size_t index : indices) touched.push_back(owners_[index]);
-      recipe_.add_rule(fmt::format("{{match: {}, rename: {}}}", yaml_string(rule.pattern()),
-                                   yaml_string(rule.name_template())),
+      std::vector<TensorRecord*> sources;
+      for (const size_t index : indices)
+        sources.push_back(touched.emplace_back(owners_[index])->sources[0]);
+      recipe_.add_rule(fmt::format("{{match: {}, rename: {}{}}}", yaml_string(rule.pattern()),
+                                   yaml_string(rule.name_template()), optional_key(sources)),
                        touched);
     }
   }
@@ -264,7 +278,7 @@ Suggestion suggest_rules(WeightsView source_view, WeightsView target_view, const
   if (wants_slashes) recipe.add_rule(R"({match: '\.', rename: /, optional: true})");
   writer.add_target_rules();
   // Keep the list from being empty, so that a user can uncomment a rule with no other edit.
-  if (recipe.rule_count() == 0) {
+  if (recipe.rule_count() == 0 && !hints.must_run) {
     recipe.add_rule(fmt::format("expect: {{count: {}}}", source.tensors.size()));
   }
   Suggestion suggestion{.rules = recipe.rule_count(),

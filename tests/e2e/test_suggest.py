@@ -4,7 +4,9 @@ import random
 import re
 
 import pytest
+import timm
 import torch
+import torchvision
 from torch import randn
 from workbench import ROOT, assert_bits, codes
 
@@ -150,3 +152,38 @@ def test_the_example_and_the_manual_hold_the_real_draft(bench):
     text = bench.run("suggest", "old.yaml", "new.yaml", cwd=folder).stdout
     assert text == (folder / "migrate.yaml").read_text()
     assert text in (ROOT / "docs/suggest.md").read_text()
+
+
+def marks(bench, old, new):
+    text = bench.run("suggest", bench.describe(old, "old.yaml"), bench.describe(new)).stdout
+    return re.findall(r"#   (.*)", "".join(re.findall(r"# GUESS.*\n((?:  #   .*\n)+)", text)))
+
+
+def test_shapes_that_agree_one_for_one_are_paired_in_order(bench):
+    old = torchvision.models.mobilenet_v2().state_dict()
+    new = timm.create_model("mobilenetv2_100").state_dict()
+    assert not marks(bench, old, new)
+    bench.run("suggest", "old.yaml", "target.yaml", "-o", "migrate.yaml")
+    assert [row["from"] for row in bench.json("-n")["tensors"]] == [[name] for name in old]
+
+
+def test_names_go_before_order_and_twins_with_no_telling_name_are_marked(bench):
+    values = {name: randn(6, 4) for name in "qkv"}
+    old = {f"attention.{name}.weight": values[name[0]] for name in ["key", "value", "query"]}
+    new = {f"attn.{name}_proj.weight": values[name] for name in "qkv"}
+    draft(bench, old, new, values=False)
+    assert_bits(bench.load(), new)
+
+    shapes = [(3, 4), (5, 3), (5, 3), (2, 5)]
+    old, new = (
+        {f"{n}.weight": s for n, s in zip(names, shapes, strict=True)} for names in ("abde", "mnrs")
+    )
+    assert marks(bench, old, new) == ["n.weight", "r.weight"]
+
+
+def test_q_and_k_are_marked_where_positions_may_be_rotary(bench):
+    old = {f"attention.w{part}.weight": (6, 4) for part in "qkv"}
+    new = {f"attn.{part}_proj.weight": (6, 4) for part in "qkv"}
+    assert marks(bench, old, new) == ["attn.q_proj.weight", "attn.k_proj.weight"]
+    positions = {"pos_embed": (9, 4)}
+    assert not marks(bench, old | positions, new | positions)

@@ -48,6 +48,7 @@ def serve(request: dict[str, Any]) -> object:
         text = _api.suggest(**_arguments(request["models"], 0))
         return {"text": text, "ok": text.startswith("# Verified")}
 
+    from .blind_spots import Finding
     from .folders import compare_folders
     from .recipes import verify
 
@@ -63,7 +64,13 @@ def serve(request: dict[str, Any]) -> object:
             "strict": strict,
         }
         source = arguments["old"] if request["source"] is True else request["source"] or None
-        report = verify(options, **arguments, source=source, tolerance=tolerance, seed=seed)
+        arguments |= {"source": source, "tolerance": tolerance, "seed": seed}
+        if request.get("is_mended") and request["params"]:
+            given = ", ".join(f"{name}={value}" for name, value in request["params"])
+            message = f"the added rules always run, but were proven only with {given}"
+            help_ = "verify with the other values too, and give the rules a `when` if need be"
+            arguments["findings"] = [Finding("not-exercised", message, help_)]
+        report = verify(options, **arguments)
     return report._data | {
         "notes": [report._conclusion] if report._conclusion else [],
         "difference": report.difference,

@@ -11,10 +11,12 @@ from .. import _live, _native
 from .._report import Report
 from .edits import Edit, Rule, rules_for
 from .models import Model
-from .proof import Comparison, Proof, advice, yaml_line
+from .proof import Comparison, Proof, report_of, yaml_line
 from .search import Search
 from .trace import Trace
 from .values import randomize
+
+MOST_FINDINGS = 5
 
 
 def _in_order_of_use(model: Model) -> dict[str, Any]:
@@ -51,7 +53,7 @@ class Draft:
 class Deriver:
     def __init__(self, old: Model, new: Model) -> None:
         self.old, self.new = old, new
-        randomize(old, old.seed)
+        randomize(old, old.seed, 1, set())
         self.sides = [_in_order_of_use(old), _in_order_of_use(new)]
 
     def rules(self, evidence: str, proven: set[str], must_run: bool) -> str:
@@ -63,15 +65,16 @@ class Deriver:
         proof = Proof(self.old, self.new, options, seed=self.old.seed)
         migration, comparison = proof.attempt([])
         search = proof.search(comparison) if comparison and not comparison.problem else None
-        return Draft(rules, proof, Report(*migration.rendered()), comparison, search)
+        return Draft(rules, proof, report_of(migration), comparison, search)
 
-    def finish(self, draft: Draft) -> tuple[list[Rule], Comparison] | None:
+    def mend(self, draft: Draft) -> list[Rule] | None:
         if draft.comparison and draft.comparison.agrees:
-            return [], draft.comparison
+            return []
         # The models may hold another draft's values by now.
         if not draft.search or not draft.proof.attempt([])[1]:
             return None
-        return draft.proof.mend(draft.search)
+        mended = draft.proof.mend(draft.search)
+        return mended[0] if mended else None
 
     def tidy(self, draft: Draft, proven: set[str]) -> tuple[str, list[Rule]] | None:
         """Drafts again from the values after swaps and transposes, which then need no rule."""
@@ -79,33 +82,43 @@ class Deriver:
         if not edits or not draft.proof.attempt(rules_for(edits, self.new.weights, []))[1]:
             return None
         again = self.draft(self.rules("values", proven, True))
-        finished = self.finish(again)
-        return finished and (again.rules, finished[0])
+        repairs = self.mend(again)
+        return None if repairs is None else (again.rules, repairs)
+
+    def verified(self, evidence: str, draft: Draft) -> str | None:
+        if (repairs := self.mend(draft)) is None:
+            return None
+        migration, comparison = draft.proof.attempt(repairs)
+        if not comparison or not comparison.agrees:
+            return None
+        findings = comparison.blind_spots(report_of(migration))
+        doubted = {finding.tensor for finding in findings}
+        proven = set(self.sides[1]) - {
+            name for weight in self.new.weights if weight.name in doubted for name in weight.names
+        }
+        plain = self.rules(evidence, proven, True), repairs
+        rules, repairs = min(plain, self.tidy(draft, proven) or plain, key=_rule_count)
+        lines = [f"Verified: the models agree to {comparison.difference:.1g} with random values."]
+        lines += [f"But {finding.message}." for finding in findings[:MOST_FINDINGS]]
+        if findings[MOST_FINDINGS:]:
+            lines.append(f"`migrate verify` lists {len(findings) - MOST_FINDINGS} more.")
+        rules += "".join(f"  - {yaml_line(rule)}\n" for rule in repairs)
+        return _recipe(lines, rules if "\n  - " in rules else rules.replace(":", ": []", 1))
 
     def derive(self) -> str:
-        drafts: dict[str, Draft] = {}
-        for evidence in "order", "names":
-            drafts[evidence] = self.draft(self.rules(evidence, set(), True))
+        drafts = {kind: self.draft(self.rules(kind, set(), True)) for kind in ("order", "names")}
         ranked = sorted(drafts.items(), key=lambda item: _promise(item[1]), reverse=True)
-        if len({_pairings(draft) for draft in drafts.values()}) == 1:
-            ranked = ranked[:1]
-        for evidence, draft in ranked:
-            if not (finished := self.finish(draft)):
-                continue
-            repairs, comparison = finished
-            idle = [name for weight in comparison.idle() for name in weight.names]
-            proven = set(self.sides[1]) - set(idle)
-            plain = self.rules(evidence, proven, True), repairs
-            rules, repairs = min(plain, self.tidy(draft, proven) or plain, key=_rule_count)
-            head = f"Verified: the models agree to {comparison.difference:.1g} with random values."
-            if idle:
-                head += f"\n# No compared output depends on {len(idle)} of the tensors, such as "
-                head += ascii(idle[0])
-            lines = "".join(f"  - {yaml_line(rule)}\n" for rule in repairs)
-            return f"# {head}\nversion: 1\n{rules}{lines}"
+        is_one = len({_pairings(draft) for draft in drafts.values()}) == 1
+        for evidence, draft in ranked[:1] if is_one else ranked:
+            if text := self.verified(evidence, draft):
+                return text
         evidence, draft = ranked[0]
-        head = f"# Not proven: {ascii(_why_not(draft))[1:-1]}."
-        return f"{head}\nversion: 1\n{self.rules(evidence, set(), False)}"
+        return _recipe([f"Not proven: {_why_not(draft)}."], self.rules(evidence, set(), False))
+
+
+def _recipe(comments: list[str], rules: str) -> str:
+    head = "".join(f"# {line.encode('unicode_escape').decode()}\n" for line in comments)
+    return f"{head}version: 1\n{rules}"
 
 
 def _rule_count(recipe: tuple[str, list[Rule]]) -> int:
@@ -126,4 +139,4 @@ def _why_not(draft: Draft) -> str:
         return next(d["message"] for d in draft.report.diagnostics if d["severity"] == "error")
     if not draft.search:
         return str(draft.comparison.problem)
-    return f"the models part; {advice(draft.search.parting, True)}"
+    return f"the models part, and no known repair mends it; {draft.search.parting.advice()}"

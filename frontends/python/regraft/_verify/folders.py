@@ -17,7 +17,7 @@ from .models import borrowed
 from .outputs import TOLERANCES
 from .proof import Proof
 
-TOKENS = 16
+TOKENS = 64
 SAMPLES = 16000
 
 

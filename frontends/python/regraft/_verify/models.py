@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import argparse
 import bisect
 import contextlib
 import copy
+import dataclasses
 import tempfile
+import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +18,9 @@ import torch
 from torch import Tensor, nn
 
 from .. import _live
+from .keeping import SavedValues, attributes_kept, own_random_state
 
 Run = Callable[[Any], Any]
-MOST_BYTES_KEPT_IN_MEMORY = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +40,12 @@ class Weight:
         return self.tensor.shape
 
     @property
+    def is_inexact(self) -> bool:
+        return self.tensor.is_floating_point() or self.tensor.is_complex()
+
+    @property
     def is_matrix(self) -> bool:
         return sum(size > 1 for size in self.shape) > 1
-
-
-def overwrite(tensor: Tensor, values: Tensor) -> None:
-    with torch.inference_mode():
-        tensor.data.copy_(values)
 
 
 class Model:
@@ -63,28 +65,33 @@ class Model:
         self.weights = [weight for weight in own.values() if weight.bit]
         self.by_address = sorted(own.values(), key=lambda weight: weight.tensor.data_ptr())
         self.addresses = [weight.tensor.data_ptr() for weight in self.by_address]
-        self.saved = {w: _saved(w.tensor, folder / f"{id(w)}.pt") for w in self.by_address}
-        self.extra_state = [
-            (part, copy.deepcopy(part.get_extra_state()))
-            for part in module.modules()
-            if type(part).set_extra_state is not nn.Module.set_extra_state
-        ]
+        self.restore = SavedValues(module, [w.tensor for w in own.values()], folder).restore
 
-    def __call__(self, mode: contextlib.AbstractContextManager[Any]) -> Any:
+    def __call__(self, mode: contextlib.AbstractContextManager[Any], run: Run | None = None) -> Any:
         """Runs it from the same random state each time. It is in training mode in between, since
         some modules cache or merge weights when they leave that."""
         parts = self.module.modules()
         # oneDNN's LSTM is one operation, which would hide its steps.
         onednn = None if not any(isinstance(part, nn.LSTM) for part in parts) else False
         devices = {w.tensor.device for w in self.weights if not w.tensor.is_cpu}
-        with attributes_kept(self.module), torch.random.fork_rng(devices), torch.no_grad():
-            torch.default_generator.manual_seed(self.seed)
+        with attributes_kept(self.module), own_random_state(self.seed, devices), torch.no_grad():
             self.module.eval()
             try:
                 with torch.backends.mkldnn.flags(onednn, None, None, None), mode:
-                    return self.run(self.module)
+                    return (run or self.run)(self.module)
             finally:
                 self.module.train()
+                torch.clear_autocast_cache()
+
+    def config(self) -> dict[str, Any]:
+        config: Any = getattr(_live.inside_wrappers(self.module), "config", None)
+        if hasattr(config, "to_dict"):
+            return config.to_dict()
+        if isinstance(config, argparse.Namespace | types.SimpleNamespace):
+            return vars(config)
+        if dataclasses.is_dataclass(type(config)):
+            return dataclasses.asdict(config)
+        return dict(config) if isinstance(config, Mapping) else {}
 
     def weight_under(self, view: Tensor) -> Weight | None:
         place = bisect.bisect_right(self.addresses, view.data_ptr()) - 1
@@ -96,37 +103,6 @@ class Model:
     def among(self, bits: int) -> list[Weight]:
         return [weight for weight in self.weights if weight.bit & bits]
 
-    def restore(self) -> None:
-        for part, state in self.extra_state:
-            part.set_extra_state(copy.deepcopy(state))
-        for weight, saved in self.saved.items():
-            values = saved if isinstance(saved, Tensor) else torch.load(saved, weights_only=True)
-            if not torch.equal(weight.tensor, values):
-                overwrite(weight.tensor, values)
-
-
-def _saved(tensor: Tensor, path: Path) -> Tensor | Path:
-    """Large tensors wait on the disk, so that memory holds no third model."""
-    values = tensor.detach().clone()
-    if values.nbytes <= MOST_BYTES_KEPT_IN_MEMORY:
-        return values
-    torch.save(values, path)
-    return path
-
-
-@contextlib.contextmanager
-def attributes_kept(module: nn.Module) -> Iterator[None]:
-    """Undoes what is assigned to the modules, such as their modes and their caches."""
-    tables = [vars(part) for part in module.modules()]
-    tables += [part._buffers for part in module.modules() if isinstance(part._buffers, dict)]
-    copies = [dict(table) for table in tables]
-    try:
-        yield
-    finally:
-        for table, kept in zip(tables, copies, strict=True):
-            table.clear()
-            table.update(kept)
-
 
 def _runs(example: Any, run: Run | tuple[Run, Run] | None) -> tuple[Run, Run]:
     if (example is None) == (run is None):
@@ -135,8 +111,10 @@ def _runs(example: Any, run: Run | tuple[Run, Run] | None) -> tuple[Run, Run]:
         return (run, run) if callable(run) else run
 
     def call(model: nn.Module) -> Any:
-        # A model may write into its input.
-        given = torch.utils._pytree.tree_map_only(Tensor, Tensor.clone, example)
+        # A model may write into its input, or add to a cache in it.
+        given = torch.utils._pytree.tree_map(
+            lambda leaf: leaf.clone() if isinstance(leaf, Tensor) else copy.deepcopy(leaf), example
+        )
         if isinstance(given, Mapping):
             return model(**given)
         return model(*given) if isinstance(given, tuple) else model(given)
@@ -172,6 +150,7 @@ def borrowed(
         fast_path = torch.backends.mha.get_fastpath_enabled()
         stack.callback(torch.backends.mha.set_fastpath_enabled, fast_path)
         torch.backends.mha.set_fastpath_enabled(False)
+        torch.clear_autocast_cache()
         models = []
         for module, its_run in zip((old, new), runs, strict=True):
             stack.enter_context(attributes_kept(module))

@@ -109,12 +109,14 @@ class Parting(Trace):
         # only an activation that is right as it meets one clears the weights before it.
         self.cleared = 0
         self.plausible = 0
+        self.last_met = 0
         self.agrees = False
         with contextlib.suppress(GivenUp):
-            self.judge(outputs_of(self), tolerance)
+            self.judge(outputs_of(self, recording.outputs), tolerance)
 
     def compute(self, op: Any, args: Any, kwargs: Any, operands: Operands) -> Any:
         met = weights_met(operands)
+        self.last_met = met or self.last_met
         for tensor, flow, part in _activations(operands):
             if part not in flow.seen:
                 flow.seen[part] = self.recording.counterpart(fingerprint(tensor), self.within)
@@ -159,4 +161,17 @@ class Parting(Trace):
         bits = self.first_stray.weights & ~self.cleared
         if bits.bit_count() > MOST_SUSPECTS:
             bits = bits & ~self.plausible or bits
-        return self.in_order_of_use(bits)
+        # A head that is tied to the embedding has been cleared with that.
+        return self.in_order_of_use(bits or self.last_met & self.first_stray.weights)
+
+    def advice(self) -> str:
+        suspects, stray = self.suspects(), self.first_stray
+        ends = (suspects or self.in_order_of_use(stray.weights)[-1:]), self.model.among(stray.meets)
+        start, end = (
+            (weights[0].name.rpartition(".")[0] or weights[0].name) if weights else f"the {side}"
+            for weights, side in zip(ends, ["input", "output"], strict=True)
+        )
+        names = [weight.name for weight in suspects[:MOST_SUSPECTS]]
+        check = f"check {', '.join(names)}, or " if names else ""
+        place = f"within {start}" if start == end else f"between {start} and {end}"
+        return f"{check}the models' code may differ (an activation, an epsilon) {place}"

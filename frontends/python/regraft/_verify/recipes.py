@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import argparse
-import dataclasses
 import json
 import os
-import types
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import nn
 
-from .. import _live, _native
+from .. import _native
 from .._api import load_into
 from .._report import MigrationError, Report
 from .._request import is_path
+from .blind_spots import Finding
 from .models import Run, borrowed
 from .proof import Proof
 
@@ -24,17 +22,6 @@ AS_SAVED = {
     "target": {"unwrap": True},
     "rules": [{"use": "strip-wrappers"}, {"use": "as-load-state-dict"}],
 }
-
-
-def _config_of(model: nn.Module) -> dict[str, Any]:
-    config: Any = getattr(_live.inside_wrappers(model), "config", None)
-    if hasattr(config, "to_dict"):
-        return config.to_dict()
-    if isinstance(config, argparse.Namespace | types.SimpleNamespace):
-        return vars(config)
-    if dataclasses.is_dataclass(type(config)):
-        return dataclasses.asdict(config)
-    return dict(config) if isinstance(config, Mapping) else {}
 
 
 def _load_checkpoint(model: nn.Module, path: str, options: dict[str, Any]) -> Report:
@@ -60,15 +47,18 @@ def verify(
     seed: int,
     config: Mapping[str, Any] | None = None,
     repair: bool = True,
+    findings: Sequence[Finding] = (),
 ) -> Report:
     if not (source is None or source is old or is_path(source)):
         raise TypeError("`source` is None, the old model itself, or the path of a checkpoint")
+    if tolerance is not None and not tolerance >= 0:
+        raise ValueError(f"`tolerance` is a number from 0 up, not {tolerance}")
     with borrowed(old, new, example, run, seed) as models:
-        table = _config_of(old) if config is None else dict(config)
+        table = models[0].config() if config is None else dict(config)
         proof = Proof(*models, options, table, {}, tolerance, seed if source is None else None)
         if is_path(source):
             loaded = _load_checkpoint(old, source, options)
             if not loaded.ok:
                 return loaded
             proof.entries = {k: v for k, v in loaded.entries.items() if k != "regraft"}
-        return proof.judge(*proof.attempt([]), repair)
+        return proof.judge(*proof.attempt([]), repair, findings)

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator
 from .. import _live, _native
 from .._request import recipe_text
 from .edits import Edit, rules_for
-from .models import Model, Weight, overwrite
+from .keeping import overwrite
+from .models import Model, Weight
 from .parting import Parting, Recording
 from .repairs import REPAIRS, Repair, Site
 
@@ -71,7 +72,7 @@ class Search:
         """The suspects, and then their neighbours too, which may have been cleared wrongly."""
         used = self.parting.in_order_of_use()
         weights = list(dict.fromkeys(used + self.new.weights))
-        weights = [w for w in weights if w.tensor.is_floating_point() or w.tensor.is_complex()]
+        weights = [weight for weight in weights if weight.is_inexact]
         suspects = [weight for weight in self.parting.suspects() if weight in weights]
         widths = [width for width, _ in self.recording.widths.most_common()]
         yield Site(suspects, weights, self.parting.cleared, widths)
@@ -82,7 +83,7 @@ class Search:
         yield Site(wider, weights, 0, widths)
 
     def rounds(self) -> Iterator[tuple[Iterable[Repair], bool]]:
-        """Each says whether a repair will do that only makes more activations right, as when q is
+        """Each says whether a repair will do that clears nothing past the suspects, as when q is
         mended and k not yet. A wrong one can do that too, so it waits for all rows to be tried."""
         sites = list(self.sites())
         known = set(map(_likeness, self.repairs))
@@ -95,6 +96,7 @@ class Search:
         tried: set[str] = set()
         deadline = time.monotonic() + MOST_SECONDS
         best: tuple[Repair, Parting] = [], self.parting
+        so_far = self.parting.cleared | self.parting.first_stray.weights
         for repairs, part_will_do in self.rounds():
             for repair in repairs:
                 self.gave_up = len(tried) >= MOST_TRIALS or time.monotonic() > deadline
@@ -105,8 +107,8 @@ class Search:
                     parting = self.trial(repair)
                     if parting and parting.progress > best[1].progress:
                         best = repair, parting
-            clears_more = best[1].progress[:2] > self.parting.progress[:2]
-            if clears_more or (best[0] and part_will_do) or self.gave_up:
+            is_sure = best[1].agrees or best[1].cleared & ~so_far
+            if is_sure or (best[0] and part_will_do) or self.gave_up:
                 break
         return best if best[0] else None
 

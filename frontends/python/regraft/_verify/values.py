@@ -9,26 +9,35 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .models import Model, Weight, overwrite
+from .keeping import overwrite
+from .models import Model, Weight
 from .outputs import Output, differences, outputs_of
 from .trace import Operands, Trace, tensors_in, weights_met
 
 SPREAD = 0.3  # Of biases around 0, and of gains around 1.
+STATISTIC = re.compile(r"(running|moving)_(mean|var)\w*$")
 
 
-def _is_learned(weight: Weight) -> bool:
-    """A buffer such as a mask or a table of angles is part of the model's code, and stays."""
+def is_blank_buffer(weight: Weight) -> bool:
+    """One value throughout: a constant of the model's code, or state that training would fill."""
     tensor = weight.tensor
-    if not (tensor.is_floating_point() or tensor.is_complex()):
+    if isinstance(tensor, nn.Parameter) or STATISTIC.search(weight.name):
         return False
-    is_statistic = re.search(r"(running|moving)_(mean|var)\w*$", weight.name)
-    is_blank = bool((tensor == 0).all() or (tensor == 1).all())
-    return isinstance(tensor, nn.Parameter) or bool(is_statistic) or is_blank
+    return bool((tensor == tensor[(0,) * tensor.ndim]).all())
+
+
+def _is_learned(weight: Weight, dropped: set[str]) -> bool:
+    """Any other buffer, such as a mask or a table of angles, is taken for a constant."""
+    if is_blank_buffer(weight):
+        return not dropped.issuperset(weight.names)
+    return isinstance(weight.tensor, nn.Parameter) or bool(STATISTIC.search(weight.name))
 
 
 def _random_like(weight: Weight, generator: torch.Generator) -> Tensor:
     dtype = torch.complex64 if weight.tensor.is_complex() else torch.float32
     noise = torch.randn(weight.shape, generator=generator, dtype=dtype, device="cpu")
+    if is_blank_buffer(weight) and weight.tensor.any():
+        return noise.mul_(SPREAD).exp_() * weight.tensor.cpu()
     is_variance = re.search(r"(^|[._])var(iance)?$", weight.name)
     if weight.is_matrix and not is_variance:
         return noise.div_(math.sqrt(noise.squeeze()[0].numel()))
@@ -69,10 +78,12 @@ class Calibration(Trace):
         return op(*args, **kwargs)
 
 
-def randomize(model: Model, seed: int, gain: float = 1) -> None:
+def randomize(model: Model, seed: int, gain: float, dropped: set[str]) -> None:
     model.restore()
     generator = torch.Generator().manual_seed(seed)
-    learned = [weight for weight in model.weights if _is_learned(weight)]
+    learned = [
+        weight for weight in model.weights if weight.is_inexact and _is_learned(weight, dropped)
+    ]
     for weight in learned:
         overwrite(weight.tensor, _random_like(weight, generator))
     model(Calibration(model, {weight for weight in learned if weight.is_matrix}, gain))
@@ -90,10 +101,10 @@ class Rounding(Trace):
         for tensor in tensors_in([result])[:1] if weights_met(operands) else []:
             if tensor.is_floating_point():
                 noise = torch.randn(tensor.shape, generator=self.generator, device="cpu")
-                tensor.add_(tensor * noise.to(tensor) * (torch.finfo(tensor.dtype).eps / 2))
+                tensor.mul_(1 + noise.to(tensor.device) * (torch.finfo(tensor.dtype).eps / 2))
         return result
 
 
 def rounding_difference(model: Model, outputs: list[Output]) -> float:
     """How far rounding alone moves the model's outputs."""
-    return max(differences(outputs, outputs_of(Rounding(model))), default=math.inf)
+    return max(differences(outputs, outputs_of(Rounding(model))), default=0)
