@@ -298,32 +298,13 @@ std::vector<Pairing> pair_tensors(Model& source, Model& target, PairBy evidence)
   return pairings;
 }
 
-// With no table of positions a model may turn q and k, in pairs of neighbours or of halves.
-void doubt_rotary_order(const Model& target, std::vector<Pairing>& pairings) {
-  const auto words = [](const TensorRecord& tensor) { return words_of(name_text(tensor.name)); };
-  const auto is_positions = [&](const TensorRecord& one) {
-    return words(one).contains("position");
-  };
-  if (std::ranges::any_of(target.tensors, is_positions)) return;
-  const auto module = [](const TensorRecord* tensor) {
-    return tensor->name[std::max<size_t>(tensor->name.size(), 2) - 2];
-  };
-  for (Pairing& pairing : pairings) {
-    if (pairing.is_confirmed || !pairing.uncertainties.empty() ||
-        module(pairing.sources[0]) == module(pairing.targets[0]))
-      continue;
-    const Words own = words(*pairing.targets[0]);
-    if (own.contains("q") || own.contains("k")) pairing.uncertainties.insert(Uncertainty::rotary);
-  }
-}
-
 }  // namespace
 
 std::vector<Pairing> match_models(Model& source, Model& target, PairBy evidence) {
   std::vector<Pairing> pairings = pair_tensors(source, target, evidence);
   choose_transforms(pairings);
-  doubt_rotary_order(target, pairings);
   std::ranges::sort(pairings, {}, [](const Pairing& pairing) { return pairing.targets[0]; });
+  doubt_order_within_axes(target, pairings);
   return pairings;
 }
 

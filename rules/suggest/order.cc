@@ -82,12 +82,10 @@ bool pair_the_rest(Model& source, Model& target, std::vector<Pairing> kept,
   size_t misfits = 0;  // Such as a new head.
   for (size_t i = 0; i < to.size(); ++i) {
     Pairing pairing{{from[i]}, {to[i]}, {}, {Uncertainty::pairing}};
-    if (fits(pairing, {}) && roles_agree(*from[i], *to[i])) {
-      pairing.transforms = possible_transforms(pairing);
-      kept.push_back(std::move(pairing));
-    } else if (++misfits * 10 > to.size()) {
-      return false;
-    }
+    if (roles_agree(*from[i], *to[i])) pairing.transforms = possible_transforms(pairing);
+    const bool agrees = !pairing.transforms.empty() && pairing.transforms[0] == LayoutTransform();
+    if (!agrees && ++misfits * 10 > to.size()) return false;
+    if (!pairing.transforms.empty()) kept.push_back(std::move(pairing));
   }
   pairings = std::move(kept);
   return true;

@@ -25,6 +25,7 @@ enum class Uncertainty : uint8_t {
   stacking,
   reshape,
   rotary,
+  flatten,
   values
 };
 
@@ -55,6 +56,10 @@ Evidence probe_values(const Model& source, const Model& target, const Pairing& p
 // Narrows each pairing to one transform. If several fit, as for a square matrix, it follows similar
 // tensors whose shapes are unambiguous, and records the uncertainty.
 void choose_transforms(std::vector<Pairing>& pairings);
+
+// Marks the tensors whose elements may need another order within an axis, which no shape shows. The
+// pairings are in the target's order.
+void doubt_order_within_axes(const Model& target, std::vector<Pairing>& pairings);
 
 // `values` falls back on `names` unless the models share them. `names` takes in shapes and order
 // too. `order` is for models that list their tensors as they use them.

@@ -20,6 +20,7 @@ constexpr std::array kUncertaintyTexts = {
     "stacked along a new first axis, by number",
     "the elements may need reordering as well as reshaping",
     "under rotary embeddings, the rows of each head may need another order",
+    "after kernels with other axes, a flattened input may need another order",
     "the values differ, so more has changed than name and layout",
 };
 

@@ -90,7 +90,9 @@ def test_tensorflow_kernels_and_slots(bench):
     old = {"conv/kernel": conv, "dense/kernel": dense, "bn/gamma": gain}
     old |= {f"{name}/Adam": torch.zeros_like(t) for name, t in old.items()}
     new = {"conv.weight": conv.permute(3, 2, 0, 1), "fc.weight": dense.T, "bn.weight": gain}
-    assert r"{match: '\.Adam$', drop: true}" in draft(bench, old, new, values=False)
+    text = draft(bench, old, new, values=False)
+    assert r"{match: '\.Adam$', drop: true}" in text
+    assert re.search(r"flattened input.*\n  #   fc.weight\n", text)
     assert_bits(bench.load(), new)
 
 
@@ -187,3 +189,11 @@ def test_q_and_k_are_marked_where_positions_may_be_rotary(bench):
     assert marks(bench, old, new) == ["attn.q_proj.weight", "attn.k_proj.weight"]
     positions = {"pos_embed": (9, 4)}
     assert not marks(bench, old | positions, new | positions)
+
+
+def test_order_keeps_a_pairing_that_needs_a_reshape(bench):
+    old = {f"features.{i}.weight": randn(3 + i, 2) for i in range(12)} | {"scale": randn(5, 1, 1)}
+    new = {f"{name}.weight": old[f"features.{i}.weight"] for i, name in enumerate("abcdefhijlmn")}
+    new["gamma"] = old["scale"].flatten()
+    draft(bench, old, new, values=False)
+    assert_bits(bench.load(), new)
