@@ -171,7 +171,7 @@ CASES = [
           command="wider.pt --plan plan.json -o new.pt"),
     error("diverges", "the models part at weight", "rules: [{match: weight, transpose: true}]",
           files={"models.py": MODELS + "run = lambda m: m(torch.randn(3))"}, command="verify"),
-    warning("not-exercised", "no compared output depends on bias",
+    warning("not-exercised", "no floating output depends on bias",
             files={"models.py": MODELS + "run = lambda m: m.weight * 2"}, command="verify"),
     warning("unchecked", "nothing to try it on", command="check"),
 ]

@@ -120,6 +120,12 @@ def test_what_is_computed_and_not_returned_is_not_exercised():
     assert not verify(recipe(), model, strict=True).ok
 
 
+def test_integers_must_be_equal_and_prove_nothing():
+    runs = [lambda model, start=start: model(X).argmax(1) + start for start in (50_000, 50_001)]
+    assert len(found(verify(recipe(), mlp(), run=runs[0]), "not-exercised")) == 4
+    assert not verify(recipe(), mlp(), run=runs).ok
+
+
 def test_what_has_too_little_effect_is_not_exercised():
     model = Custom(lambda m, x: m.a(x) + 1e-6 * m.b(x), a=mlp(1), b=mlp(1))
     assert found(verify(turning(r"b\.0\.weight"), model), "not-exercised") == [

@@ -50,7 +50,7 @@ def migrated(pair: Pair, document: Any) -> dict[str, torch.Tensor]:
     old, new = models(pair)
     for tensor in old.state_dict().values():
         if tensor.is_floating_point():
-            tensor.uniform_(0.5, 1.5)
+            tensor.uniform_(-1, 2)
     regraft.load_into(new, document, old.state_dict())
     return new.state_dict()
 

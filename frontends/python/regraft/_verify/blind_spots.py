@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .models import Model, Weight
+from .models import Model, Weight, is_inexact
 from .outputs import Output, is_masked, leaves, widened
 from .trace import Trace
 from .values import is_blank_buffer
@@ -31,8 +31,8 @@ class Finding(NamedTuple):
 def idle_weights(trace: Trace, outputs: list[Output]) -> list[Weight]:
     exercised = trace.escaped
     for output in outputs:
-        # Nothing but zeros would come of wrong weights too.
-        exercised |= output.weights if output.values.any() else 0
+        # Wrong weights may well give the same zeros, or the same class.
+        exercised |= output.weights if output.values.any() and is_inexact(output.values) else 0
     return trace.model.among(~exercised)
 
 
@@ -91,7 +91,7 @@ def unexercised(
     help_ = "use an example that reaches it, or add `allow: [not-exercised]`"
     idle = [weight for weight in idle_weights(trace, outputs) if weight.is_inexact]
     for weight in idle:
-        message = f"no compared output depends on {weight.name}, so nothing is known of it"
+        message = f"no floating output depends on {weight.name}, so nothing is known of it"
         yield Finding("not-exercised", message, help_, weight.name)
     effects = _effects(trace.model)
     # The largest change is a few times the typical one.
@@ -107,7 +107,7 @@ def unexercised(
             remedy = "use another example or a lower tolerance, or add `allow: [not-exercised]`"
             yield Finding("not-exercised", message, remedy, weight.name)
         elif part:
-            message = f"no compared output depends on {part} {weight.name}"
+            message = f"no floating output depends on {part} {weight.name}"
             yield Finding("not-exercised", message, help_, weight.name)
 
 

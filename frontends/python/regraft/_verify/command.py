@@ -56,7 +56,8 @@ def serve(request: dict[str, Any]) -> object:
     if request["job"] == "compare":
         report = compare_folders([request["old"], request["new"]], tolerance, seed, strict)
     else:
-        arguments = {"example": None, "run": None} | _arguments(request["models"], seed)
+        arguments: dict[str, Any] = {"example": None, "run": None}
+        arguments |= _arguments(request["models"], seed)
         options = {
             "recipe": os.fsencode(request["recipe"]),
             "typed_params": request["params"],

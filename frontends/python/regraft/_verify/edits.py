@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .models import Weight
+from .patterns import GAP, literal, merged, widest_pattern
 
 Rule = dict[str, Any]
-GAP = "\0"  # Stands for the part in which the names of an edit's tensors differ.
 
 
 @dataclass
@@ -51,50 +50,8 @@ def _common_length(names: list[list[str]]) -> int:
     return [*agree, False].index(False)
 
 
-def _literal(text: str) -> str:
-    return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
-
-
 def _in_template(text: str) -> str:
     return text.replace("\\", "\\\\").replace("$", "$$")
-
-
-def _widest_pattern(name: str, alike: set[str], everyone: Iterable[str]) -> str:
-    """With `\\d+` for as many numbers as it can have, while it matches only names in `alike`."""
-    pieces = re.split(r"(\d+)", name)
-    skeleton = pieces[::2]
-    kin = {n: p for n in everyone if (p := re.split(r"(\d+)", n))[::2] == skeleton}
-    # The 1 of `fc1` counts no layers, unless there is an `fc2`.
-    places = [
-        i
-        for i in range(1, len(pieces), 2)
-        if pieces[i - 1][-1:] in ("", ".") or any(p[i] != pieces[i] for p in kin.values())
-    ]
-    for count in range(len(places), 0, -1):
-        for free in itertools.combinations(places, count):
-            fixed = [i for i in range(1, len(pieces), 2) if i not in free]
-            if all(n in alike or any(p[i] != pieces[i] for i in fixed) for n, p in kin.items()):
-                return "".join(r"\d+" if i in free else _literal(p) for i, p in enumerate(pieces))
-    return _literal(name)
-
-
-def _merged(patterns: Iterable[str], opening: str) -> list[str]:
-    """Patterns that differ in one segment become one."""
-    rows = [pattern.split(r"\.") for pattern in dict.fromkeys(patterns)]
-    for place in range(1, max(map(len, rows)) + 1):
-        choices: dict[tuple[str, ...], list[str]] = {}
-        for row in rows:
-            i = len(row) - place
-            is_open = i >= 0 and GAP not in row[i]
-            key = (*row[:i], "", *row[i + 1 :]) if is_open else (*row, GAP)
-            choices.setdefault(key, []).append(row[i] if is_open else GAP)
-        rows = []
-        for key, each in choices.items():
-            row = list(key[:-1] if each == [GAP] else key)
-            if each != [GAP]:
-                row[-place] = each[0] if len(each) == 1 else f"{opening}{'|'.join(each)})"
-            rows.append(row)
-    return [r"\.".join(row) for row in rows]
 
 
 def _patterns(edits: list[Edit], weights: list[Weight], idle: list[Weight]) -> list[str]:
@@ -106,22 +63,20 @@ def _patterns(edits: list[Edit], weights: list[Weight], idle: list[Weight]) -> l
             patterns.append(f"({'|'.join(map(re.escape, first.names))})".replace(r"\.", "[.]"))
             continue
         # Each name is seen with a gap where this one has its own part.
-        before, _, after = (re.sub(r"\d+", r"\\d+", _literal(p)) for p in name.partition(GAP))
-        view = re.compile(f"({before}){_literal(parts[0]) if parts else ''}({after})")
+        before, _, after = (re.sub(r"\d+", r"\\d+", literal(p)) for p in name.partition(GAP))
+        view = re.compile(f"({before}){literal(parts[0]) if parts else ''}({after})")
         gap = GAP if parts else ""
         seen = {w: gap.join(m.groups()) for w in weights if (m := view.fullmatch(w.name))}
         chosen = [other.weights[0] for other in edits] + [w for w in idle if w.shape == first.shape]
-        patterns.append(
-            _widest_pattern(name, {seen[w] for w in chosen if w in seen}, seen.values())
-        )
-    return _merged(patterns, "(?:" if parts else "(")
+        patterns.append(widest_pattern(name, {seen[w] for w in chosen if w in seen}, seen.values()))
+    return merged(patterns, "(?:" if parts else "(")
 
 
 def _rules(edit: Edit, patterns: list[str]) -> list[Rule]:
     parts = edit.name_and_parts()[1]
 
     def match(*choices: str) -> str | list[str]:
-        middle = f")({'|'.join(map(_literal, choices))})("
+        middle = f")({'|'.join(map(literal, choices))})("
         whole = [f"^({p.replace(GAP, middle)})$" if choices else f"^{p}$" for p in patterns]
         return whole if len(whole) > 1 else whole[0]
 

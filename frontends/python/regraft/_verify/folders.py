@@ -21,7 +21,7 @@ TOKENS = 64
 SAMPLES = 16000
 
 
-def _load(folder: str) -> tuple[Any, dict[str, Any], object]:
+def _load(folder: str) -> tuple[Any, dict[str, Any], Any]:
     """The model in float32, what did not load, and the dtype that it is stored in."""
     os.environ.update(HF_HUB_OFFLINE="1", TRANSFORMERS_VERBOSITY="error")
     import transformers
@@ -29,8 +29,8 @@ def _load(folder: str) -> tuple[Any, dict[str, Any], object]:
     transformers.logging.disable_progress_bar()
     table = json.loads(Path(folder, "config.json").read_text(encoding="utf-8-sig"))
     name = (table.get("architectures") or [""])[0]
-    kind = getattr(transformers, name, None)
-    if not (inspect.isclass(kind) and issubclass(kind, transformers.PreTrainedModel)):
+    kind: Any = getattr(transformers, name, None)
+    if transformers.PreTrainedModel not in getattr(kind, "__mro__", ()):
         raise ValueError(
             f"the config of {folder} names no class of transformers under `architectures`, and "
             "no code in a folder is run: build the models in a models.py"

@@ -23,6 +23,10 @@ from .keeping import SavedValues, attributes_kept, own_random_state
 Run = Callable[[Any], Any]
 
 
+def is_inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
 @dataclass(frozen=True, eq=False)
 class Weight:
     """A parameter or a buffer. A set of weights is an integer, with a bit for each."""
@@ -41,7 +45,7 @@ class Weight:
 
     @property
     def is_inexact(self) -> bool:
-        return self.tensor.is_floating_point() or self.tensor.is_complex()
+        return is_inexact(self.tensor)
 
     @property
     def is_matrix(self) -> bool:

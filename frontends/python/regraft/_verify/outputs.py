@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .models import is_inexact
 from .trace import Trace
 
 # By the coarsest dtype in use. Even float64 models tend to compute some steps in float32.
@@ -41,7 +42,8 @@ def leaves(value: Any, path: str = "") -> list[tuple[str, Tensor]]:
 
 
 def widened(tensor: Tensor) -> Tensor:
-    return tensor.to_dense().to(torch.promote_types(tensor.dtype, torch.float32))
+    wide = torch.promote_types(tensor.dtype, torch.float32) if is_inexact(tensor) else torch.int64
+    return tensor.to_dense().to(wide)
 
 
 def outputs_of(trace: Trace, like: list[Output] | None = None) -> list[Output]:
@@ -82,6 +84,9 @@ def why_incomparable(old: list[Output], new: list[Output]) -> str | None:
 def _share(expected: Tensor, actual: Tensor) -> float:
     if expected.shape != actual.shape:
         return math.inf
+    # The next token's number is no nearer than any other.
+    if not is_inexact(expected):
+        return 0 if torch.equal(expected, actual) else 1
     shares = [0.0]
     masked = is_masked(expected)
     for part in (masked, ~masked) if masked.any() else [...]:

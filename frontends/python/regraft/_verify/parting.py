@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .models import Model, Weight
+from .models import Model, Weight, is_inexact
 from .outputs import Output, differences, outputs_of
 from .trace import Flow, Operands, Trace, is_plain, weights_met
 
@@ -51,8 +51,7 @@ def _activations(operands: Operands) -> list[tuple[Tensor, Flow, object]]:
     return [
         (tensor, flow, (tensor.storage_offset(), tensor.numel()))
         for tensor, flow in operands
-        if flow.is_activation and flow.weights and is_plain(tensor)
-        if tensor.is_floating_point() or tensor.is_complex()
+        if flow.is_activation and flow.weights and is_plain(tensor) and is_inexact(tensor)
     ]
 
 
