@@ -4,7 +4,6 @@
 
 #include "engine/checkpoint/boxes.h"
 #include "engine/checkpoint/strided_copy.h"
-#include "engine/conventions/transformers.h"
 #include "engine/core/errors.h"
 #include "engine/formats/formats.h"
 #include "rules/sources/sources.h"
@@ -68,10 +67,6 @@ void LiveSource::set_root(ValueId root, bool is_weights) {
   checkpoint_.has_data = tensors_.empty() || std::ranges::any_of(tensors_, &LiveTensor::has_values);
   checkpoint_.weights_stand_alone = is_weights;
   if (is_weights) checkpoint_.weights_entry = "/";
-}
-
-void LiveSource::set_config(std::string text) {
-  checkpoint_.side_files = {{kConfigFile, {}, std::move(text)}};
 }
 
 void LiveSource::snapshot(TensorId id) {

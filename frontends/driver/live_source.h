@@ -40,9 +40,6 @@ class LiveSource : public Source {
   // If the root is a map of just the weights, it serves whichever entry a recipe asks for.
   void set_root(ValueId root, bool is_weights);
 
-  // What a recipe's `config` reads, in JSON.
-  void set_config(std::string text);
-
   const LiveTensor& tensor(TensorId id) const { return tensors_[id]; }
   // From now on, reads the tensor from a copy.
   void snapshot(TensorId id);

@@ -41,6 +41,7 @@ struct Job {
   Assignments json_params;  // Values in JSON, which keep their type.
   std::map<std::string, Location> inputs;
   std::optional<std::string> weights;
+  std::optional<Json> config;  // In the place of the source's.
   // Each adds to the recipe's key of that name.
   std::vector<std::string> follow;
   std::vector<std::string> drop;

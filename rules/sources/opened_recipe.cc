@@ -173,7 +173,11 @@ void OpenedRecipe::open_target(Compilation& compilation, bool is_last) {
 void OpenedRecipe::define_source_variables(Compilation& compilation) {
   ValuesRead* values_read = &compilation.values_read[recipe_.name];
   source_variables_.define(
-      "config", [this] { return source().config(source_keys()); }, values_read);
+      "config",
+      [this, given = compilation.job.config] {
+        return given ? *given : source().config(source_keys());
+      },
+      values_read);
   source_variables_.define(
       "entries", [this] { return plain_entries(*source().checkpoint, source().weights); },
       values_read);

@@ -145,7 +145,13 @@ class MatchingRound {
 
   // It is no guess if its names are similar, and no rival that is still open comes close.
   bool is_guess(const Candidate& candidate) {
-    if (candidate.evidence == Evidence::agree || names_are_conclusive(candidate)) return false;
+    if (candidate.evidence == Evidence::agree || candidate.has_same_name()) return false;
+    // One side may count its layers downwards, as a decoder does.
+    const auto counts_down = [](const Family* family) {
+      return family->members.size() > 1 && family->members[0] > family->members[1];
+    };
+    if (counts_down(candidate.sources[0]) != counts_down(candidate.targets[0])) return true;
+    if (names_are_conclusive(candidate)) return false;
     const auto has_same_suffix = [](const Candidate& one) {
       return one.sources[0]->suffix_words == one.targets[0]->suffix_words &&
              one.sources[0]->role == one.targets[0]->role;

@@ -121,6 +121,10 @@ std::string_view vector_role(const TensorRecord& tensor) {
   return role;
 }
 
+bool roles_agree(const TensorRecord& a, const TensorRecord& b) {
+  return vector_role(a).empty() || vector_role(b).empty() || vector_role(a) == vector_role(b);
+}
+
 Model make_model(WeightsView view, const std::vector<std::string>& names) {
   Model model{view.source};
   std::set<TensorId> seen;

@@ -38,6 +38,8 @@ struct Model {
 // "bias", also for `in_proj_bias` and `bias_ih_l0`, and so on. Empty if it is no vector.
 std::string_view vector_role(const TensorRecord& tensor);
 
+bool roles_agree(const TensorRecord& a, const TensorRecord& b);
+
 // `names` holds the name to use for each of the view's weights.
 Model make_model(WeightsView view, const std::vector<std::string>& names);
 

@@ -197,3 +197,35 @@ def test_order_keeps_a_pairing_that_needs_a_reshape(bench):
     new["gamma"] = old["scale"].flatten()
     draft(bench, old, new, values=False)
     assert_bits(bench.load(), new)
+
+
+def test_modules_whose_numbers_have_shifted_are_paired_whole(bench):
+    old, new = (
+        torchvision.models.vgg.make_layers([4, 4, 6, 6, 8], norms) for norms in (False, True)
+    )
+    marks(bench, old.state_dict(), new.state_dict())
+    bench.run("suggest", "old.yaml", "target.yaml", "-o", "migrate.yaml")
+    rows = bench.json("-n", status=1)["tensors"]
+    assert {row["name"]: row["from"] for row in rows if row["from"]} == {
+        f"{3 * i}.{leaf}": [f"{2 * i}.{leaf}"] for i in range(5) for leaf in ("weight", "bias")
+    }
+
+
+def test_which_of_two_like_blocks_was_removed_is_a_guess(bench):
+    def sequence(*widths):
+        shapes = [shape for inner, outer in widths for shape in [(inner, outer), (outer, inner)]]
+        return {f"net.{i}.weight": shape for i, shape in enumerate(shapes)}
+
+    marked = marks(
+        bench, sequence((3, 4), (5, 6), (5, 6), (7, 8)), sequence((3, 4), (5, 6), (7, 8))
+    )
+    assert any("2" in line for line in marked) and not any("0" in line for line in marked)
+
+
+def test_towers_of_one_shape_and_layers_that_count_down_are_marked(bench):
+    def towers(*names):
+        return {f"{n}.{i}.weight": (3 + i, 2) for n in names for i in range(3)}
+
+    assert marks(bench, towers("image", "text"), towers("language", "vision"))
+    old = {f"up{i}.weight": (4, 2) for i in (3, 2, 1)}
+    assert marks(bench, old, {f"up.{i}.weight": (4, 2) for i in range(3)})

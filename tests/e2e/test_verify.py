@@ -243,16 +243,25 @@ def test_models_that_share_their_tensors_and_inference_mode():
         assert not regraft.verify(recipe(), mlp(), mlp(), X).diagnostics
 
 
-def test_a_checkpoint_gives_the_values_and_the_entries(bench):
-    state = nn.DataParallel(mlp()).state_dict()
-    state["module.2.weight"] = torch.eye(8)
+def test_a_checkpoint_is_the_recipes_source_as_it_is(bench):
+    state = nn.DataParallel(mlp()).state_dict() | {"module.2.weight": torch.eye(8), "mask": X}
     path = bench / bench.save({"ema": state, "model": mlp().state_dict(), "factor": 1})
-    scaling = {"match": "^0", "compute": "x * entries.factor"}
-    document = recipe(*turning()["rules"], scaling, source={"weights": "ema"})
-    assert verify(document, mlp(), source=path).ok
-    assert not verify(document | {"source": {"weights": "model"}}, mlp(), source=path).ok
-    assert found(verify(recipe(), mlp(3), source=bench / bench.save(state)), "missing")
+    rules = [*turning(r"2\.weight")["rules"], {"match": "0", "compute": "x * entries.factor"}]
+    cleaning = [{"use": "strip-wrappers"}, {"match": "mask", "drop": True}]
+    assert verify(recipe(*rules, *cleaning, source={"weights": "ema"}), mlp(), source=path).ok
+    assert found(verify(recipe(*rules, source={"weights": "ema"}), mlp(), source=path), "missing")
+    assert found(
+        verify(recipe(*rules, source={"weights": "model"}), mlp(), source=path), "diverges"
+    )
+    assert "does not load" in str(verify(recipe(), mlp(3), source=bench / bench.save(state)))
     assert found(verify(recipe(), mlp(), source=bench / "absent.pt"), "bad-input")
+
+
+def test_an_example_of_ones_and_a_sparse_buffer():
+    model = mlp()
+    model.register_buffer("heads", torch.eye(2).to_sparse(), persistent=False)
+    assert not verify(recipe(), model).diagnostics
+    assert found(verify(recipe(), model, torch.ones(4, 8)), "not-exercised") == ["0.weight"]
 
 
 def test_every_step_of_a_chain_runs_and_no_file_plays_a_part(bench):

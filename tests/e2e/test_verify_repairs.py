@@ -110,6 +110,16 @@ def test_a_repair_that_depends_on_a_width_fails_on_another(bench):
     assert found(regraft.plan(recipe(*repairs), wider), "bad-argument")
 
 
+def test_a_stage_that_no_repair_names_fails(bench):
+    def stages(count):
+        return nn.Sequential(*(nn.Linear(4 * 2**i, 8 * 2**i, bias=False) for i in range(count)))
+
+    wrong = {"do": [{"transpose": True}, {"reshape": "target"}]}
+    repairs = regraft.verify(recipe(wrong), stages(2), stages(2), noise(3, 4)).repairs
+    assert gap(recipe(wrong, *repairs), stages(2), stages(2), noise(3, 4)) == 0
+    assert found(regraft.plan(recipe(wrong, *repairs), stages(3), stages(3)), "expectation")
+
+
 def test_a_tied_tensor_is_mended_under_all_of_its_names(bench):
     model = nn.Sequential(nn.Embedding(9, 8), nn.Linear(8, 8), nn.Linear(8, 9, bias=False))
     model[2].weight = model[0].weight
@@ -183,6 +193,25 @@ def test_names_that_trade_places_do_so_in_every_layer(bench, gate_first):
         return [nn.Sequential(*(Gated(*side) for _ in range(depth))) for side in sides]
 
     assert gap(derived(*pair(2), noise(4, 8)), *pair(6), noise(4, 8)) < 1e-5
+
+
+class Residual(nn.Module):
+    def __init__(self, names, shortcut_first):
+        super().__init__()
+        self.names, self.shortcut_first = names, shortcut_first
+        for name in sorted(names):
+            self.add_module(name, nn.Linear(8, 8))
+
+    def forward(self, x):
+        shortcut, *main = map(self.get_submodule, self.names)
+        if self.shortcut_first:
+            return shortcut(x) + nn.Sequential(*main)(x)
+        return nn.Sequential(*main)(x) + shortcut(x)
+
+
+def test_branches_are_paired_whichever_runs_first(bench):
+    old, new = Residual([*"eacdbh"], True), Residual([*"mspnrt"], False)
+    assert gap(derived(old, new, noise(4, 8)), old, new, noise(4, 8)) < 1e-5
 
 
 def test_a_draft_takes_a_file_that_has_one_name_of_a_tie(bench):

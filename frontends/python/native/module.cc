@@ -45,6 +45,8 @@ Request to_request(const py::kwargs& options) {
   take("inputs", inputs);
   request.inputs.insert(inputs.begin(), inputs.end());
   take("weights", request.weights);
+  if (options.contains("config"))
+    request.config = parse_json(options["config"].cast<std::string>(), "the config");
   take("start", request.from);
   take("follow", request.follow);
   take("drop", request.drop);

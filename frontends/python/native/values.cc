@@ -103,7 +103,6 @@ std::shared_ptr<LiveSource> to_live_source(py::handle held) {
   auto source = std::make_shared<LiveSource>(field<std::string>(held, "name"));
   const ValueId root = TreeBuilder(*source).add(held.attr("root"));
   source->set_root(root, field<bool>(held, "is_weights"));
-  if (!held.attr("config").is_none()) source->set_config(field<std::string>(held, "config"));
   return source;
 }
 

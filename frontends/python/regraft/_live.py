@@ -57,7 +57,6 @@ class Held:
     root: Any = None
     is_weights: bool = False
     stand_ins: list[str] = field(default_factory=list)
-    config: str | None = None  # In JSON.
 
 
 def is_addressable(tensor: torch.Tensor) -> bool:

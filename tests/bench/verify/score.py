@@ -27,6 +27,7 @@ sys.path.append(str(Path(__file__).parents[1] / "suggest"))
 from marks import marked_names
 
 MIGRATE = os.getenv("MIGRATE") or Path(__file__).resolve().parents[3] / "build/migrate"
+SETS = {"tuning": ["tuning_pairs", "more_tuning_pairs"], "held-out": ["held_out_pairs"]}
 Rules = list[dict[str, Any]]
 Results = dict[str, list[float]]
 
@@ -151,20 +152,20 @@ def main() -> None:
     parts = {f.__name__: f for f in (right_recipe, seeded_mistakes, derived, from_shapes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", default="", help="a pattern for the pairs' names")
-    parser.add_argument("--halves", nargs="+", default=["tuning", "held_out"])
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     columns: list[Results] = []
-    for half in arguments.halves:
+    for name in arguments.sets:
         columns.append(defaultdict(list))
-        for pair in importlib.import_module(f"{half}_pairs").PAIRS:
+        for pair in [pair for file in SETS[name] for pair in importlib.import_module(file).PAIRS]:
             if re.search(arguments.only, pair.name):
                 print(pair.name, file=sys.stderr, flush=True)
                 for part in arguments.parts:
                     parts[part](pair, yaml.safe_load(pair.rules), columns[-1])
-    print(f"| Measure | {' | '.join(arguments.halves)} |\n|---|{'---|' * len(columns)}")
+    print(f"| Measure | {' | '.join(arguments.sets)} |\n|---|{'---|' * len(columns)}")
     for measure in {measure: None for column in columns for measure in column}:
         print(f"| {measure} | {' | '.join(cell(column[measure]) for column in columns)} |")
 

@@ -53,6 +53,10 @@ def _unused_part(weight: Weight, gradient: Tensor) -> str | None:
     if gradient.ndim == 3 and "expert" in weight.name:
         idle = (~gradient.flatten(1).any(1)).nonzero().flatten().tolist()
         return f"expert {idle[0]} in" if idle else None
+    if weight.is_matrix and gradient.shape[1] > 1:
+        unevenness = (gradient - gradient[:, :1]).abs().max()
+        if unevenness < 1e-4 * gradient.abs().max():
+            return "the order of the inputs, which are all alike, of"
     taps = gradient.flatten(2).any(1).any(0) if gradient.ndim > 2 else gradient.new_ones(1)
     return "more than one tap of" if len(taps) > 1 and taps.sum() == 1 else None
 

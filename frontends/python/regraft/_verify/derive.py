@@ -3,37 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
-
-from torch import Tensor
 
 from .. import _live, _native
 from .._report import Report
 from .edits import Edit, Rule, rules_for
 from .models import Model
+from .order import orders_of_use
 from .proof import Comparison, Proof, report_of, yaml_line
 from .search import Search
-from .trace import Trace
 from .values import randomize
 
 MOST_FINDINGS = 5
-
-
-def _in_order_of_use(model: Model) -> dict[str, Any]:
-    trace = Trace(model)
-    model(trace)
-    places: dict[str, int] = {}
-    for place, (weight, _) in enumerate(trace.uses):
-        # The names of a tie, such as an embedding and a head, stand for its kinds of use in turn.
-        places.setdefault(next((n for n in weight.names if n not in places), weight.name), place)
-    aliases = {name for weight in model.weights for name in weight.names[1:]} - set(places)
-    # One that is not used, such as an idle expert, stays behind its neighbour.
-    place = -1
-    state = {name: value for name, value in model.state.items() if isinstance(value, Tensor)}
-    for name in [name for name in state if name not in aliases]:
-        place = places.setdefault(name, place)
-    places |= dict.fromkeys(aliases, len(trace.uses))
-    return {name: state[name] for name in sorted(state, key=places.__getitem__)}
 
 
 def _is_layout(edit: Edit) -> bool:
@@ -54,11 +34,13 @@ class Deriver:
     def __init__(self, old: Model, new: Model) -> None:
         self.old, self.new = old, new
         randomize(old, old.seed, 1, set())
-        self.sides = [_in_order_of_use(old), _in_order_of_use(new)]
+        in_time, by_flow = zip(orders_of_use(old), orders_of_use(new), strict=True)
+        self.sides = {"order": in_time, "flow": by_flow, "names": in_time, "values": in_time}
 
     def rules(self, evidence: str, proven: set[str], must_run: bool) -> str:
-        source, target = map(_live.hold, self.sides)
-        return _native.draft_rules(source, target, evidence, proven, must_run)
+        source, target = map(_live.hold, self.sides[evidence])
+        pair_by = "order" if evidence == "flow" else evidence
+        return _native.draft_rules(source, target, pair_by, proven, must_run)
 
     def draft(self, rules: str) -> Draft:
         options = {"recipe_text": f"version: 1\n{rules}"}
@@ -93,7 +75,7 @@ class Deriver:
             return None
         findings = comparison.blind_spots(report_of(migration))
         doubted = {finding.tensor for finding in findings}
-        proven = set(self.sides[1]) - {
+        proven = set(self.new.state) - {
             name for weight in self.new.weights if weight.name in doubted for name in weight.names
         }
         plain = self.rules(evidence, proven, True), repairs
@@ -106,12 +88,13 @@ class Deriver:
         return _recipe(lines, rules if "\n  - " in rules else rules.replace(":", ": []", 1))
 
     def derive(self) -> str:
-        drafts = {kind: self.draft(self.rules(kind, set(), True)) for kind in ("order", "names")}
-        ranked = sorted(drafts.items(), key=lambda item: _promise(item[1]), reverse=True)
-        is_one = len({_pairings(draft) for draft in drafts.values()}) == 1
-        for evidence, draft in ranked[:1] if is_one else ranked:
-            if text := self.verified(evidence, draft):
+        drafts = [(e, self.draft(self.rules(e, set(), True))) for e in ("order", "flow", "names")]
+        ranked = sorted(drafts, key=lambda item: _promise(item[1]), reverse=True)
+        tried = set()
+        for evidence, draft in ranked:
+            if _pairings(draft) not in tried and (text := self.verified(evidence, draft)):
                 return text
+            tried.add(_pairings(draft))
         evidence, draft = ranked[0]
         return _recipe([f"Not proven: {_why_not(draft)}."], self.rules(evidence, set(), False))
 

@@ -110,6 +110,24 @@ def _rules(edit: Edit, patterns: list[str]) -> list[Rule]:
     ]
 
 
+def _guards(groups: list[list[Edit]], weights: list[Weight]) -> list[Rule]:
+    """If each stage has a rule with sizes of its own, a further stage would silently get none."""
+    places: dict[Weight, list[int]] = {weight: [] for weight in weights}
+    for place, group in enumerate(groups):
+        for weight in (weight for edit in group for weight in edit.weights):
+            places[weight].append(place)
+    stages: dict[str, list[list[int]]] = {}
+    for weight, its_places in places.items():
+        pattern = re.sub(r"\d+", r"\\d+", literal(weight.name), count=1)
+        stages.setdefault(pattern, []).append(its_places)
+    message = "each of these has a rule of its own below"
+    return [
+        {"match": f"^{pattern}$", "expect": {"count": len(members), "message": message}}
+        for pattern, members in stages.items()
+        if all(members) and any(member != members[0] for member in members)
+    ][:1]
+
+
 def rules_for(edits: list[Edit], weights: list[Weight], idle: list[Weight]) -> list[Rule]:
     """A rule has `\\d+` where all such `weights` have its edit, or are `idle` and cannot tell."""
     groups: list[list[Edit]] = []
@@ -122,4 +140,5 @@ def rules_for(edits: list[Edit], weights: list[Weight], idle: list[Weight]) -> l
         place = after + [*kinds, edit.kind()].index(edit.kind())
         groups[place].append(edit)
         last_group |= dict.fromkeys(edit.weights, place)
-    return [rule for group in groups for rule in _rules(group[0], _patterns(group, weights, idle))]
+    rules = [rule for group in groups for rule in _rules(group[0], _patterns(group, weights, idle))]
+    return _guards(groups, weights) + rules

@@ -52,6 +52,11 @@ class Weight:
         return sum(size > 1 for size in self.shape) > 1
 
 
+def _plain_tensors(module: nn.Module) -> list[tuple[str, Tensor]]:
+    named = [*module.named_parameters(), *module.named_buffers()]
+    return [(name, tensor) for name, tensor in named if not _live.unreadable_builder(tensor)]
+
+
 class Model:
     def __init__(self, module: nn.Module, run: Run, seed: int, folder: Path) -> None:
         self.module, self.run, self.seed = module, run, seed
@@ -61,7 +66,7 @@ class Model:
             if isinstance(value, Tensor):
                 names.setdefault(_live.identity(value), []).append(name)
         own: dict[Hashable, Weight] = {}
-        for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
+        for name, tensor in _plain_tensors(module):
             key = _live.identity(tensor)
             bit = (key in names or isinstance(tensor, nn.Parameter)) << len(own)
             if tensor.numel() and key not in own:
@@ -129,7 +134,9 @@ def _runs(example: Any, run: Run | tuple[Run, Run] | None) -> tuple[Run, Run]:
 def _check(role: str, module: object) -> None:
     if not isinstance(module, nn.Module):
         raise TypeError(f"the {role} model is a torch.nn.Module, not {type(module).__name__}")
-    for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
+    for name, tensor in [*module.state_dict(keep_vars=True).items(), *_plain_tensors(module)]:
+        if not isinstance(tensor, Tensor):
+            continue
         if nn.parameter.is_lazy(tensor) or tensor.is_meta or _live.unreadable_builder(tensor):
             raise ValueError(
                 f"the {role} model's {name} has no plain values: it is lazy, on the meta device, "
@@ -145,7 +152,7 @@ def borrowed(
     _check("old", old)
     _check("new", new)
     runs = _runs(example, run)
-    storages = [{t.untyped_storage() for t in _live.own_tensors(m)} for m in (old, new)]
+    storages = [{t.untyped_storage() for _, t in _plain_tensors(m)} for m in (old, new)]
     if storages[0] & storages[1]:
         new = copy.deepcopy(new)
     with contextlib.ExitStack() as stack:

@@ -78,8 +78,8 @@ class Recording(Trace):
             bisect.bisect(self.prints, (own.size, own.rms * (1 + side)))
             for side in (-within, within)
         )
-        nearest = min(self.prints[start:end], key=own.distance, default=None)
-        return nearest if nearest and own.distance(nearest) <= within else None
+        # The first, so that copies of one activation have one counterpart.
+        return next((one for one in self.prints[start:end] if own.distance(one) <= within), None)
 
 
 @dataclass

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from .. import _live, _native
@@ -24,7 +23,6 @@ from .values import randomize, rounding_difference
 
 # Smaller values tame a model that magnifies rounding errors, such as a long recurrence.
 GAINS = 1, 0.5, 0.25
-WEIGHTS = "the weights"  # Their entry, where there are others.
 
 
 class Comparison:
@@ -73,26 +71,20 @@ def _dropped(plan: Report) -> set[str]:
 class Proof:
     old: Model
     new: Model
-    options: dict[str, Any]  # For the engine.
-    config: dict[str, Any] = field(default_factory=dict)
-    entries: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any]  # For the engine. Files among them go before the old model's state.
     tolerance: float | None = None
     seed: int | None = None  # None: the old model keeps its values.
     gain: float = 1
 
     def plan(self, repairs: list[Rule]) -> _native.Migration:
-        source = _live.hold(self.old.module)
-        source.config = json.dumps(self.config, default=str)
-        if self.entries:
-            source.root, source.is_weights = self.entries | {WEIGHTS: source.root}, False
         # The engine borrows their memory.
-        self.held = source, _live.hold(self.new.module)
+        self.held = {"held_target": _live.hold(self.new.module)}
+        if "sources" not in self.options:
+            self.held["held_source"] = _live.hold(self.old.module)
         return _native.Migration(
             **self.options,
-            weights=WEIGHTS,
+            **self.held,
             repairs=recipe_text({"version": 1, "rules": repairs}),
-            held_source=self.held[0],
-            held_target=self.held[1],
             with_optimizer=False,
             with_ema=False,
             device="cpu",

@@ -15,25 +15,34 @@ from .._report import MigrationError, Report
 from .._request import is_path
 from .blind_spots import Finding
 from .models import Run, borrowed
-from .proof import Proof
+from .proof import Proof, report_of
 
 AS_SAVED = {
     "version": 1,
     "target": {"unwrap": True},
+    "unexpected": "drop",
     "rules": [{"use": "strip-wrappers"}, {"use": "as-load-state-dict"}],
 }
 
 
-def _load_checkpoint(model: nn.Module, path: str, options: dict[str, Any]) -> Report:
-    """Loads the weights that the recipe would take from there."""
-    planned = _native.Migration(**options, sources=[os.fsencode(path)], dry_run=True).rendered()
-    rows = [row for row in json.loads(planned[0])["checkpoints"] if row["role"] == "source"]
+def _load_checkpoint(proof: Proof, path: str) -> Report | None:
+    """Makes the weights that the recipe takes from there its source, and loads them into the old
+    model. Returns a report if that fails."""
+    planned = _native.Migration(**proof.options, sources=[os.fsencode(path)], dry_run=True)
+    rows = [row for row in report_of(planned)._data["checkpoints"] if row["role"] == "source"]
     if not rows:
-        return Report(*planned)
+        return report_of(planned)
+    found, entry = rows[0]["path"], rows[0]["entry"] or "/"
+    proof.options |= {"sources": [os.fsencode(found)], "weights": entry}
     try:
-        return load_into(model, AS_SAVED, rows[0]["path"], weights=rows[0]["entry"] or "/")
+        load_into(proof.old.module, AS_SAVED, found, weights=entry)
     except MigrationError as error:
-        return error.report
+        cause = next(row for row in error.report.diagnostics if row["severity"] == "error")
+        failed = proof.plan([])
+        message = f"{found} does not load into the old model: {cause['message']}"
+        failed.refuse("bad-input", message, "build the model that this checkpoint was saved from")
+        return report_of(failed)
+    return None
 
 
 def verify(
@@ -54,11 +63,9 @@ def verify(
     if tolerance is not None and not tolerance >= 0:
         raise ValueError(f"`tolerance` is a number from 0 up, not {tolerance}")
     with borrowed(old, new, example, run, seed) as models:
-        table = models[0].config() if config is None else dict(config)
-        proof = Proof(*models, options, table, {}, tolerance, seed if source is None else None)
-        if is_path(source):
-            loaded = _load_checkpoint(old, source, options)
-            if not loaded.ok:
-                return loaded
-            proof.entries = {k: v for k, v in loaded.entries.items() if k != "regraft"}
+        if table := models[0].config() if config is None else dict(config):
+            options = options | {"config": json.dumps(table, default=str)}
+        proof = Proof(*models, options, tolerance, seed if source is None else None)
+        if is_path(source) and (failure := _load_checkpoint(proof, source)):
+            return failure
         return proof.judge(*proof.attempt([]), repair, findings)

@@ -76,9 +76,9 @@ def _rearrange(axis: int, before: str, after: str, **sizes: int) -> Rule:
     return {"rearrange": {"pattern": f"{outer}{before} ... -> {outer}{after} ...", "axes": sizes}}
 
 
-def _take_blocks(axis: int, order: Sequence[int], block: int) -> Rule:
-    apart = _rearrange(axis, "(part n)", "part n", part=len(order), n=block)
-    together = _rearrange(axis, "part n", "(part n)", n=block)
+def _take_blocks(axis: int, order: Sequence[int], **sizes: int) -> Rule:
+    apart = _rearrange(axis, "(part n)", "part n", part=len(order), **sizes)
+    together = _rearrange(axis, "part n", "(part n)", part=len(order))
     return {"do": [apart, {"take": {"dim": axis, "indices": list(order)}}, together]}
 
 
@@ -100,7 +100,7 @@ def _other_orders(sizes: list[int], axis: int) -> Iterator[Rule]:
         starts = [sum(present[:i]) // block for i in range(len(sizes) + 1)]
         for order in list(permutations(range(len(sizes))))[1:]:
             blocks = [b for i in order for b in range(starts[i], starts[i + 1])]
-            yield _take_blocks(axis, blocks, block)
+            yield _take_blocks(axis, blocks, **({} if len(set(sizes)) == 1 else {"n": block}))
 
 
 def _interleavings(site: Site, sizes: list[int], axis: int) -> Iterator[Rule]:
@@ -117,8 +117,8 @@ def _interleavings(site: Site, sizes: list[int], axis: int) -> Iterator[Rule]:
                 for h in range(heads)
                 for block in (*range(q + h * group, q + (h + 1) * group), k + h, v + h)
             ]
-            yield _take_blocks(axis, order, d)
-            yield _take_blocks(axis, sorted(range(len(order)), key=order.__getitem__), d)
+            yield _take_blocks(axis, order, n=d)
+            yield _take_blocks(axis, sorted(range(len(order)), key=order.__getitem__), n=d)
 
 
 def _each(axes: Axes, actions: Callable[[int], Iterator[Rule]]) -> Repairs:

@@ -62,7 +62,8 @@ class Trace(TorchDispatchMode):
         super().__init__()
         self.model = model
         self.flows = WeakIdKeyDictionary()
-        self.uses: dict[tuple[Weight, object], None] = {}  # In order, each with its operation.
+        # Each weight with each kind of operation, in order, and all weights behind that result.
+        self.uses: dict[tuple[Weight, object], int] = {}
         self.escaped = 0  # Weights that were read as Python numbers.
         self.dtypes: set[torch.dtype] = set()
 
@@ -89,8 +90,9 @@ class Trace(TorchDispatchMode):
             weights |= 0 if is_void and flow.weight and flow.weight.is_matrix else flow.weights
             if flow.weights:
                 self.dtypes.add(tensor.dtype)
-            if flow.weight and flow.weights and not op.is_view:
-                self.uses[flow.weight, op] = None
+        for _, flow in [] if op.is_view else operands:
+            if flow.weight and flow.weights:
+                self.uses.setdefault((flow.weight, op), weights)
         result = op(*args, **kwargs) if op.is_view else self.compute(op, args, kwargs, operands)
 
         is_activation = any(flow.is_activation for _, flow in operands)

@@ -15,7 +15,7 @@ from .outputs import Output, differences, outputs_of
 from .trace import Operands, Trace, tensors_in, weights_met
 
 SPREAD = 0.3  # Of biases around 0, and of gains around 1.
-STATISTIC = re.compile(r"(running|moving)_(mean|var)\w*$")
+STATISTIC = re.compile(r"(^|[._])(running|moving)_\w+$")
 
 
 def is_blank_buffer(weight: Weight) -> bool:
