@@ -110,6 +110,24 @@ def test_a_repair_that_depends_on_a_width_fails_on_another(bench):
     assert found(regraft.plan(recipe(*repairs), wider), "bad-argument")
 
 
+class Recurrence(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.input, self.state = nn.Linear(8, 8), nn.Linear(8, 8)
+
+    def forward(self, steps):
+        states = [torch.zeros(2, 8)]
+        for step in steps:
+            states.append((self.input(step) + self.state(states[-1])).tanh())
+        return torch.stack(states[1:])
+
+
+def test_a_right_first_step_does_not_clear_the_matrix_of_the_state(bench):
+    model = nn.Sequential(Recurrence(), Recurrence())
+    wrong = recipe({"match": r"^0\.state\.weight", "transpose": True})
+    assert regraft.verify(wrong, model, model, noise(5, 2, 8)).suspects == ["0.state.weight"]
+
+
 def test_a_stage_that_no_repair_names_fails(bench):
     def stages(count):
         return nn.Sequential(*(nn.Linear(4 * 2**i, 8 * 2**i, bias=False) for i in range(count)))

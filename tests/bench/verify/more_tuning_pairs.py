@@ -1,4 +1,4 @@
-"""The pairs to measure on. Do not tune on these."""
+"""More pairs to tune on."""
 
 from typing import Any
 

@@ -122,6 +122,11 @@ class Parting(Trace):
             if flow.seen[part]:
                 weights = self.counterparts.setdefault(flow.seen[part], flow.weights)
                 self.plausible |= weights
+                # A step of a sequence owes nothing to the later ones that share its storage.
+                if tensor.nbytes < tensor.untyped_storage().nbytes():
+                    operands[:] = [
+                        (t, Flow(weights, True) if t is tensor else f) for t, f in operands
+                    ]
                 if met and weights & ~self.cleared:
                     self.cleared |= weights
                     self.wrong_layers.clear()

@@ -75,7 +75,7 @@ class Trace(TorchDispatchMode):
         return self.flows.get(tensor.untyped_storage()) or Flow(0, tensor.ndim > 0)
 
     def compute(self, op: Any, args: Any, kwargs: Any, operands: Operands) -> Any:
-        """Runs an operation that is no view."""
+        """Runs an operation that is no view. It may give operands more exact flows."""
         return op(*args, **kwargs)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -84,8 +84,10 @@ class Trace(TorchDispatchMode):
         reads_values = not (name.endswith("_like") or name.startswith("aten::new_"))
         given = tensors_in([*args, *kwargs.values()]) if reads_values else []
         operands = [(tensor, self.flow_of(tensor)) for tensor in given]
-        weights = 0
         is_void = _multiplies_zeros(op, operands)
+        result = op(*args, **kwargs) if op.is_view else self.compute(op, args, kwargs, operands)
+
+        weights = 0
         for tensor, flow in operands:
             weights |= 0 if is_void and flow.weight and flow.weight.is_matrix else flow.weights
             if flow.weights:
@@ -93,8 +95,6 @@ class Trace(TorchDispatchMode):
         for _, flow in [] if op.is_view else operands:
             if flow.weight and flow.weights:
                 self.uses.setdefault((flow.weight, op), weights)
-        result = op(*args, **kwargs) if op.is_view else self.compute(op, args, kwargs, operands)
-
         is_activation = any(flow.is_activation for _, flow in operands)
         if isinstance(result, int | float) and not is_activation:
             self.escaped |= weights
