@@ -52,6 +52,10 @@ void choose_transforms(std::vector<Pairing>& pairings) {
                                     !kept_kinds.contains(kind_of_source(pairing)));
     if (pairing.transforms.size() > 1 && may_be_transposed)
       pairing.uncertainties.insert(Uncertainty::axes);
+    // If others like it keep their axes, it may well be another tensor, such as `up` for `down`.
+    if (!best.axes.empty() && !pairing.is_confirmed && source.name != target.name &&
+        kept_kinds.contains(kind_of_source(pairing)))
+      pairing.uncertainties.insert(Uncertainty::pairing);
     if (merges_or_splits_axes(pairing, best) && !pairing.is_confirmed)
       pairing.uncertainties.insert(Uncertainty::reshape);
     pairing.transforms = {best};

@@ -41,8 +41,10 @@ std::vector<Tensors> runs_from(std::span<TensorRecord> tensors) {
 
 std::optional<Pairing> first_that_fits(Model& source, const std::vector<Tensors>& target_runs) {
   for (size_t i = 0; i < source.tensors.size(); ++i) {
-    if (!source.tensors[i].is_available || !roles_agree(source.tensors[i], *target_runs[0][0]))
-      continue;
+    const TensorRecord& tensor = source.tensors[i];
+    // A head may take an embedding again, but a second bias must not take the first one's.
+    const bool is_repeat = tensor.is_alias && tensor.shape.size() == 1;
+    if (!tensor.is_available || is_repeat || !roles_agree(tensor, *target_runs[0][0])) continue;
     for (const Tensors& sources : runs_from(std::span(source.tensors).subspan(i))) {
       for (const Tensors& targets : target_runs) {
         if (sources.size() > 1 && targets.size() > 1) break;

@@ -229,3 +229,9 @@ def test_towers_of_one_shape_and_layers_that_count_down_are_marked(bench):
     assert marks(bench, towers("image", "text"), towers("language", "vision"))
     old = {f"up{i}.weight": (4, 2) for i in (3, 2, 1)}
     assert marks(bench, old, {f"up.{i}.weight": (4, 2) for i in range(3)})
+
+
+def test_a_transpose_among_matrices_that_keep_their_axes_is_marked(bench):
+    same = {"l.0.attn.weight": (7, 4)}
+    old = same | {"l.0.mlp.fc_2.weight": (6, 4)}
+    assert marks(bench, old, same | {"l.0.mlp.down.weight": (4, 6)}) == ["l.0.mlp.down.weight"]

@@ -246,6 +246,14 @@ def test_a_draft_takes_a_file_that_has_one_name_of_a_tie(bench):
     assert torch.equal(new.out.weight, old.wte.weight)
 
 
+def test_a_second_bias_does_not_take_another_name_of_the_first(bench):
+    old, new = nn.Linear(8, 8), nn.Linear(8, 8)
+    old.same_bias, new.other_bias = old.bias, nn.Parameter(torch.ones(8))
+    runs = (lambda m: m(noise(4, 8))), (lambda m: m(noise(4, 8)) + m.other_bias)
+    text = regraft.suggest(old, new, run=runs)
+    assert text.startswith("# Verified") and "initialize: zeros" in text
+
+
 def test_a_new_bias_starts_at_zero(bench):
     old, new = nn.Linear(8, 8, bias=False), nn.Linear(8, 8)
     assert gap(derived(old, new, noise(4, 8)), old, new, noise(4, 8)) == 0
