@@ -5,6 +5,7 @@ import random
 import pytest
 import regraft
 import torch
+import transformers
 import yaml
 from model_pairs import HEAD, IMAGES, KV, WIDTH, Network, found, gap, mlp, noise, recipe
 from regraft._verify import search
@@ -126,6 +127,18 @@ def test_a_right_first_step_does_not_clear_the_matrix_of_the_state(bench):
     model = nn.Sequential(Recurrence(), Recurrence())
     wrong = recipe({"match": r"^0\.state\.weight", "transpose": True})
     assert regraft.verify(wrong, model, model, noise(5, 2, 8)).suspects == ["0.state.weight"]
+
+
+def test_experts_that_run_one_by_one_are_held_against_a_grouped_product(bench):
+    sizes = {"hidden_size": 32, "intermediate_size": 24, "vocab_size": 20, "num_hidden_layers": 1}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_local_experts": 4}
+    old, new = (
+        transformers.MixtralModel(transformers.MixtralConfig(**sizes, experts_implementation=way))
+        for way in ("grouped_mm", "eager")
+    )
+    wrong = recipe({"match": "down_proj", "compute": "x * 1.1"})
+    report = regraft.verify(wrong, old, new, torch.arange(3, 19)[None], repair=False)
+    assert "layers.0.mlp.experts.down_proj" in report.suspects
 
 
 def test_a_stage_that_no_repair_names_fails(bench):

@@ -32,8 +32,11 @@ def _fused(shapes: Shapes) -> Iterator[tuple[str, list[int]]]:
             if not re.search(pattern, name) or len(shape) != 2:
                 continue
             rows, columns = shape
-            if parts == 3 and columns < rows < 3 * columns:
-                yield name, [columns, (rows - columns) // 2, (rows - columns) // 2]
+            # The next matrix takes as many features as q has.
+            later = list(shapes.values())[list(shapes).index(name) + 1 :]
+            q = next((other[1] for other in later if len(other) == 2), columns)
+            if parts == 3 and q < rows < 3 * q:
+                yield name, [q, (rows - q) // 2, (rows - q) // 2]
             elif rows % (count := parts or rows // shapes[name.replace("_ih", "_hh")][1]) == 0:
                 yield name, [rows // count] * count
 

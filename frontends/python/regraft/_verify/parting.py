@@ -69,6 +69,10 @@ class Recording(Trace):
             if part not in flow.seen:
                 flow.seen[part] = found = fingerprint(tensor)
                 self.prints += [found] if found else []
+        # The other model may run its experts one by one.
+        if "grouped_mm" in op._schema.name and len(operands) > 2:
+            rows, _, ends = (tensor for tensor, _ in operands[:3])
+            self.prints += filter(None, map(fingerprint, rows.tensor_split(ends.tolist())))
         return op(*args, **kwargs)
 
     def counterpart(self, own: Fingerprint | None, within: float) -> Fingerprint | None:
