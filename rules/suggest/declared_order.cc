@@ -109,8 +109,15 @@ void pair_shifted_modules(Model& source, Model& target, std::vector<Pairing>& pa
     (is_released ? released : kept).push_back(one);
   }
   TensorSet taken = tensors_of(kept);
-  std::vector<Tensors> from = modules_among(rest_of(source, taken));
-  std::vector<Tensors> to = modules_among(rest_of(target, taken));
+  const auto free_modules = [&](Model& model) {
+    std::vector<Tensors> modules = modules_among(rest_of(model, {}));
+    std::erase_if(modules, [&](const Tensors& module) {
+      return std::ranges::any_of(module, [&](const auto* one) { return taken.contains(one); });
+    });
+    return modules;
+  };
+  std::vector<Tensors> from = free_modules(source);
+  std::vector<Tensors> to = free_modules(target);
   if (from.size() * to.size() > kMaxAlignedPairs) return;
   const std::map<Tensors, Tensors> earliest = aligned(from, to);
   std::ranges::reverse(from);

@@ -17,6 +17,7 @@ from .outputs import Output, is_masked, leaves, widened
 from .trace import Trace
 from .values import is_blank_buffer
 
+MOST_ELEMENTS = 1 << 25  # The gradients of a large tied embedding would take as much as the model.
 EPSILONS = "eps", "epsilon", "variance_epsilon"
 LONG_RANGE_KEYS = re.compile("window|rope|max_position|softcap")
 
@@ -54,8 +55,8 @@ def _unused_part(weight: Weight, gradient: Tensor) -> str | None:
         idle = (~gradient.flatten(1).any(1)).nonzero().flatten().tolist()
         return f"expert {idle[0]} in" if idle else None
     if weight.is_matrix and gradient.shape[1] > 1:
-        unevenness = (gradient - gradient[:, :1]).abs().max()
-        if unevenness < 1e-4 * gradient.abs().max():
+        least, most = gradient.real.aminmax(dim=1)
+        if (most - least).max() < 1e-4 * most.abs().max():
             return "the order of the inputs, which are all alike, of"
     taps = gradient.flatten(2).any(1).any(0) if gradient.ndim > 2 else gradient.new_ones(1)
     return "more than one tap of" if len(taps) > 1 and taps.sum() == 1 else None
@@ -66,13 +67,15 @@ def _effects(model: Model) -> dict[Weight, tuple[float, str | None]]:
     It lacks those that have no gradient."""
     effects = {}
     watched = [w for w in model.weights if isinstance(w.tensor, nn.Parameter) and w.is_inexact]
+    watched = [weight for weight in watched if weight.tensor.numel() <= MOST_ELEMENTS]
+    zeros = {weight: weight.tensor.new_zeros(()).expand(weight.shape) for weight in watched}
 
     def measure(weight: Weight, gradient: Tensor) -> Tensor:
         wide, values = widened(gradient), widened(weight.tensor.detach())
         spread = values.norm().item() / math.sqrt(values.numel())
         effects[weight] = wide.norm().item() * (spread or 1), _unused_part(weight, wide)
         # So that memory holds one gradient at a time.
-        return gradient if gradient.is_sparse else gradient.new_zeros(()).expand_as(gradient)
+        return gradient if gradient.is_sparse else zeros[weight]
 
     def run(module: nn.Module) -> None:
         alone = getattr(module, "no_sync", contextlib.nullcontext)
