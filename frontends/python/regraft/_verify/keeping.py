@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import io
+import os
 import random
 import sys
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 from torch import Tensor, nn
@@ -25,26 +26,32 @@ def overwrite(tensor: Tensor, values: Tensor) -> None:
 class SavedValues:
     """Large tensors wait on the disk, in pieces, so that memory holds no third model."""
 
-    def __init__(self, module: nn.Module, tensors: list[Tensor], folder: Path) -> None:
-        self.pieces: list[tuple[Tensor, Tensor | Path]] = []
+    def __init__(self, module: nn.Module, tensors: list[Tensor], file: IO[bytes]) -> None:
+        self.file = file
+        self.pieces: list[tuple[Tensor, Tensor | range]] = []
         for tensor in tensors:
             if tensor.nbytes <= MOST_BYTES_KEPT_IN_MEMORY:
                 self.pieces.append((tensor, tensor.detach().clone()))
                 continue
             for piece in tensor.detach().chunk(-(-tensor.nbytes // PIECE_BYTES)):
-                self.pieces.append((piece, path := folder / f"{id(piece)}.pt"))
-                torch.save(piece.clone(), path)
+                torch.save(piece.clone(), saved := io.BytesIO())
+                start = file.seek(0, os.SEEK_END)
+                self.pieces.append((piece, range(start, start + file.write(saved.getbuffer()))))
         self.extra_state = [
             (part, copy.deepcopy(part.get_extra_state()))
             for part in module.modules()
             if type(part).set_extra_state is not nn.Module.set_extra_state
         ]
 
+    def read(self, place: range) -> Tensor:
+        self.file.seek(place.start)
+        return torch.load(io.BytesIO(self.file.read(len(place))), weights_only=True)
+
     def restore(self) -> None:
         for part, state in self.extra_state:
             part.set_extra_state(copy.deepcopy(state))
         for piece, saved in self.pieces:
-            values = saved if isinstance(saved, Tensor) else torch.load(saved, weights_only=True)
+            values = saved if isinstance(saved, Tensor) else self.read(saved)
             if not torch.equal(piece, values):
                 overwrite(piece, values)
 

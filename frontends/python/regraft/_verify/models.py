@@ -11,8 +11,7 @@ import tempfile
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 from torch import Tensor, nn
@@ -58,7 +57,7 @@ def _plain_tensors(module: nn.Module) -> list[tuple[str, Tensor]]:
 
 
 class Model:
-    def __init__(self, module: nn.Module, run: Run, seed: int, folder: Path) -> None:
+    def __init__(self, module: nn.Module, run: Run, seed: int, file: IO[bytes]) -> None:
         self.module, self.run, self.seed = module, run, seed
         self.state = _live.plain_state(module)
         names: dict[Hashable, list[str]] = {}
@@ -74,7 +73,7 @@ class Model:
         self.weights = [weight for weight in own.values() if weight.bit]
         self.by_address = sorted(own.values(), key=lambda weight: weight.tensor.data_ptr())
         self.addresses = [weight.tensor.data_ptr() for weight in self.by_address]
-        self.restore = SavedValues(module, [w.tensor for w in own.values()], folder).restore
+        self.restore = SavedValues(module, [w.tensor for w in own.values()], file).restore
 
     def __call__(self, mode: contextlib.AbstractContextManager[Any], run: Run | None = None) -> Any:
         """Runs it from the same random state each time. It is in training mode in between, since
@@ -156,7 +155,7 @@ def borrowed(
     if storages[0] & storages[1]:
         new = copy.deepcopy(new)
     with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        file = stack.enter_context(tempfile.TemporaryFile())
         # Its fused operations would hide the activations that the other model shows.
         fast_path = torch.backends.mha.get_fastpath_enabled()
         stack.callback(torch.backends.mha.set_fastpath_enabled, fast_path)
@@ -165,7 +164,7 @@ def borrowed(
         models = []
         for module, its_run in zip((old, new), runs, strict=True):
             stack.enter_context(attributes_kept(module))
-            models.append(Model(module, its_run, seed, folder))
+            models.append(Model(module, its_run, seed, file))
             stack.callback(models[-1].restore)
             module.train()
         yield models[0], models[1]
