@@ -9,7 +9,17 @@ import pytest
 from workbench import MIGRATE, ROOT, assert_bits, codes, numbered
 
 TURN = "rules: [{transpose: true}]"
-COMMANDS = ["new", "status", "upgrade", "describe", "diff", "check", "suggest", "completion"]
+COMMANDS = [
+    "new",
+    "status",
+    "upgrade",
+    "describe",
+    "diff",
+    "check",
+    "suggest",
+    "verify",
+    "completion",
+]
 
 
 @pytest.mark.parametrize(
