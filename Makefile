@@ -113,7 +113,7 @@ bench-suggest: all $(TEST_TOOLS)
 	python3 tests/bench/suggest/score.py
 
 bench-verify: all $(PAIRS)
-	PYTHONPATH=$(abspath $(BUILD))/python $(PAIRS_PYTHON) tests/bench/verify/score.py
+	PYTHONPATH=$(abspath $(BUILD))/python $(PAIRS_PYTHON) tests/bench/verify/score_pairs.py
 	PYTHONPATH=$(abspath $(BUILD))/python $(PAIRS_PYTHON) tests/bench/verify/real_size.py
 
 # Every unit test under ASan and UBSan, and the executor's under TSan on the plain POSIX path.
