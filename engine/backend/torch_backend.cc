@@ -1,7 +1,9 @@
-#include <dlfcn.h>
 #include <torch/csrc/stable/ops.h>
 
-#include <stdexcept>
+#include <cmath>
+#include <cstring>
+#include <optional>
+#include <utility>
 
 #include "engine/backend/torch_ops.h"
 
@@ -13,117 +15,109 @@ using torch::headeronly::ScalarType;
 using torch::stable::Device;
 using torch::stable::Tensor;
 
-// For functions that only some builds of LibTorch have. Null if this one lacks it.
-template <class Function>
-Function* optional_function(const char* name) {
-  return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
-}
-
-// The rounding of a sum or a matmul depends on how many threads compute it.
-void limit_to_one_thread() {
+// These settings hold for the calling thread alone, which is always one of the engine's own.
+void prepare_thread() {
   thread_local bool done = false;
   if (std::exchange(done, true)) return;
+  // The rounding of a sum or a matmul depends on how many threads compute it.
   torch::stable::get_num_threads();  // LibTorch's first call would undo the settings below.
   for (const char* name : {"omp_set_num_threads", "MKL_Set_Num_Threads_Local"}) {
     if (auto* set = optional_function<void(int)>(name)) set(1);
   }
+  // The constructor of at::NoTF32Guard, which outranks the program's settings and the environment.
+  // It is no part of the stable interface, so the engine's probe checks that it has worked.
+  thread_local std::max_align_t guard;
+  if (auto* forbid_tf32 = optional_function<void(void*)>("_ZN2at11NoTF32GuardC1Ev"))
+    forbid_tf32(&guard);
 }
 
-// glibc is slow to reuse LibTorch's aligned blocks: left alone, each thread's heap grew by 40 MiB.
-void trim_heap_after_free(int64_t bytes) {
-  thread_local int64_t untrimmed_bytes = 0;
-  untrimmed_bytes += bytes;
-  if (untrimmed_bytes < int64_t{4} << 20) return;
-  untrimmed_bytes = 0;
-  if (auto* trim = optional_function<int(size_t)>("malloc_trim")) trim(0);
+template <class Body>
+auto with_torch(const Body& body) {
+  try {
+    prepare_thread();
+    return body();
+  } catch (const std::exception& error) {
+    // Before LibTorch 2.13 the error names only the call, and the cause goes to stderr.
+    auto* cause = optional_function<const char*()>("torch_exception_get_what_without_backtrace");
+    throw BackendFailure(cause != nullptr && *cause() != '\0' ? cause() : error.what());
+  }
 }
 
-// LibTorch aligns its own tensors like this, and a matmul's rounding may depend on it.
-bool is_aligned(const HostArray& array) {
-  return reinterpret_cast<uintptr_t>(array.data) % 64 == 0;
-}
-
-// Each thread has its own CUDA stream, so that transfers overlap with computation.
-void use_stream_of_thread(int device) {
-  thread_local int stream_device = kCpu;
-  if (std::exchange(stream_device, device) == device) return;
+// Each thread has its own CUDA stream, so that one's transfers overlap another's work.
+void use_own_stream(int device) {
   auto* get = optional_function<int32_t(bool, int32_t, void**)>("torch_get_cuda_stream_from_pool");
   auto* set = optional_function<int32_t(void*, int32_t)>("torch_set_current_cuda_stream");
+  if (get == nullptr || set == nullptr) throw std::runtime_error("it was built without CUDA");
   void* stream = nullptr;
-  if (get != nullptr && set != nullptr && get(false, device, &stream) == 0) set(stream, device);
+  TORCH_ERROR_CODE_CHECK(get(false, device, &stream));
+  TORCH_ERROR_CODE_CHECK(set(stream, device));
 }
 
-Tensor wrap_host_array(const HostArray& array, DType dtype) {
-  Shape strides(array.shape.size(), 1);
-  for (size_t axis = strides.size(); axis-- > 1;)
-    strides[axis - 1] = strides[axis] * array.shape[axis];
-  const ScalarType type = dtype == DType::float32   ? ScalarType::Float
-                          : dtype == DType::float64 ? ScalarType::Double
-                                                    : ScalarType::Long;
-  return torch::stable::from_blob(array.data, array.shape, strides, Device(DeviceType::CPU), type);
-}
+class TorchQueue : public DeviceQueue {
+ public:
+  TorchQueue(Device device, int64_t size_bytes)
+      : device_(device),
+        memory_(torch::stable::empty({size_bytes}, ScalarType::Byte, std::nullopt, device)) {}
 
-// LibTorch keeps freed pinned blocks, and reuses one only after its transfer has ended.
-Tensor pinned_copy(const Tensor& tensor) {
-  Tensor pinned = torch::stable::empty(tensor.sizes(), tensor.scalar_type(), std::nullopt,
-                                       Device(DeviceType::CPU), true);
-  return torch::stable::copy_(pinned, tensor);
-}
+  std::byte* memory() override { return static_cast<std::byte*>(memory_.data_ptr()); }
 
-Tensor compute_on_cuda(const BackendJob& job, std::vector<Tensor> inputs, int device) {
-  use_stream_of_thread(device);
-  for (Tensor& input : inputs) {
-    Tensor on_device = torch::stable::empty(input.sizes(), input.scalar_type(), std::nullopt,
-                                            Device(DeviceType::CUDA, device));
-    input = torch::stable::copy_(on_device, pinned_copy(input), true);
+  void send(const std::byte* from, std::byte* to, int64_t size_bytes) override {
+    with_torch([&] {
+      const Tensor staged = staging(size_bytes);
+      std::memcpy(staged.data_ptr(), from, size_bytes);
+      Tensor place = bytes_at(to, size_bytes);
+      torch::stable::copy_(place, staged, true);
+    });
   }
-  return pinned_copy(compute_with_torch(job, inputs));
-}
 
-BackendResult describe_failure(const std::exception& error) {
-  // Before LibTorch 2.13 an error has no text. Assume that memory ran out, which is the likeliest
-  // cause and one that we can recover from.
-  auto* last_error = optional_function<const char*()>("torch_exception_get_what_without_backtrace");
-  if (last_error == nullptr) return {BackendResult::Status::out_of_memory, error.what()};
-  const std::string text = last_error();
-  const bool memory = text.find("out of memory") != std::string::npos ||
-                      text.find("ALLOC_FAILED") != std::string::npos;
-  return {memory ? BackendResult::Status::out_of_memory : BackendResult::Status::failed,
-          text.empty() ? error.what() : text};
-}
+  void run(const BackendJob& job) override {
+    with_torch([&] {
+      const Tensor sum = torch::stable::sum(run_with_torch(job, device_));
+      total_ = total_ ? torch::stable::subtract(*total_, sum) : sum;
+    });
+  }
+
+  bool fetch(const std::byte* from, std::byte* to, int64_t size_bytes) override {
+    return with_torch([&] {
+      Tensor staged = staging(size_bytes);
+      torch::stable::copy_(staged, bytes_at(from, size_bytes), false);  // Waits for the stream.
+      std::memcpy(to, staged.data_ptr(), size_bytes);
+      if (!total_) return true;
+      const Tensor total =
+          torch::stable::to(*total_, ScalarType::Double, std::nullopt, Device(DeviceType::CPU));
+      total_.reset();
+      return std::isfinite(*static_cast<const double*>(total.data_ptr()));
+    });
+  }
+
+ private:
+  // LibTorch keeps freed pinned blocks, and reuses one only after its transfer has ended.
+  Tensor staging(int64_t size_bytes) const {
+    return torch::stable::empty({size_bytes}, ScalarType::Byte, std::nullopt,
+                                Device(DeviceType::CPU), device_.is_cuda());
+  }
+
+  Tensor bytes_at(const std::byte* start, int64_t size_bytes) {
+    return torch::stable::narrow(memory_, 0, start - memory(), size_bytes);
+  }
+
+  Device device_;
+  Tensor memory_;
+  std::optional<Tensor> total_;  // Of all results since the last fetch, so finite only if they are.
+};
 
 class TorchBackend : public Backend {
  public:
-  bool has_device(int device) override {
-    if (device == kCpu) return true;
-    if (optional_function<void()>("torch_set_current_cuda_stream") == nullptr) return false;
-    try {
-      torch::stable::empty({1}, ScalarType::Float, std::nullopt, Device(DeviceType::CUDA, device));
-      return true;
-    } catch (const std::exception&) {
-      return false;
-    }
+  void run(const BackendJob& job) override {
+    with_torch([&] { run_with_torch(job, Device(DeviceType::CPU)); });
   }
 
-  BackendResult run(const BackendJob& job, int device) override {
-    try {
-      limit_to_one_thread();
-      std::vector<Tensor> inputs;
-      inputs.reserve(job.inputs.size());
-      for (const HostArray& input : job.inputs) inputs.push_back(wrap_host_array(input, job.dtype));
-      Tensor output = wrap_host_array(job.output, job.dtype);
-      if (device != kCpu) {
-        torch::stable::copy_(output, compute_on_cuda(job, inputs, device));
-      } else if (std::holds_alternative<op::Matmul>(*job.op) && is_aligned(job.output)) {
-        matmul_into(inputs, output);
-      } else {
-        torch::stable::copy_(output, compute_with_torch(job, inputs));
-        trim_heap_after_free(output.numel() * static_cast<int64_t>(output.element_size()));
-      }
-      return {};
-    } catch (const std::exception& error) {
-      return describe_failure(error);
-    }
+  std::unique_ptr<DeviceQueue> open_queue(int device, int64_t size_bytes) override {
+    return with_torch([&] {
+      if (device != kCpu) use_own_stream(device);
+      return std::make_unique<TorchQueue>(
+          device == kCpu ? Device(DeviceType::CPU) : Device(DeviceType::CUDA, device), size_bytes);
+    });
   }
 };
 

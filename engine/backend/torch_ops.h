@@ -1,19 +1,19 @@
 #pragma once
 
+#include <dlfcn.h>
 #include <torch/csrc/stable/tensor.h>
-
-#include <vector>
 
 #include "engine/backend/backend.h"
 
 namespace regraft {
 
-// Returns the result on the inputs' device, with its elements in the order of the job's output.
-torch::stable::Tensor compute_with_torch(const BackendJob& job,
-                                         const std::vector<torch::stable::Tensor>& inputs);
+// For functions that only some builds of LibTorch have. Null if this one lacks it.
+template <class Function>
+Function* optional_function(const char* name) {
+  return reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
+}
 
-// A batched matmul that writes straight into `output`, with no allocation.
-void matmul_into(const std::vector<torch::stable::Tensor>& inputs,
-                 const torch::stable::Tensor& output);
+// Runs a job whose arrays lie on `device`, and returns its output.
+torch::stable::Tensor run_with_torch(const BackendJob& job, torch::stable::Device device);
 
 }  // namespace regraft

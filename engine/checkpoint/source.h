@@ -7,6 +7,11 @@
 
 namespace regraft {
 
+struct StoredRange {
+  const InputFile* file = nullptr;
+  int64_t offset_bytes = 0;
+};
+
 // Provides the values of a checkpoint's tensors, from files or from a live model.
 class Source {
  public:
@@ -19,6 +24,12 @@ class Source {
   // whose strides are small.
   virtual Shape strides(TensorId tensor) const {
     return row_major_strides(checkpoint().tensors[tensor].shape);
+  }
+
+  // Where the tensor lies, if it is dense, row-major and little-endian there, and has no checksum
+  // that a reader would have to verify.
+  virtual std::optional<StoredRange> stored_range(TensorId /*tensor*/) const {
+    return std::nullopt;
   }
 
   // Call this after the last read, and trust the values only then. Throws BadInput if the data

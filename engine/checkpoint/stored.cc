@@ -58,6 +58,18 @@ class StoredSource : public Source {
     return stored_.chunks[tensor].front().strides;
   }
 
+  std::optional<StoredRange> stored_range(TensorId tensor) const override {
+    if (tensor >= std::ssize(stored_.chunks) || stored_.chunks[tensor].size() != 1)
+      return std::nullopt;
+    const Chunk& chunk = stored_.chunks[tensor].front();
+    const Record& record = stored_.records[chunk.record];
+    if (chunk.strides != row_major_strides(chunk.box.size) || chunk.big_endian ||
+        chunk.conjugated || chunk.negated || record.deflated_bytes ||
+        record.checksum_kind != ChecksumKind::none)
+      return std::nullopt;
+    return StoredRange{record.file.get(), record.offset_bytes + chunk.offset_bytes};
+  }
+
   void verify(const std::function<void()>& poll) const override {
     // Check for changed files first, since a change would explain a checksum mismatch.
     for (const auto& file : files_) file->check_unchanged();

@@ -80,6 +80,8 @@ std::vector<Path> python_prefixes() {
   return prefixes;
 }
 
+Path cuda_library_of(Path library) { return library.replace_filename("libtorch_cuda.so"); }
+
 void load_torch(const Path& library) {
   if (dlopen(library.c_str(), RTLD_LAZY) == nullptr) throw_torch_unavailable(loader_error());
 }
@@ -89,27 +91,31 @@ void load_named_torch() {
   if (!is_backend_loaded() && !named.empty()) load_torch(named / kTorchName);
 }
 
-bool load_first_torch(const std::vector<Path>& prefixes) {
-  return std::ranges::any_of(prefixes, [](const Path& prefix) {
+bool load_first_torch(const std::vector<Path>& prefixes, bool with_cuda) {
+  return std::ranges::any_of(prefixes, [&](const Path& prefix) {
     const std::optional<Path> library = torch_under(prefix);
-    if (library) load_torch(*library);
-    return library.has_value();
+    if (!library || (with_cuda && !Location(cuda_library_of(*library)).is_file())) return false;
+    load_torch(*library);
+    return true;
   });
 }
 
 // Looks for LibTorch in this order: already in the process, in $REGRAFT_LIBTORCH, in the
 // environment that Regraft is installed in, wherever the dynamic loader finds it, and in the
-// environment of a Python on $PATH.
-void* open_module(const Path& path) {
+// environment of a Python on $PATH. For a GPU, a build with CUDA outranks those without.
+void* open_module(const Path& path, bool with_cuda) {
   load_named_torch();
   const Path folder = path.parent_path();
-  if (!is_backend_loaded() && folder.string().ends_with("/lib/regraft")) {
-    load_first_torch({folder.parent_path().parent_path()});
+  std::vector<Path> own;
+  if (folder.string().ends_with("/lib/regraft")) own = {folder.parent_path().parent_path()};
+  for (const std::vector<Path>& prefixes : {own, python_prefixes()}) {
+    if (with_cuda && !is_backend_loaded()) load_first_torch(prefixes, true);
   }
+  if (!is_backend_loaded()) load_first_torch(own, false);
   // With RTLD_NOW, a LibTorch that is too old fails here and not in the middle of a run.
   if (void* module = dlopen(path.c_str(), RTLD_NOW)) return module;
   std::string cause = loader_error();
-  if (!is_backend_loaded() && load_first_torch(python_prefixes())) {
+  if (!is_backend_loaded() && load_first_torch(python_prefixes(), false)) {
     if (void* module = dlopen(path.c_str(), RTLD_NOW)) return module;
     cause = loader_error();
   }
@@ -122,15 +128,23 @@ void* open_module(const Path& path) {
 
 void load_torch_cuda(void* module) {
   Dl_info torch{};
-  if (dladdr(dlsym(module, "torch_call_dispatcher"), &torch) == 0) return;
-  dlopen(Path(torch.dli_fname).replace_filename("libtorch_cuda.so").c_str(),
-         RTLD_LAZY | RTLD_GLOBAL);
+  if (dladdr(dlsym(module, "torch_call_dispatcher"), &torch) == 0)
+    throw_torch_unavailable(loader_error());
+  const Path library = cuda_library_of(torch.dli_fname);
+  if (!Location(library).is_file()) {
+    throw BadInput(
+        fmt::format("the LibTorch in {} was built without CUDA", library.parent_path().string()));
+  }
+  if (dlopen(library.c_str(), RTLD_LAZY | RTLD_GLOBAL) == nullptr)
+    throw BadInput(fmt::format("{} is there, but {}", library.string(), loader_error()));
 }
+
+void* nvidia_driver() { return dlopen("libcuda.so.1", RTLD_LAZY); }
 
 }  // namespace
 
 Backend& load_backend(bool with_cuda) {
-  void* module = open_module(find_module());
+  void* module = open_module(find_module(), with_cuda);
   if (with_cuda) load_torch_cuda(module);
   auto* entry = reinterpret_cast<decltype(&regraft_backend)>(dlsym(module, "regraft_backend"));
   if (entry == nullptr) throw_torch_unavailable(loader_error());
@@ -146,8 +160,10 @@ void* try_load_module(const char* name) {
 
 bool is_backend_loaded() { return dlopen(kTorchName, RTLD_LAZY | RTLD_NOLOAD) != nullptr; }
 
+bool has_nvidia_driver() { return nvidia_driver() != nullptr; }
+
 int cuda_device_count() {
-  void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  void* driver = nvidia_driver();
   if (driver == nullptr) return 0;
   auto* start = reinterpret_cast<int (*)(unsigned)>(dlsym(driver, "cuInit"));
   auto* get_count = reinterpret_cast<int (*)(int*)>(dlsym(driver, "cuDeviceGetCount"));

@@ -8,6 +8,7 @@
 #include "engine/core/errors.h"
 #include "engine/execute/backend_module.h"
 #include "engine/execute/scratch.h"
+#include "engine/execute/shared_values.h"
 #include "engine/execute/tiling.h"
 #include "engine/platform/system.h"
 
@@ -33,32 +34,35 @@ int64_t process_peak_bytes() {
 
 }  // namespace
 
-Requirements requirements_of(const Plan& plan, Sources sources, std::span<const TensorId> tensors) {
-  Requirements requirements;
-  for (const TensorId tensor : tensors) {
-    const Expr value = plan.tensors[tensor].value;
-    // This covers the tensor's entry in the layout, its checksum and its headers.
-    requirements.bookkeeping_bytes += 512 + (2 * std::ssize(plan.tensors[tensor].name));
-    if (element_count(value->shape) == 0) continue;
-    const Tiling tiling(value, sources);
+Requirements requirements_of(const Plan& plan, Sources sources, std::span<const Part> parts,
+                             const Schedule& schedule, GpuUse gpu_use) {
+  Requirements requirements{.computes = schedule.computes, .needs_backend = schedule.needs_backend};
+  // This covers a tensor's entry in the layout, its checksum and its headers.
+  for (const Part& part : parts)
+    requirements.fixed_bytes += 512 + (2 * std::ssize(plan.tensors[part.tensor].name));
+  int64_t shared_bytes = 0;
+  for (const Pass& pass : schedule.passes) {
+    const Tiling tiling(pass.value, sources, gpu_use);
     const int64_t tile_bytes = tiling.tile_bytes + Sink::kPageBytes + Scratch::kPaddingBytes;
     requirements.scratch_bytes =
         std::max(requirements.scratch_bytes, tile_bytes + tiling.scratch_bytes);
-    // The cache counts twice, to allow for heap fragmentation.
+    // What comes and goes on the heap counts twice, to allow for fragmentation.
     requirements.other_bytes =
-        std::max(requirements.other_bytes, (2 * tiling.cache_bytes) + tiling.backend_bytes);
-    requirements.tile_count += piece_count(tiling.root->shape, tiling.tile_size);
-    requirements.output_bytes += element_count(value->shape) * size_bytes(value->dtype);
-    requirements.computes = requirements.computes || tiling.computes;
-    requirements.needs_backend = requirements.needs_backend || tiling.needs_backend;
-    requirements.gains_from_gpu = requirements.gains_from_gpu || tiling.gains_from_gpu;
+        std::max(requirements.other_bytes, (2 * tiling.cache_bytes) + tiling.heap_bytes);
+    requirements.tile_count += piece_count(pass.value->shape, tiling.tile_size);
+    requirements.uses_gpu = requirements.uses_gpu || !tiling.on_gpu.empty();
+    const int64_t size_bytes = value_bytes(*pass.value);
+    if (!pass.is_shared) requirements.output_bytes += size_bytes;
+    if (pass.is_shared && size_bytes <= kSharedMemoryBytes) shared_bytes += size_bytes;
   }
+  requirements.fixed_bytes += 2 * std::min(shared_bytes, kSharedMemoryBytes);
   return requirements;
 }
 
-Budget make_budget(const Requirements& requirements, const ExecuteOptions& options, bool uses_gpu) {
-  int64_t fixed_bytes = requirements.bookkeeping_bytes;
-  if (options.cap_covers_process && !uses_gpu) {
+Budget make_budget(const Requirements& requirements, const ExecuteOptions& options,
+                   GpuUse gpu_use) {
+  int64_t fixed_bytes = requirements.fixed_bytes;
+  if (options.cap_covers_process && gpu_use == GpuUse::none) {
     fixed_bytes += process_peak_bytes();
     if (requirements.needs_backend && !is_backend_loaded()) fixed_bytes += kLibTorchBytes;
   }

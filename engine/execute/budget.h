@@ -1,6 +1,7 @@
 #pragma once
 
-#include "engine/execute/execute.h"
+#include "engine/execute/device.h"
+#include "engine/execute/schedule.h"
 
 namespace regraft {
 
@@ -10,13 +11,14 @@ struct Requirements {
   int64_t other_bytes = 0;
   int64_t tile_count = 0;
   int64_t output_bytes = 0;
-  int64_t bookkeeping_bytes = 0;
+  int64_t fixed_bytes = 0;  // For bookkeeping and shared values.
   bool computes = false;
   bool needs_backend = false;
-  bool gains_from_gpu = false;
+  bool uses_gpu = false;
 };
 
-Requirements requirements_of(const Plan& plan, Sources sources, std::span<const TensorId> tensors);
+Requirements requirements_of(const Plan& plan, Sources sources, std::span<const Part> parts,
+                             const Schedule& schedule, GpuUse gpu_use);
 
 // How the memory cap is divided. Each worker is given its peak memory up front, so no worker ever
 // waits for memory, and the cap decides only the number of workers.
@@ -27,6 +29,6 @@ struct Budget {
 };
 
 // Throws BadInput if the cap is too low for one worker.
-Budget make_budget(const Requirements& requirements, const ExecuteOptions& options, bool uses_gpu);
+Budget make_budget(const Requirements& requirements, const ExecuteOptions& options, GpuUse gpu_use);
 
 }  // namespace regraft

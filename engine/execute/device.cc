@@ -2,29 +2,28 @@
 
 #include <fmt/format.h>
 
-#include <array>
 #include <charconv>
+#include <climits>
+#include <cmath>
 #include <optional>
 
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/execute/backend_module.h"
 #include "engine/execute/kernels/arithmetic.h"
+#include "engine/execute/workers.h"
 
 namespace regraft {
 namespace {
 
 constexpr int64_t kMinGpuElements = int64_t{1} << 20;
 constexpr int64_t kMinGpuProductDepth = 256;
-constexpr int64_t kMinHalvedElements = int64_t{1} << 14;
+// `auto` leaves a GPU alone that has less free memory than this.
+constexpr int64_t kMinFreeGpuBytes = int64_t{512} << 20;
+constexpr int64_t kProbeSide = 256;
+constexpr int64_t kProbeMatrixBytes = kProbeSide * kProbeSide * 4;
 
-int gpu_of(int local_rank) {
-  const int count = local_rank == 0 ? 0 : cuda_device_count();
-  return count == 0 ? local_rank : local_rank % count;
-}
-
-std::optional<int> parse_cuda_index(std::string_view name, int local_rank) {
-  if (name == "cuda") return gpu_of(local_rank);
+std::optional<int> parse_cuda_index(std::string_view name) {
   if (!name.starts_with("cuda:")) return std::nullopt;
   int index = 0;
   const char* end = name.data() + name.size();
@@ -33,29 +32,59 @@ std::optional<int> parse_cuda_index(std::string_view name, int local_rank) {
   return index;
 }
 
-// Splits a job in two, along an axis that keeps both halves of every array contiguous.
-std::optional<std::array<BackendJob, 2>> halve(const BackendJob& job) {
-  const Shape& first = job.inputs[0].shape;
-  size_t axis = 0;
-  while (axis < first.size() && first[axis] == 1) ++axis;
-  const bool product = std::holds_alternative<op::Matmul>(*job.op);
-  const size_t free_axes = product                                            ? 2
-                           : std::holds_alternative<op::Interpolate>(*job.op) ? 1
-                                                                              : first.size();
-  if (axis >= free_axes || job.output.shape[axis] == 1 ||
-      element_count(first) + element_count(job.output.shape) < kMinHalvedElements) {
-    return std::nullopt;
+// Squares a diagonal matrix whose values need more digits than TF32 has. It takes a real kernel,
+// since a card that LibTorch has no code for still gives out memory.
+bool multiplies_exactly(DeviceQueue& queue) {
+  std::vector<float> matrix(kProbeSide * kProbeSide);
+  for (int64_t i = 0; i < kProbeSide; ++i) matrix[i * (kProbeSide + 1)] = 1 + 0x1p-20F;
+  auto* const host = reinterpret_cast<std::byte*>(matrix.data());
+  const JobArray factor{queue.memory(), {1, kProbeSide, kProbeSide}};
+  const JobArray product{factor.data + kProbeMatrixBytes, factor.shape};
+  const Op matmul = op::Matmul{};
+  queue.send(host, factor.data, kProbeMatrixBytes);
+  queue.run({&matmul, DType::float32, {factor, factor}, product});
+  queue.fetch(product.data, host, kProbeMatrixBytes);
+  return matrix[0] == 1 + 0x1p-19F;
+}
+
+// Integers wrap silently, by a multiple of 2^64, so repeat the job in float64 and compare.
+bool integers_wrapped(Backend& backend, const BackendJob& job) {
+  BackendJob as_float64 = job;
+  as_float64.dtype = DType::float64;
+  for (const JobArray& input : job.inputs) {
+    for (int64_t i = 0, count = element_count(input.shape); i < count; ++i) {
+      std::byte* const element = input.data + (i * 8);
+      new (element) double(static_cast<double>(*reinterpret_cast<const int64_t*>(element)));
+    }
   }
-  std::array halves{job, job};
-  const auto cut = [&](HostArray& low, HostArray& high) {
-    low.shape[axis] /= 2;
-    high.shape[axis] -= low.shape[axis];
-    high.data += element_count(low.shape) * size_bytes(job.dtype);
-  };
-  cut(halves[0].output, halves[1].output);
-  const size_t cut_inputs = product && axis == 1 ? 1 : job.inputs.size();
-  for (size_t i = 0; i < cut_inputs; ++i) cut(halves[0].inputs[i], halves[1].inputs[i]);
-  return halves;
+  std::vector<double> results(element_count(job.output.shape));
+  as_float64.output.data = reinterpret_cast<std::byte*>(results.data());
+  backend.run(as_float64);
+  const auto* exact = reinterpret_cast<const int64_t*>(job.output.data);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!(std::abs(results[i] - static_cast<double>(exact[i])) < 0x1p63)) return true;
+  }
+  return false;
+}
+
+// Ignores non-finite operands, and returns whether any result is still not finite.
+bool floats_overflowed(Backend& backend, const BackendJob& job) {
+  const int64_t count = element_count(job.output.shape);
+  std::vector<std::byte> results(job.output.data,
+                                 job.output.data + (count * size_bytes(job.dtype)));
+  if (std::holds_alternative<op::Elementwise>(*job.op)) {
+    for (const JobArray& input : job.inputs) {
+      mask_non_finite(job.dtype, input.data, results.data(), count);
+    }
+  } else {
+    for (const JobArray& input : job.inputs) {
+      mask_non_finite(job.dtype, input.data, input.data, element_count(input.shape));
+    }
+    BackendJob masked = job;
+    masked.output.data = results.data();
+    backend.run(masked);
+  }
+  return !all_finite(job.dtype, results.data(), count);
 }
 
 }  // namespace
@@ -73,65 +102,68 @@ bool gains_from_gpu(const Node& node) {
   return is<op::Interpolate>(&node);
 }
 
-Devices::Devices(const std::string& choice, bool gpu_gains, Backend* backend, int local_rank)
-    : backend_(backend) {
-  const std::string name = lower_case(choice);
-  if (name == "cpu") return;
-  if (name == "auto") {
-    automatic_ = true;
-    try {
-      if (gpu_gains && has_gpu(gpu_of(local_rank))) gpu_ = gpu_of(local_rank);
-    } catch (const BadInput&) {
-      gpu_ = kCpu;  // A dry run needs no LibTorch. A real run reports its absence later.
-    }
-    return;
-  }
-  const std::optional<int> index = parse_cuda_index(name, local_rank);
-  if (!index) {
-    throw BadInput(fmt::format("there is no device called '{}'", choice),
+Devices::Devices(const ExecuteOptions& options, bool gpu_gains, bool is_dry_run)
+    : backend_(options.backend) {
+  const std::string name = lower_case(options.device);
+  const bool is_automatic = name == "auto";
+  if (name == "cpu" || (is_automatic && !gpu_gains)) return;
+  const std::optional<int> named = parse_cuda_index(name);
+  if (!named && !is_automatic && name != "cuda") {
+    throw BadInput(fmt::format("there is no device called '{}'", options.device),
                    "use auto, cpu, cuda or cuda:N");
   }
-  if (!has_gpu(*index)) {
-    const int count = cuda_device_count();
-    throw BadInput(
-        fmt::format("cannot use the device {}: {}", name,
-                    *index < count ? "this LibTorch was built without CUDA, or cannot start it"
-                                   : "this machine shows " + counted(count, "CUDA device")),
-        "use --device cpu, or check nvidia-smi, CUDA_VISIBLE_DEVICES and the build of torch");
+  // A dry run, or a test's backend, is taken to have as many GPUs as it is asked for.
+  const int count = backend_ != nullptr ? INT_MAX
+                    : is_dry_run        ? INT_MAX * static_cast<int>(has_nvidia_driver())
+                                        : cuda_device_count();
+  if (is_automatic && count == 0) return;
+  gpu_ = named.value_or(options.local_rank % std::max(count, 1));
+  std::string cause;
+  if (gpu_ >= count) {
+    cause = "this machine shows " + counted(count, "CUDA device");
+  } else if (!is_dry_run) {
+    cause = obstacle(is_automatic ? kMinFreeGpuBytes : 2 * kProbeMatrixBytes);
   }
-  gpu_ = *index;
+  if (cause.empty()) {
+    gpu_use_ = is_automatic ? GpuUse::where_it_gains : GpuUse::all;
+  } else if (is_automatic) {
+    why_no_gpu_ = fmt::format("{} is not used: {}", gpu_name(), cause);
+  } else {
+    throw BadInput(fmt::format("cannot use the device {}: {}", name, cause),
+                   "use --device cpu, or check nvidia-smi, CUDA_VISIBLE_DEVICES and the build of "
+                   "torch; REGRAFT_LIBTORCH names the folder of another");
+  }
 }
 
-bool Devices::has_gpu(int index) {
-  if (backend_ == nullptr && index < cuda_device_count()) backend_ = &load_backend(true);
-  return backend_ != nullptr && backend_->has_device(index);
+// What keeps the GPU from working, or nothing. The probe has a thread of its own, since the backend
+// changes the settings of the threads that call it.
+std::string Devices::obstacle(int64_t size_bytes) {
+  try {
+    if (backend_ == nullptr) backend_ = &load_backend(true);
+    bool is_exact = false;
+    run_workers(
+        1, [&](const Poll&) { is_exact = multiplies_exactly(*open_queue(size_bytes)); }, [] {});
+    return is_exact ? "" : "it multiplies float32 with too few digits, as with TF32";
+  } catch (const BadInput& error) {
+    return error.what();
+  } catch (const BackendFailure& error) {
+    return fmt::format("LibTorch failed on it: {}", error.what());
+  }
 }
-
-std::string Devices::name() const { return uses_gpu() ? fmt::format("cuda:{}", gpu_) : "cpu"; }
 
 void Devices::load() {
   if (backend_ == nullptr) backend_ = &load_backend(false);
 }
 
-void Devices::run(const Node& node, const BackendJob& job) const {
-  // CUDA has no integer matmul.
-  const bool stays = !is_floating(node.dtype) || (automatic_ && !gains_from_gpu(node));
-  run_on(stays ? kCpu : gpu_, job);
+std::unique_ptr<DeviceQueue> Devices::open_queue(int64_t size_bytes) const {
+  return backend_->open_queue(gpu_, size_bytes);
 }
 
-void Devices::run_on(int device, const BackendJob& job) const {
-  const BackendResult result = backend_->run(job, device);
-  if (result.status == BackendResult::Status::done) return;
-  if (device == kCpu || result.status == BackendResult::Status::failed) {
-    throw OutsideFailure(fmt::format("LibTorch failed on {}: {}",
-                                     device == kCpu ? "the CPU" : name(), result.message),
-                         device == kCpu ? "" : "run again, or use --device cpu");
-  }
-  if (const auto halves = halve(job)) {
-    for (const BackendJob& half : *halves) run_on(device, half);
-  } else {
-    run_on(kCpu, job);
-  }
+bool Devices::run_on_cpu(const BackendJob& job) const {
+  backend_->run(job);
+  if (job.dtype == DType::int64) return integers_wrapped(*backend_, job);
+  return !all_finite(job.dtype, job.output.data, element_count(job.output.shape)) &&
+         floats_overflowed(*backend_, job);
 }
 
 }  // namespace regraft

@@ -3,40 +3,45 @@
 #include <string>
 
 #include "engine/backend/backend.h"
+#include "engine/execute/execute.h"
 
 namespace regraft {
 
-// True for reductions, matmuls, interpolation, exp, log and powers. Every other operation has one
-// correctly rounded result, so the engine's own CPU loops compute it.
+// True for reductions, matmuls, interpolation, powers and transcendental functions. Every other
+// operation has one correctly rounded result, so the engine's own CPU loops compute it.
 bool needs_backend(const Node& node);
 // Whether the node does enough work for each byte to pay for the trip to a GPU and back.
 bool gains_from_gpu(const Node& node);
 
-// Where the backend's jobs run.
+// Which of the backend's floating work goes to the GPU.
+enum class GpuUse : uint8_t { none, where_it_gains, all };
+
+// Where the backend's jobs run. It is settled before the run, and no work moves afterwards.
 class Devices {
  public:
-  // `choice` is --device, and `gpu_gains` says whether any node gains from a GPU. Unless the choice
-  // names a GPU, ranks take them in turn. Tests pass a `backend`. Throws BadInput.
-  Devices(const std::string& choice, bool gpu_gains, Backend* backend, int local_rank = 0);
+  // `gpu_gains` says whether any node gains from a GPU. Unless the options name one, ranks take
+  // them in turn. For a dry run it starts no CUDA, and only tells what to expect. Throws BadInput.
+  Devices(const ExecuteOptions& options, bool gpu_gains, bool is_dry_run = false);
 
-  std::string name() const;  // "cpu", "cuda:0"
-  bool uses_gpu() const { return gpu_ != kCpu; }
-  // Call it before `run`. Throws BadInput if there is no LibTorch.
+  GpuUse gpu_use() const { return gpu_use_; }
+  std::string gpu_name() const { return "cuda:" + std::to_string(gpu_); }
+  // Why `auto` passed over a GPU that the machine has. Empty if it did not.
+  const std::string& why_no_gpu() const { return why_no_gpu_; }
+
+  // Call it before the two below. Throws BadInput if there is no LibTorch.
   void load();
-  // If the GPU runs out of memory, the job is split in half, and as a last resort run on the CPU.
-  void run(const Node& node, const BackendJob& job) const;
+  std::unique_ptr<DeviceQueue> open_queue(int64_t size_bytes) const;
+  // Runs the job on the CPU, and may overwrite its inputs. Returns true if finite operands gave
+  // infinity, NaN or a wrapped integer.
+  bool run_on_cpu(const BackendJob& job) const;
 
  private:
-  bool has_gpu(int index);
-  void run_on(int device, const BackendJob& job) const;
+  std::string obstacle(int64_t size_bytes);
 
   Backend* backend_;
-  int gpu_ = kCpu;
-  bool automatic_ = false;
+  int gpu_ = 0;
+  GpuUse gpu_use_ = GpuUse::none;
+  std::string why_no_gpu_;
 };
-
-// Runs the job, and may overwrite its inputs. Returns true if finite operands gave infinity, NaN or
-// a wrapped integer.
-bool run_with_overflow_check(const Devices& devices, const Node& node, const BackendJob& job);
 
 }  // namespace regraft

@@ -1,4 +1,8 @@
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstring>
 
 #include "engine/execute/evaluator.h"
@@ -9,26 +13,30 @@ namespace {
 // An index in a gather's input, and its index in the output.
 using Pick = std::pair<int64_t, int64_t>;
 
-// Copies a slab of `size` for each pick. `from` starts at the first pick's index.
+template <class Bits>
+void copy_elements(std::span<const Pick> picks, const std::byte* from, int64_t from_stride,
+                   std::byte* to, int64_t to_stride) {
+  for (const auto& [index, position] : picks)
+    std::memcpy(to + (position * to_stride), from + (index * from_stride), sizeof(Bits));
+}
+
+// Copies a slab of `size` for each pick.
 void copy_picks(const Shape& size, int64_t element_bytes, int axis, std::span<const Pick> picks,
                 const StridedArray& from, const StridedArray& to) {
-  const auto each_pick = [&](int64_t from_bytes, int64_t to_bytes, const auto& copy) {
-    for (const auto& [index, position] : picks) {
-      copy(from.data + from_bytes + ((index - picks[0].first) * from.strides[axis]),
-           to.data + to_bytes + (position * to.strides[axis]));
-    }
-  };
   // Setting up a strided copy costs as much as moving some dozens of elements singly.
-  if (element_count(size) >= 64) {
-    each_pick(0, 0, [&](const std::byte* slab, std::byte* place) {
-      strided_copy(size, element_bytes, slab, from.strides, place, to.strides);
-    });
+  if (element_count(size) >= 64 && from.strides[axis] > element_bytes) {
+    for (const auto& [index, position] : picks) {
+      strided_copy(size, element_bytes, from.data + (index * from.strides[axis]), from.strides,
+                   to.data + (position * to.strides[axis]), to.strides);
+    }
     return;
   }
+  constexpr std::array kCopiers = {copy_elements<uint8_t>, copy_elements<uint16_t>,
+                                   copy_elements<uint32_t>, copy_elements<uint64_t>,
+                                   copy_elements<std::array<uint64_t, 2>>};
+  const auto copy = kCopiers[std::countr_zero(static_cast<uint64_t>(element_bytes))];
   for_each_offset(size, from.strides, to.strides, [&](int64_t from_bytes, int64_t to_bytes) {
-    each_pick(from_bytes, to_bytes, [&](const std::byte* element, std::byte* place) {
-      std::memcpy(place, element, element_bytes);
-    });
+    copy(picks, from.data + from_bytes, from.strides[axis], to.data + to_bytes, to.strides[axis]);
   });
 }
 
@@ -98,38 +106,86 @@ void Evaluator::copy_stepped(Expr input, const Box& box, const Shape& steps,
   });
 }
 
-void Evaluator::copy_layout(const op::Gather& op, Expr expr, const Box& box,
+void Evaluator::copy_layout(const op::Gather& op, Expr /*expr*/, const Box& box,
                             const StridedArray& out) {
-  const int axis = op.axis;
-  const int64_t element_bytes = size_bytes(expr->dtype);
-  std::vector<Pick> picks;
-  picks.reserve(box.size[axis]);
-  for (int64_t i = 0; i < box.size[axis]; ++i)
-    picks.emplace_back(op.indices[box.start[axis] + i], i);
-  std::ranges::sort(picks);
+  gather(op.input, op.axis, std::span(op.indices).subspan(box.start[op.axis], box.size[op.axis]),
+         box, out);
+}
+
+void Evaluator::copy_layout(const op::Lookup& op, Expr /*expr*/, const Box& box,
+                            const StridedArray& out) {
+  const Box wanted{{box.start[op.axis]}, {box.size[op.axis]}};
+  const Scratch::Buffer values = scratch_for(op.indices, wanted.size);
+  evaluate_dense(op.indices, wanted, values.data());
+  const std::span indices(reinterpret_cast<int64_t*>(values.data()), wanted.size[0]);
+  const int64_t length = op.input->shape[op.axis];
+  for (int64_t& index : indices) {
+    const bool is_inside = index >= -length && index < length;
+    if (!is_inside && findings_.overflow.empty()) {
+      findings_.add({fmt::format("the index {} is outside an axis of {}", index, length),
+                     "check that the indices belong to this tensor and this axis"});
+    }
+    index = !is_inside ? 0 : index < 0 ? index + length : index;
+  }
+  gather(op.input, op.axis, indices, box, out);
+}
+
+// `indices` stand for the box's own on that axis.
+void Evaluator::gather(Expr input, int axis, std::span<const int64_t> indices, const Box& box,
+                       const StridedArray& out) {
+  const int64_t width = size_bytes(input->dtype);
+  const int64_t inner = row_major_strides(box.size)[axis];
+  const int64_t step_bytes = std::max(inner, tiling_->orders.at(input).strides[axis]) * width;
+  Shape slab = box.size;
+  slab[axis] = 1;
+  // Slabs that are stored apart, and interleaved in `out`, are collected and transposed together.
+  const bool is_collected = step_bytes > kShortRunBytes && element_count(slab) > 1 &&
+                            std::abs(out.strides[axis]) == width;
+  const Scratch::Buffer collected = scratch_for(input, is_collected ? box.size : Shape{0});
+  StridedArray to = is_collected ? dense_array(collected.data(), slab, input->dtype) : out;
+  if (is_collected) to.strides[axis] = element_count(slab) * width;
 
   // Indices that lie close together are fetched as one range.
-  const int64_t inner = row_major_strides(box.size)[axis];
-  const int64_t longest_step = 1 + (kShortRunBytes / (inner * element_bytes));
-  for (size_t first = 0, end = 1; first < picks.size(); first = end++) {
-    while (end < picks.size() && picks[end].first - picks[end - 1].first <= longest_step &&
-           (picks[end].first - picks[first].first + 1) * inner <= tiling_->max_elements) {
-      ++end;
-    }
+  const int64_t longest_step = is_collected ? 0 : 1 + (kShortRunBytes / step_bytes);
+  const int64_t longest_range = tiling_->max_elements / inner;
+  const auto fetch = [&](std::span<Pick> picks, int64_t low, int64_t high) {
     Box range = box;
-    range.start[axis] = picks[first].first;
-    range.size[axis] = picks[end - 1].first - picks[first].first + 1;
-    // The limit above makes sure that every piece holds the whole range.
+    range.start[axis] = low;
+    range.size[axis] = high - low + 1;
+    if (picks.size() == 1)
+      return evaluate(input, range, {to.data + (picks[0].second * to.strides[axis]), to.strides});
+    for (Pick& pick : picks) pick.first -= low;
+    // The limit on its length makes sure that every piece holds the whole range.
     for_each_piece(range, band_size(range.size, tiling_->max_elements), [&](const Box& piece) {
-      const Scratch::Buffer values = scratch_for(expr, piece.size);
-      const StridedArray from = dense_array(values.data(), piece.size, expr->dtype);
-      evaluate(op.input, piece, from);
+      const Scratch::Buffer values = scratch_for(input, piece.size);
+      const StridedArray from = dense_array(values.data(), piece.size, input->dtype);
+      evaluate(input, piece, from);
       Shape size = piece.size;
       size[axis] = 1;
-      copy_picks(size, element_bytes, axis, std::span(picks).subspan(first, end - first), from,
-                 subarray(out, piece, range));
+      copy_picks(size, width, axis, picks, from, subarray(to, piece, range));
     });
+  };
+  std::vector<Pick> picks;
+  for (int64_t done = 0; done < std::ssize(indices); done += kMaxSortedIndices) {
+    const auto some =
+        indices.subspan(done, std::min(kMaxSortedIndices, std::ssize(indices) - done));
+    picks.resize(some.size());
+    for (int64_t i = 0; i < std::ssize(some); ++i) picks[i] = {some[i], done + i};
+    const auto [low, high] = std::ranges::minmax(some);
+    if (high - low < std::min(longest_range, longest_step * std::ssize(some) / 2)) {
+      fetch(picks, low, high);
+      continue;
+    }
+    std::ranges::sort(picks);
+    for (size_t first = 0, end = 1; first < picks.size(); first = end++) {
+      while (end < picks.size() && picks[end].first - picks[end - 1].first <= longest_step &&
+             picks[end].first - picks[first].first < longest_range) {
+        ++end;
+      }
+      fetch(std::span(picks).subspan(first, end - first), picks[first].first, picks[end - 1].first);
+    }
   }
+  if (is_collected) copy_array(box.size, input->dtype, to, out);
 }
 
 void Evaluator::copy_layout(const op::Concat& op, Expr /*expr*/, const Box& box,

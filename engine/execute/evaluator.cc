@@ -10,18 +10,20 @@
 namespace regraft {
 
 ValueProblems Evaluator::compute_tile(std::shared_ptr<const Tiling> tiling, const Box& tile,
-                                      std::byte* out) {
-  if (tiling != tiling_) cache_ = {};
+                                      const StridedArray& out) {
+  if (tiling != tiling_) {
+    cache_ = {};
+    ranking_ = {};
+  }
   tiling_ = std::move(tiling);
-  const StridedArray array = dense_array(out, tile.size, tiling_->root->dtype);
   for_each_piece(tile, tiling_->piece_size, [&](const Box& piece) {
-    evaluate(tiling_->root, piece, subarray(array, piece, tile));
+    evaluate(tiling_->root, piece, subarray(out, piece, tile));
   });
   return std::exchange(findings_, {});
 }
 
 void Evaluator::evaluate(Expr expr, const Box& box, const StridedArray& out) {
-  poll_();
+  worker_.poll();
   if (tiling_->memoized.contains(expr)) {
     evaluate_cached(expr, box, out);
   } else {
@@ -34,16 +36,20 @@ void Evaluator::evaluate_dense(Expr expr, const Box& box, std::byte* out) {
 }
 
 void Evaluator::evaluate_cached(Expr expr, const Box& box, const StridedArray& out) {
-  const ResultCache::Entry* entry = cache_.find(expr, box);
+  const ResultCache::Entry* entry = cache_.find(expr, box, recheck_.number);
   const Shape strides = dense_strides(box.size, size_bytes(expr->dtype));
   if (entry == nullptr) {
     ValueProblems before = std::exchange(findings_, {});
     const Scratch::Buffer values = scratch_for(expr, box.size);
     dispatch(expr, box, {values.data(), strides});
     std::byte* const end = values.data() + (element_count(box.size) * size_bytes(expr->dtype));
-    cache_.add({expr, box, {values.data(), end}, std::exchange(findings_, std::move(before))},
+    cache_.add({expr,
+                box,
+                recheck_.number,
+                {values.data(), end},
+                std::exchange(findings_, std::move(before))},
                tiling_->cache_bytes);
-    entry = cache_.find(expr, box);
+    entry = cache_.find(expr, box, recheck_.number);
   }
   findings_.add(entry->findings);
   strided_copy(box.size, size_bytes(expr->dtype), entry->values.data(), strides, out.data,
@@ -51,6 +57,26 @@ void Evaluator::evaluate_cached(Expr expr, const Box& box, const StridedArray& o
 }
 
 void Evaluator::dispatch(Expr expr, const Box& box, const StridedArray& out) {
+  if (recheck_.number == 0) {
+    return tiling_->on_gpu.contains(expr) ? make_trip(expr, box, out) : apply(expr, box, out);
+  }
+  // Below any other operation, elements are no longer in the places of the chosen ones.
+  const bool keeps_places = is<op::Elementwise>(expr) || is<op::Cast>(expr);
+  const Recheck outer = std::exchange(recheck_, keeps_places ? recheck_ : Recheck{-1});
+  apply(expr, box, out);
+  recheck_ = outer;
+}
+
+// Evaluates the box again on the CPU, for its findings alone.
+ValueProblems Evaluator::recheck(Expr expr, const Box& box, const bool* chosen, std::byte* spare) {
+  ValueProblems before = std::exchange(findings_, {});
+  recheck_ = {++recheck_count_, chosen};
+  dispatch(expr, box, dense_array(spare, box.size, expr->dtype));
+  recheck_ = {};
+  return std::exchange(findings_, std::move(before));
+}
+
+void Evaluator::apply(Expr expr, const Box& box, const StridedArray& out) {
   std::visit(
       [&](const auto& op) {
         if constexpr (requires { this->copy_layout(op, expr, box, out); }) {
@@ -67,11 +93,15 @@ void Evaluator::dispatch(Expr expr, const Box& box, const StridedArray& out) {
 }
 
 Scratch::Buffer Evaluator::scratch_for(Expr expr, const Shape& size) {
-  return scratch_.take(element_count(size) * size_bytes(expr->dtype));
+  return worker_.scratch.take(element_count(size) * size_bytes(expr->dtype));
 }
 
 void Evaluator::compute(const op::Read& op, Expr /*expr*/, const Box& box, std::byte* out) {
-  sources_[op.source.index]->read(op.tensor, box, out);
+  if (op.source.is_intermediate) {
+    findings_.add(worker_.shared.read(op.tensor, box, out));
+  } else {
+    worker_.sources[op.source.index]->read(op.tensor, box, out);
+  }
 }
 
 void Evaluator::compute(const op::Fill& op, Expr expr, const Box& box, std::byte* out) {
@@ -80,13 +110,13 @@ void Evaluator::compute(const op::Fill& op, Expr expr, const Box& box, std::byte
 
 void Evaluator::compute(const op::Cast& op, Expr expr, const Box& box, std::byte* out) {
   const Scratch::Buffer values = scratch_for(op.input, box.size);
-  evaluate_dense(op.input, box, values.data());
+  evaluate_operand(op.input, box, values.data());
   const CastLosses losses = cast_values(op.input->dtype, values.data(), expr->dtype, out,
                                         element_count(box.size), op.saturate);
   ValueProblems found{.nonzero_count = static_cast<double>(losses.nonzero_count),
                       .zeroed_count = static_cast<double>(losses.zeroed_count)};
   if (losses.out_of_range) {
-    found.overflow_in_cast = true;
+    found.overflow_help = "use a wider dtype, or clamp with `cast: {to: DTYPE, saturate: true}`";
     found.overflow = fmt::format(
         "the value {:.9g} does not fit {}, whose range is {:.9g} to {:.9g}", *losses.out_of_range,
         dtype_name(expr->dtype), lowest_value(expr->dtype), highest_value(expr->dtype));

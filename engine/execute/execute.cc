@@ -6,6 +6,8 @@
 namespace regraft {
 namespace {
 
+constexpr int64_t kMinClonedBytes = int64_t{1} << 20;
+
 Destination destination_of(const OutputLayout& layout, bool force) {
   Destination destination{layout.folder.path(), layout.is_folder, {}, layout.obsolete, force};
   for (const FileLayout& file : layout.files) {
@@ -16,21 +18,24 @@ Destination destination_of(const OutputLayout& layout, bool force) {
 
 }  // namespace
 
-Estimate estimate(const Plan& plan, Sources sources, const ExecuteOptions& options) {
-  std::vector<TensorId> tensors;
+Resources estimate(const Plan& plan, Sources sources, const ExecuteOptions& options,
+                   bool is_dry_run) {
+  std::vector<Part> parts;
   for (TensorId tensor = 0; tensor < std::ssize(plan.tensors); ++tensor) {
-    if (plan.tensors[tensor].value != nullptr) tensors.push_back(tensor);
+    if (plan.tensors[tensor].value != nullptr) parts.push_back({tensor});
   }
-  const Requirements requirements = requirements_of(plan, sources, tensors);
-  const Devices devices(options.device, requirements.gains_from_gpu, options.backend,
-                        options.local_rank);
-  Estimate result{make_budget(requirements, options, devices.uses_gpu()).memory_bytes};
-  if (requirements.computes) result.device = requirements.needs_backend ? devices.name() : "cpu";
-  return result;
+  return Run(plan, sources, std::move(parts), options, is_dry_run).resources();
 }
 
 void check_destination(const OutputLayout& layout, bool force) {
   layout.folder.storage().check_destination(destination_of(layout, force));
+}
+
+std::optional<StoredRange> unchanged_bytes(Expr value, Sources sources) {
+  if (const auto* reshape = std::get_if<op::Reshape>(&value->op)) value = reshape->input;
+  const auto* read = std::get_if<op::Read>(&value->op);
+  if (read == nullptr || value_bytes(*value) < kMinClonedBytes) return std::nullopt;
+  return sources[read->source.index]->stored_range(read->tensor);
 }
 
 std::unique_ptr<PendingOutput> begin_output(const OutputLayout& layout, bool force,
@@ -38,16 +43,20 @@ std::unique_ptr<PendingOutput> begin_output(const OutputLayout& layout, bool for
   return layout.folder.storage().begin_output(destination_of(layout, force), job);
 }
 
-void write_output(const Plan& plan, Sources sources, const OutputLayout& layout,
-                  const ExecuteOptions& options, const std::function<bool(Diagnostics)>& accept) {
-  const Run run(plan, sources, FileSink::tensors_of(layout.files), options);
+Resources write_output(const Plan& plan, Sources sources, const OutputLayout& layout,
+                       const ExecuteOptions& options,
+                       const std::function<bool(Diagnostics)>& accept) {
+  const Run run(plan, sources, FileSink::parts_of(layout.files), options);
   const std::unique_ptr<PendingOutput> output = begin_output(layout, options.force);
   int64_t total_bytes = 0;
   for (const FileLayout& file : layout.files) total_bytes += file.size_bytes;
-  output->check_free_space(total_bytes);
-
   FileSink sink(plan.output, layout.checksum_kind, layout.files, *output);
-  if (!accept(run.execute(sink))) return;
+  const int64_t cloned_bytes = sink.clone_unchanged(plan, sources, [&] {
+    if (options.progress) options.progress(0, run.output_bytes());
+  });
+  output->check_free_space(total_bytes - cloned_bytes);
+
+  if (!accept(run.execute(sink))) return run.resources();
   const Poll tick = [&] {
     if (options.progress) options.progress(run.output_bytes(), run.output_bytes());
   };
@@ -55,6 +64,7 @@ void write_output(const Plan& plan, Sources sources, const OutputLayout& layout,
   tick();
   if (options.before_publishing) options.before_publishing();
   output->publish();
+  return run.resources();
 }
 
 }  // namespace regraft

@@ -36,14 +36,19 @@ struct ExecuteOptions {
   Backend* backend = nullptr;
 };
 
-struct Estimate {
+struct Resources {
   int64_t memory_bytes = 0;
-  std::string device;  // Where arithmetic will run. Empty if bytes only move.
+  std::string device;      // Where arithmetic runs. Empty if bytes only move.
+  std::string why_no_gpu;  // Set if `auto` passes over a GPU that the machine has.
 };
 
 // Reads no tensor data, so it works on descriptions too. Throws BadInput if the memory cap is too
-// low, or if the requested device does not exist.
-Estimate estimate(const Plan& plan, Sources sources, const ExecuteOptions& options);
+// low, or if the requested device cannot be used. A dry run starts no GPU to find that out.
+Resources estimate(const Plan& plan, Sources sources, const ExecuteOptions& options,
+                   bool is_dry_run);
+
+// Where a file has the value as it is, if the value is large enough to be worth cloning.
+std::optional<StoredRange> unchanged_bytes(Expr value, Sources sources);
 
 // Throws BadInput if the output exists without `force`, or lies inside a Hugging Face cache.
 void check_destination(const OutputLayout& layout, bool force);
@@ -52,8 +57,9 @@ std::unique_ptr<PendingOutput> begin_output(const OutputLayout& layout, bool for
 
 // Writes the output, and publishes it only if `accept` returns true. `accept` gets the findings
 // about the data (`overflow`, `not-equal`, `underflow`), at most one per tensor, in the plan's
-// order. If it returns false or anything throws, the old output is unchanged.
-void write_output(const Plan& plan, Sources sources, const OutputLayout& layout,
-                  const ExecuteOptions& options, const std::function<bool(Diagnostics)>& accept);
+// order. If it returns false or anything throws, the old output is unchanged. Returns what it used.
+Resources write_output(const Plan& plan, Sources sources, const OutputLayout& layout,
+                       const ExecuteOptions& options,
+                       const std::function<bool(Diagnostics)>& accept);
 
 }  // namespace regraft

@@ -1,7 +1,6 @@
 #include "engine/execute/file_sink.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "engine/core/errors.h"
 
@@ -51,15 +50,15 @@ FileSink::FileSink(const Checkpoint& output, ChecksumKind checksum_kind,
   std::ranges::stable_sort(offsets_, {}, &FileOffset::tensor);
 }
 
-std::vector<TensorId> FileSink::tensors_of(std::span<const FileLayout> files) {
-  std::vector<TensorId> tensors;
+std::vector<Part> FileSink::parts_of(std::span<const FileLayout> files) {
+  std::vector<Part> parts;
   std::unordered_set<TensorId> seen;
   for (const FileLayout& file : files) {
     for (const Placement& placement : file.placements) {
-      if (seen.insert(placement.tensor).second) tensors.push_back(placement.tensor);
+      if (seen.insert(placement.tensor).second) parts.push_back({placement.tensor});
     }
   }
-  return tensors;
+  return parts;
 }
 
 std::span<const FileSink::FileOffset> FileSink::offsets_of(TensorId tensor) const {
@@ -67,21 +66,49 @@ std::span<const FileSink::FileOffset> FileSink::offsets_of(TensorId tensor) cons
   return {found.begin(), found.end()};
 }
 
-int64_t FileSink::file_offset_bytes(TensorId tensor) const {
-  return offsets_of(tensor).front().offset_bytes;
+int64_t FileSink::file_offset_bytes(const Part& part) const {
+  return offsets_of(part.tensor).front().offset_bytes;
 }
 
-void FileSink::write(TensorId tensor, int64_t offset_bytes, std::span<const std::byte> bytes) {
-  if (checksum_kind_ != ChecksumKind::none) {
-    PartialChecksum part(checksum_kind_);
-    part.add(offset_bytes, bytes);
-    const std::scoped_lock lock(mutex_);
-    checksums_[tensor].merge(part);
+int64_t FileSink::clone_unchanged(const Plan& plan, Sources sources, const Poll& poll) {
+  if (checksum_kind_ != ChecksumKind::none) return 0;
+  int64_t cloned_bytes = 0;
+  for (const auto& [tensor, file, offset_bytes] : offsets_) {
+    const Expr value = plan.tensors[tensor].value;
+    const std::optional<StoredRange> from = unchanged_bytes(value, sources);
+    if (!from || (from->offset_bytes - offset_bytes) % kBlockBytes != 0 ||
+        offsets_of(tensor).size() > 1)
+      continue;
+    poll();
+    const int64_t size_bytes = value_bytes(*value);
+    const int64_t start = (kBlockBytes - (offset_bytes % kBlockBytes)) % kBlockBytes;
+    const int64_t end = size_bytes - ((offset_bytes + size_bytes) % kBlockBytes);
+    if (!pending_.clone(file->layout->name, offset_bytes + start, *from->file,
+                        from->offset_bytes + start, end - start))
+      continue;
+    file->edges.push_back({*from, offset_bytes, start});
+    file->edges.push_back(
+        {{from->file, from->offset_bytes + end}, offset_bytes + end, size_bytes - end});
+    file->left_bytes -= size_bytes;
+    cloned_.insert(tensor);
+    cloned_bytes += end - start;
   }
-  for (const FileOffset& place : offsets_of(tensor)) {
-    open(*place.file)->write(place.offset_bytes + offset_bytes, bytes);
-    count_written(*place.file, std::ssize(bytes));
-  }
+  return cloned_bytes;
+}
+
+void FileSink::write(const Part& part, const Node& value, const Box& box, const std::byte* values) {
+  PartialChecksum sum(checksum_kind_);
+  for_each_byte_run(value, box, values,
+                    [&](int64_t offset_bytes, std::span<const std::byte> bytes) {
+                      sum.add(offset_bytes, bytes);
+                      for (const FileOffset& place : offsets_of(part.tensor)) {
+                        open(*place.file)->write(place.offset_bytes + offset_bytes, bytes);
+                        count_written(*place.file, std::ssize(bytes));
+                      }
+                    });
+  if (checksum_kind_ == ChecksumKind::none) return;
+  const std::scoped_lock lock(mutex_);
+  checksums_[part.tensor].merge(sum);
 }
 
 std::shared_ptr<OutputFile> FileSink::open(File& file) {
@@ -112,6 +139,11 @@ void FileSink::finish(std::span<const uint32_t> checksums, const Poll& poll) {
     const std::shared_ptr<OutputFile> output = open(file);
     if (const std::optional<Location>& from = file.layout->copy_from) {
       copy_file(*from->open(), *output, file.layout->size_bytes, poll);
+    }
+    for (const auto& [from, offset_bytes, size_bytes] : file.edges) {
+      const std::string bytes = from.file->read_string(from.offset_bytes, size_bytes);
+      output->write(offset_bytes, std::as_bytes(std::span(bytes)));
+      from.file->check_unchanged();
     }
     if (file.layout->framing) {
       for (const Patch& patch : file.layout->framing(checksums)) {

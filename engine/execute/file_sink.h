@@ -2,9 +2,10 @@
 
 #include <deque>
 #include <mutex>
+#include <unordered_set>
 
 #include "engine/checkpoint/layout.h"
-#include "engine/execute/sink.h"
+#include "engine/execute/execute.h"
 #include "engine/execute/workers.h"
 #include "engine/storage/storage.h"
 
@@ -17,10 +18,15 @@ class FileSink : public Sink {
            PendingOutput& pending);
 
   // The tensors that the files hold, without repeats, in order of first appearance.
-  static std::vector<TensorId> tensors_of(std::span<const FileLayout> files);
+  static std::vector<Part> parts_of(std::span<const FileLayout> files);
 
-  void write(TensorId tensor, int64_t offset_bytes, std::span<const std::byte> bytes) override;
-  int64_t file_offset_bytes(TensorId tensor) const override;
+  // Call this before any write. Where the storage can, the output shares the blocks of unchanged
+  // tensors with their source. Returns how many bytes it shares.
+  int64_t clone_unchanged(const Plan& plan, Sources sources, const Poll& poll);
+
+  bool has(const Part& part) const override { return cloned_.contains(part.tensor); }
+  void write(const Part& part, const Node& value, const Box& box, const std::byte* values) override;
+  int64_t file_offset_bytes(const Part& part) const override;
 
   // Call this after all writes. It is indexed by TensorId, with zero for tensors in other files.
   std::vector<uint32_t> checksums() const;
@@ -28,10 +34,17 @@ class FileSink : public Sink {
   void finish(std::span<const uint32_t> checksums, const Poll& poll);
 
  private:
+  // The start or the end of a cloned tensor, which is less than a block.
+  struct Edge {
+    StoredRange from;
+    int64_t offset_bytes = 0;
+    int64_t size_bytes = 0;
+  };
   struct File {
     const FileLayout* layout = nullptr;
     int64_t left_bytes = 0;  // The tensor bytes that are still to be written.
     std::shared_ptr<OutputFile> open{};
+    std::vector<Edge> edges{};
   };
   struct FileOffset {
     TensorId tensor = 0;
@@ -46,6 +59,7 @@ class FileSink : public Sink {
   ChecksumKind checksum_kind_;
   PendingOutput& pending_;
   std::vector<FileOffset> offsets_;  // Sorted by tensor.
+  std::unordered_set<TensorId> cloned_;
   std::mutex mutex_;
   std::deque<File> files_;
   std::vector<PartialChecksum> checksums_;  // Indexed by TensorId.

@@ -10,14 +10,14 @@ namespace regraft {
 void ValueProblems::add(const ValueProblems& later) {
   if (overflow.empty()) {
     overflow = later.overflow;
-    overflow_in_cast = later.overflow_in_cast;
+    overflow_help = later.overflow_help;
   }
   not_equal = not_equal || later.not_equal;
   nonzero_count += later.nonzero_count;
   zeroed_count += later.zeroed_count;
 }
 
-std::optional<Diagnostic> diagnose(const ValueProblems& findings, const PlannedTensor& tensor) {
+Diagnostic diagnose(const ValueProblems& findings, const PlannedTensor& tensor) {
   Diagnostic diagnostic{.span = tensor.span, .tensor = tensor.name};
   if (findings.not_equal) {
     diagnostic.code = Code::not_equal;
@@ -27,18 +27,14 @@ std::optional<Diagnostic> diagnose(const ValueProblems& findings, const PlannedT
   } else if (!findings.overflow.empty()) {
     diagnostic.code = Code::overflow;
     diagnostic.message = fmt::format("{}: {}", tensor.name, findings.overflow);
-    diagnostic.help = findings.overflow_in_cast
-                          ? "use a wider dtype, or clamp with `cast: {to: DTYPE, saturate: true}`"
-                          : "look for a division by zero, or a root or log of a negative value";
-  } else if (findings.zeroed_count * 100 > findings.nonzero_count) {
+    diagnostic.help = findings.overflow_help;
+  } else {
     diagnostic.severity = Severity::warning;
     diagnostic.code = Code::underflow;
     diagnostic.message =
         fmt::format("rounding turns {:.3g}% of the non-zero values of {} into zero",
                     100 * findings.zeroed_count / findings.nonzero_count, tensor.name);
     diagnostic.help = "use a dtype with a wider range, or add `allow: [underflow]`";
-  } else {
-    return std::nullopt;
   }
   return diagnostic;
 }

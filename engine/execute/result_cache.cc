@@ -4,9 +4,10 @@
 
 namespace regraft {
 
-const ResultCache::Entry* ResultCache::find(Expr expr, const Box& box) {
-  const auto found = std::ranges::find_if(
-      entries_, [&](const Entry& entry) { return entry.expr == expr && entry.box == box; });
+const ResultCache::Entry* ResultCache::find(Expr expr, const Box& box, int64_t recheck) {
+  const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
+    return entry.expr == expr && entry.box == box && entry.recheck == recheck;
+  });
   if (found == entries_.end()) return nullptr;
   entries_.splice(entries_.begin(), entries_, found);
   return &entries_.front();

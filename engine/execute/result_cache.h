@@ -14,11 +14,12 @@ class ResultCache {
   struct Entry {
     Expr expr{};
     Box box;
+    int64_t recheck = 0;
     std::vector<std::byte> values;
     ValueProblems findings;
   };
 
-  const Entry* find(Expr expr, const Box& box);
+  const Entry* find(Expr expr, const Box& box, int64_t recheck);
   void add(Entry entry, int64_t capacity_bytes);
 
  private:

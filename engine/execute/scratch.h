@@ -31,6 +31,7 @@ class Scratch {
   ~Scratch();
 
   Buffer take(int64_t size_bytes) { return {*this, size_bytes}; }
+  int64_t offset_bytes(const std::byte* address) const { return address - memory_; }
 
  private:
   static constexpr int64_t kHugePageBytes = int64_t{2} << 20;

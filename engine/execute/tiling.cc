@@ -5,9 +5,7 @@
 
 #include "engine/checkpoint/boxes.h"
 #include "engine/core/overloaded.h"
-#include "engine/execute/device.h"
 #include "engine/execute/scratch.h"
-#include "engine/execute/storage_order.h"
 
 namespace regraft {
 namespace {
@@ -15,6 +13,8 @@ namespace {
 constexpr int64_t kTileBytes = int64_t{4} << 20;
 constexpr int64_t kMaxTileBytes = int64_t{16} << 20;
 constexpr int64_t kBackendPieceElements = int64_t{1} << 19;
+constexpr int64_t kDeepProductPieceElements = int64_t{1} << 20;
+constexpr int64_t kGpuPieceElements = int64_t{1} << 22;
 constexpr int64_t kHiddenAxisPieceElements = int64_t{1} << 21;
 // System calls cost little for reads of the first length, and dominate below the second.
 constexpr int64_t kGoodRunElements = 1024;
@@ -62,12 +62,12 @@ Shape square_tile(const Shape& shape, const AxisOrder& read, int64_t max_element
 
 // Prefers a band of whole rows, which takes one write, unless that makes the reads too short.
 Shape choose_tile(const Shape& shape, int64_t element_bytes, const AxisOrder& read,
-                  bool hides_fastest_axis) {
+                  bool hides_fastest_axis, int64_t least_bytes) {
   const auto reads_runs_of = [&](const Shape& size, int64_t count) {
     return run_elements(size, shape, read) >= std::min(count, run_elements(shape, shape, read));
   };
   Shape band;
-  for (int64_t bytes = kTileBytes; bytes <= kMaxTileBytes; bytes *= 2) {
+  for (int64_t bytes = least_bytes; bytes <= kMaxTileBytes; bytes *= 2) {
     band = band_size(shape, bytes / element_bytes);
     if (!hides_fastest_axis && reads_runs_of(band, kGoodRunElements)) return band;
   }
@@ -86,73 +86,80 @@ Shape choose_piece(const Shape& tile, const AxisOrder& read, int64_t max_element
 // How many scratch buffers the evaluator holds for a node while it evaluates an input. None is
 // larger than a box of the node or of an input.
 int buffers_held(const Node& node) {
-  return std::visit(
-      Overloaded{
-          [](const op::Concat&) { return 0; },
-          [](const op::Read&) { return 1; },
-          [](const op::Fill&) { return 1; },
-          [](const op::View&) { return 1; },
-          [](const op::Reshape&) { return 1; },
-          [](const op::Gather&) { return 1; },
-          [](const op::Cast&) { return 2; },
-          [](const op::AssertEqual&) { return 2; },
-          [](const op::Elementwise& op) { return 2 + (op.kind == op::Elementwise::Kind::power); },
-          [](const op::Reduce&) { return 3; },
-          [](const op::Interpolate&) { return 3; },
-          [](const op::Matmul&) { return 5; },
-      },
-      node.op);
+  return std::visit(Overloaded{
+                        [](const op::Concat&) { return 0; },
+                        [](const op::Read&) { return 1; },
+                        [](const op::Fill&) { return 1; },
+                        [](const op::View&) { return 1; },
+                        [](const op::Reshape&) { return 1; },
+                        [](const op::Gather&) { return 2; },
+                        [](const op::Lookup&) { return 3; },
+                        [](const op::TopK&) { return 2; },
+                        [](const op::Cast&) { return 2; },
+                        [](const op::AssertEqual&) { return 2; },
+                        [](const op::Elementwise& op) {
+                          using Kind = op::Elementwise::Kind;
+                          return op.kind == Kind::select ? 5 : op.kind == Kind::power ? 3 : 2;
+                        },
+                        [](const op::Reduce&) { return 3; },
+                        [](const op::Interpolate&) { return 3; },
+                        [](const op::Matmul&) { return 5; },
+                    },
+                    node.op);
+}
+
+bool goes_to_gpu(Expr node, GpuUse use, const std::unordered_set<Expr>& on_gpu) {
+  if (use == GpuUse::none || !is_floating(node->dtype))
+    return false;  // CUDA has no integer matmul.
+  if (needs_backend(*node) && (use == GpuUse::all || gains_from_gpu(*node))) return true;
+  const auto* pointwise = std::get_if<op::Elementwise>(&node->op);
+  const bool can_go = pointwise ? torch_name(pointwise->kind) != nullptr : needs_backend(*node);
+  return can_go &&
+         std::ranges::any_of(inputs(node), [&](Expr input) { return on_gpu.contains(input); });
 }
 
 }  // namespace
 
-Tiling::Tiling(Expr value, std::span<const Source* const> sources, int64_t piece_elements) {
-  root = without_reshapes(value);
+Tiling::Tiling(Expr value, Sources sources, GpuUse gpu_use, int64_t piece_elements) : root(value) {
   const std::vector<Expr> nodes = reachable({root});
-  StorageOrders orders;
-  for (const Expr node : nodes) orders.emplace(node, storage_order_of(node, orders, sources));
-  const StorageOrder& order = orders.at(root);
+  const StorageOrder& order = storage_order_of(root, orders, sources);
   const AxisOrder read = axes_by_stride(order, root->shape);
 
   max_elements = order.hides_fastest_axis ? kHiddenAxisPieceElements : piece_elements;
-  analyze_nodes(nodes);
-  tile_size = choose_tile(root->shape, size_bytes(root->dtype), read, order.hides_fastest_axis);
+  analyze_nodes(nodes, gpu_use);
+  tile_size = choose_tile(root->shape, size_bytes(root->dtype), read, order.hides_fastest_axis,
+                          on_gpu.empty() ? kTileBytes : kMaxTileBytes);
   piece_size = choose_piece(tile_size, read, max_elements);
   estimate_memory(nodes);
 }
 
-// A final reshape changes no bytes, and would hide the source's storage order from the tiling.
-Expr Tiling::without_reshapes(Expr value) {
-  if (const auto* reshape = std::get_if<op::Reshape>(&value->op)) {
-    return without_reshapes(reshape->input);
-  }
-  const auto* cast = std::get_if<op::Cast>(&value->op);
-  const Expr input = cast == nullptr ? nullptr : without_reshapes(cast->input);
-  if (cast == nullptr || input == cast->input) return value;
-  return &rewritten_.emplace_back(
-      Node{op::Cast{input, cast->saturate}, input->shape, value->dtype, value->id, value->depth});
+Shape Tiling::piece_of(Expr node) const {
+  return choose_piece(node->shape, axes_by_stride(orders.at(node), node->shape), max_elements);
 }
 
-void Tiling::analyze_nodes(const std::vector<Expr>& nodes) {
+void Tiling::analyze_nodes(const std::vector<Expr>& nodes, GpuUse gpu_use) {
   std::unordered_set<Expr> used;
+  const auto allow = [&](int64_t elements) { max_elements = std::max(max_elements, elements); };
   for (const Expr node : nodes) {
-    const bool backend = regraft::needs_backend(*node);
-    const bool pointwise = is<op::Elementwise>(node);
-    needs_backend = needs_backend || backend;
-    gains_from_gpu = gains_from_gpu || regraft::gains_from_gpu(*node);
-    computes = computes || backend || pointwise || is<op::Cast>(node);
-    if (backend && !pointwise) max_elements = std::max(max_elements, kBackendPieceElements);
+    if (needs_backend(*node) && !is<op::Elementwise>(node)) allow(kBackendPieceElements);
+    if (is_deep_product(node)) allow(kDeepProductPieceElements);
+    if (goes_to_gpu(node, gpu_use, on_gpu)) {
+      on_gpu.insert(node);
+      allow(kGpuPieceElements);
+    }
     if (const auto* op = std::get_if<op::Interpolate>(&node->op)) {
       const auto [from, to] = plane_elements(*op, *node);
-      max_elements = std::max({max_elements, from, to});
+      allow(std::max(from, to));
     }
     // A broadcast evaluates the same input box again for every piece.
     const auto* view = std::get_if<op::View>(&node->op);
     const bool repeats =
         view != nullptr && element_count(node->shape) > element_count(view->input->shape);
-    for (const Expr input : inputs(node)) {
+    std::vector<Expr> operands = inputs(node);
+    if (is_square(node)) operands.pop_back();
+    for (const Expr input : operands) {
       const bool shared = !used.insert(input).second;
-      const bool costly = input->depth > 1 || regraft::needs_backend(*input);
+      const bool costly = input->depth > 1 || needs_backend(*input);
       if ((shared || repeats) && costly) memoized.insert(input);
     }
   }
@@ -160,6 +167,7 @@ void Tiling::analyze_nodes(const std::vector<Expr>& nodes) {
 
 void Tiling::estimate_memory(const std::vector<Expr>& nodes) {
   std::unordered_map<Expr, int64_t> peak_bytes;
+  int64_t backend_bytes = 0;
   const auto box_bytes = [&](Expr node) {
     return std::min(max_elements, element_count(node->shape)) * size_bytes(node->dtype);
   };
@@ -170,13 +178,25 @@ void Tiling::estimate_memory(const std::vector<Expr>& nodes) {
       buffer_bytes = std::max(buffer_bytes, box_bytes(input));
       below_bytes = std::max(below_bytes, peak_bytes.at(input));
     }
-    const int buffers = buffers_held(*node) + static_cast<int>(memoized.contains(node));
+    if (is<op::TopK>(node)) below_bytes += kHistogramBytes;
+    // A trip to the GPU has a buffer for its result, and one for an operand that repeats.
+    const int buffers = buffers_held(*node) + static_cast<int>(memoized.contains(node)) +
+                        (on_gpu.contains(node) ? 2 : 0);
     peak_bytes[node] = below_bytes + (buffers * (buffer_bytes + Scratch::kPaddingBytes));
     if (memoized.contains(node)) cache_bytes = std::max(cache_bytes, 4 * box_bytes(node));
-    if (regraft::needs_backend(*node)) backend_bytes = std::max(backend_bytes, 4 * buffer_bytes);
+    if (needs_backend(*node)) backend_bytes = std::max(backend_bytes, 4 * buffer_bytes);
+    if (is<op::Gather>(node) || is<op::Lookup>(node))
+      heap_bytes += 16 * std::min(kMaxSortedIndices, element_count(node->shape));
   }
   tile_bytes = element_count(tile_size) * size_bytes(root->dtype);
   scratch_bytes = peak_bytes.at(root);
+  heap_bytes += backend_bytes;
+}
+
+bool is_square(Expr expr) {
+  const auto* op = std::get_if<op::Elementwise>(&expr->op);
+  return op != nullptr && op->kind == op::Elementwise::Kind::multiply &&
+         op->inputs[0] == op->inputs[1];
 }
 
 std::pair<int64_t, int64_t> plane_elements(const op::Interpolate& op, const Node& node) {

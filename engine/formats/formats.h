@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -30,6 +31,8 @@ struct WriteOptions {
   bool format_named = false;
   bool is_in_place = false;
   bool stores_tied_names = false;  // Even in a format that would leave them to the model's code.
+  // Where an output tensor's bytes lie in a source file, if the two could share their blocks.
+  std::function<std::optional<int64_t>(TensorId)> source_offset_bytes{};
 };
 
 std::vector<std::string> writable_formats();

@@ -16,7 +16,7 @@ using Expr = const Node*;  // A Graph interns nodes, so equal expressions are eq
 struct SourceId {
   int index = 0;  // An index into the sources that the plan is executed with.
   // True for an average of files or an earlier step's result. These are numbered separately, and
-  // the compiler replaces them all before the plan is executed.
+  // the compiler replaces them all. The executor then uses the flag for its own shared values.
   bool is_intermediate = false;
   auto operator<=>(const SourceId&) const = default;
 };
@@ -56,6 +56,15 @@ struct Gather {
   int axis = 0;
   std::vector<int64_t> indices;  // All are in range, and none is negative.
   bool operator==(const Gather&) const = default;
+};
+
+// A Gather whose indices are the values of an int64 vector. A negative one counts from the end, and
+// one that is out of range is an `overflow`.
+struct Lookup {
+  Expr input{};
+  Expr indices{};
+  int axis = 0;
+  bool operator==(const Lookup&) const = default;
 };
 
 struct Concat {
@@ -103,29 +112,62 @@ struct Cast {
   bool operator==(const Cast&) const = default;
 };
 
-// The four kinds of arithmetic below have float32, float64 or int64 inputs, of the node's own
+// The five kinds of arithmetic below have float32, float64 or int64 inputs, of the node's own
 // dtype. Finite operands that give infinity, NaN or a wrapped integer are an `overflow`.
 
 // Every input has the node's shape. `add` takes any number of inputs, and sums them in order.
+// Signs and rounding are Python's, and a comparison gives 0 or 1.
 struct Elementwise {
   enum class Kind : uint8_t {
     add,
     subtract,
     multiply,
-    divide,  // `divide`, and every kind from `sqrt` on, never has int64 inputs.
-    power,
+    floor_divide,
+    remainder,
     minimum,
     maximum,
+    less,
+    less_equal,
+    equal,
+    not_equal,
     negate,
     abs,
+    sign,
+    select,  // torch.where. Its first input is a bool, and what it does not choose cannot overflow.
+    // For int64 only:
+    rounded_divide,  // The exact quotient, rounded to nearest even.
+    shift_left,
+    shift_right,
+    bit_and,
+    bit_or,
+    // For floats only:
+    divide,
+    round,
+    floor,
     sqrt,
     rsqrt,
+    // These have no one right result to the last bit. All but `power` are for floats only.
+    power,
     exp,
     log,
+    sin,
+    cos,
+    acos,
+    tanh,
   };
   Kind kind{};
   std::vector<Expr> inputs;
   bool operator==(const Elementwise&) const = default;
+};
+
+// The k-th largest element, as a scalar. With `gives_indices` the input is a vector, and the result
+// is the int64 indices of its k largest elements, ascending, with ties to the first. A NaN among
+// the elements is an `overflow`.
+struct TopK {
+  Expr input{};
+  int64_t k = 1;
+  bool gives_indices = false;
+  bool operator==(const TopK&) const = default;
 };
 
 // The reduced axes are kept, with size 1.
@@ -163,8 +205,9 @@ struct AssertEqual {
 
 }  // namespace op
 
-using Op = std::variant<op::Read, op::View, op::Reshape, op::Gather, op::Concat, op::Fill, op::Cast,
-                        op::Elementwise, op::Reduce, op::Matmul, op::Interpolate, op::AssertEqual>;
+using Op = std::variant<op::Read, op::View, op::Reshape, op::Gather, op::Lookup, op::Concat,
+                        op::Fill, op::Cast, op::Elementwise, op::TopK, op::Reduce, op::Matmul,
+                        op::Interpolate, op::AssertEqual>;
 
 struct Node {
   Op op;
@@ -181,10 +224,15 @@ bool is(Expr expr) {
   return std::holds_alternative<Operation>(expr->op);
 }
 
-// Whether each element of the result is an element of an input, bit for bit.
+// Whether each element of the result is an element of an input, bit for bit, from a place that is
+// known without data.
 inline bool only_moves_data(Expr expr) {
   return is<op::View>(expr) || is<op::Reshape>(expr) || is<op::Gather>(expr) ||
          is<op::Concat>(expr);
+}
+
+inline int64_t value_bytes(const Node& node) {
+  return element_count(node.shape) * size_bytes(node.dtype);
 }
 
 std::vector<Expr> inputs(Expr expr);

@@ -50,6 +50,9 @@ struct Graph::Nodes {
     }
   };
 
+  int32_t next_id() const { return first_id + static_cast<int32_t>(all.size()); }
+
+  int32_t first_id = 0;
   std::deque<Node> all;
   std::unordered_set<Expr, HashNode, SameNode> index;
 };
@@ -59,8 +62,14 @@ Graph::Graph(Graph&&) noexcept = default;
 Graph& Graph::operator=(Graph&&) noexcept = default;
 Graph::~Graph() = default;
 
+Graph Graph::on_top_of(const Graph& below) {
+  Graph graph;
+  graph.nodes_->first_id = below.nodes_->next_id();
+  return graph;
+}
+
 Expr Graph::intern(Op op, Shape shape, DType dtype) {
-  const auto id = static_cast<int32_t>(nodes_->all.size());
+  const int32_t id = nodes_->next_id();
   Node& node = nodes_->all.emplace_back(Node{std::move(op), std::move(shape), dtype, id});
   for (const Expr input : inputs(&node)) node.depth = std::max(node.depth, input->depth + 1);
   const auto [found, added] = nodes_->index.insert(&node);
@@ -85,9 +94,14 @@ Expr Graph::cast(Expr input, DType dtype, bool saturate) {
 }
 
 Expr Graph::elementwise(op::Elementwise::Kind kind, std::vector<Expr> inputs) {
-  const Expr first = inputs.front();
-  if (kind == op::Elementwise::Kind::add && inputs.size() == 1) return first;
-  return intern(op::Elementwise{kind, std::move(inputs)}, first->shape, first->dtype);
+  const Expr last = inputs.back();
+  if (kind == op::Elementwise::Kind::add && inputs.size() == 1) return last;
+  return intern(op::Elementwise{kind, std::move(inputs)}, last->shape, last->dtype);
+}
+
+Expr Graph::top_k(Expr input, int64_t k, bool gives_indices) {
+  return intern(op::TopK{input, k, gives_indices}, gives_indices ? Shape{k} : Shape(),
+                gives_indices ? DType::int64 : input->dtype);
 }
 
 Expr Graph::reduce(op::Reduce::Kind kind, Expr input, std::vector<int> axes) {
@@ -131,9 +145,11 @@ Expr Graph::with_inputs(Expr expr, const std::vector<Expr>& inputs) {
           [&](const op::View& op) { return view(inputs[0], op.axes, shape); },
           [&](const op::Reshape&) { return reshape(inputs[0], shape); },
           [&](const op::Gather& op) { return gather(inputs[0], op.axis, op.indices); },
+          [&](const op::Lookup& op) { return lookup(inputs[0], op.axis, inputs[1]); },
           [&](const op::Concat& op) { return concat(inputs, op.axis); },
           [&](const op::Cast& op) { return cast(inputs[0], expr->dtype, op.saturate); },
           [&](const op::Elementwise& op) { return elementwise(op.kind, inputs); },
+          [&](const op::TopK& op) { return top_k(inputs[0], op.k, op.gives_indices); },
           [&](const op::Reduce& op) { return reduce(op.kind, inputs[0], op.axes); },
           [&](const op::Matmul&) { return matmul(inputs[0], inputs[1]); },
           [&](op::Interpolate op) {

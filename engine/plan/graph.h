@@ -13,6 +13,8 @@ namespace regraft {
 class Graph {
  public:
   Graph();
+  // A graph whose expressions may also use those of `below`, which must not grow any more.
+  static Graph on_top_of(const Graph& below);
   Graph(Graph&&) noexcept;
   Graph& operator=(Graph&&) noexcept;
   ~Graph();
@@ -27,10 +29,12 @@ class Graph {
   Expr slice(Expr input, int axis, int64_t start, int64_t count, int64_t step = 1);
   Expr broadcast(Expr input, const Shape& shape);  // Follows NumPy's rules.
   Expr gather(Expr input, int axis, std::vector<int64_t> indices);
+  Expr lookup(Expr input, int axis, Expr indices);
   Expr concat(const std::vector<Expr>& inputs, int axis);
 
   Expr cast(Expr input, DType dtype, bool saturate = false);
   Expr elementwise(op::Elementwise::Kind kind, std::vector<Expr> inputs);
+  Expr top_k(Expr input, int64_t k, bool gives_indices);
   Expr reduce(op::Reduce::Kind kind, Expr input, std::vector<int> axes);
   Expr matmul(Expr left, Expr right);
   Expr interpolate(op::Interpolate interpolate, Shape shape);

@@ -138,6 +138,12 @@ Expr Graph::gather(Expr input, int axis, std::vector<int64_t> indices) {
   return intern(op::Gather{input, axis, std::move(indices)}, std::move(shape), input->dtype);
 }
 
+Expr Graph::lookup(Expr input, int axis, Expr indices) {
+  Shape shape = input->shape;
+  shape[axis] = indices->shape[0];
+  return intern(op::Lookup{input, indices, axis}, std::move(shape), input->dtype);
+}
+
 Expr Graph::concat(const std::vector<Expr>& inputs, int axis) {
   std::vector<Expr> members;
   Shape shape = inputs.front()->shape;

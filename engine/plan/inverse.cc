@@ -87,12 +87,18 @@ class BackwardWalk {
                                                             : nullptr));
                    },
                    [&](const op::Gather& op) { undo_gather(op, std::move(region)); },
+                   [&](const op::Lookup& op) {
+                     // Fewer indices than places certainly leave some out.
+                     const bool may_take_all = node->shape[op.axis] >= op.input->shape[op.axis];
+                     if (may_take_all) propagate_if_whole();
+                   },
                    [&](const op::Concat& op) { undo_concat(op, region); },
                    [&](const op::Cast& op) { undo_cast(node, op, std::move(region)); },
                    [&](const op::AssertEqual&) { propagate_to_inputs(); },
                    [&](const op::Elementwise&) {
                      if (through_arithmetic_) propagate_to_inputs();
                    },
+                   [&](const op::TopK&) { propagate_if_whole(); },
                    [&](const op::Reduce&) { propagate_if_whole(); },
                    [&](const op::Matmul&) { propagate_if_whole(); },
                    [&](const op::Interpolate&) { propagate_if_whole(); },

@@ -13,9 +13,10 @@ Expr Replay::replay(Expr node) {
   if (is<op::Read>(node)) return stand_in_(node);
   if (is<op::Concat>(node)) return replay_concat(node);
   if (is<op::Cast>(node) || is<op::AssertEqual>(node)) return (*this)(inputs(node).front());
-  if (!only_moves_data(node)) return nullptr;
-  const Expr moved = (*this)(inputs(node).front());
-  return moved ? graph_.with_inputs(node, {moved}) : nullptr;
+  if (!only_moves_data(node) && !is<op::Lookup>(node)) return nullptr;
+  std::vector<Expr> operands = inputs(node);  // A look-up keeps the indices that it has.
+  operands.front() = (*this)(operands.front());
+  return operands.front() ? graph_.with_inputs(node, operands) : nullptr;
 }
 
 Expr Replay::replay_concat(Expr node) {

@@ -25,5 +25,12 @@ class Substitution {
 
 // The Read nodes that an expression depends on, each once, from left to right.
 std::vector<Expr> reads_of(Expr expr);
+// The same, without those that only give a look-up its indices.
+std::vector<Expr> value_reads_of(Expr expr);
+
+// `copy` is what the rules that gave `original` make of other tensors, such as an EMA's. Returns it
+// with the original's indices in its look-ups, so that both keep the same rows. Null if their
+// look-ups do not pair up.
+Expr with_indices_of(Graph& graph, Expr copy, Expr original);
 
 }  // namespace regraft

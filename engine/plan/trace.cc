@@ -17,8 +17,10 @@ Shape reshaped_index(const Shape& index, const Shape& from, const Shape& to) {
   return result;
 }
 
-// Moves `index` to the input that holds the element, and returns that input.
-Expr step_back(Expr expr, Shape& index) {
+// Moves the element's index to the input that holds it, and returns that input.
+Expr step_back(Element& element) {
+  const Expr expr = element.read;
+  Shape& index = element.index;
   return std::visit(Overloaded{
                         [&](const op::View& op) {
                           const Shape outer = index;
@@ -36,6 +38,12 @@ Expr step_back(Expr expr, Shape& index) {
                           index[op.axis] = op.indices[index[op.axis]];
                           return op.input;
                         },
+                        [&](const op::Lookup& op) {
+                          if (index[op.axis] > 0)
+                            element.lookups.emplace_back(op.indices, index[op.axis]);
+                          index[op.axis] %= op.input->shape[op.axis];
+                          return op.input;
+                        },
                         [&](const op::Concat& op) {
                           auto member = op.inputs.begin();
                           for (; index[op.axis] >= (*member)->shape[op.axis]; ++member) {
@@ -48,6 +56,7 @@ Expr step_back(Expr expr, Shape& index) {
                         [](const op::Read&) { return Expr{}; },
                         [](const op::Fill&) { return Expr{}; },
                         [](const op::Elementwise&) { return Expr{}; },
+                        [](const op::TopK&) { return Expr{}; },
                         [](const op::Reduce&) { return Expr{}; },
                         [](const op::Matmul&) { return Expr{}; },
                         [](const op::Interpolate&) { return Expr{}; },
@@ -58,9 +67,9 @@ Expr step_back(Expr expr, Shape& index) {
 }  // namespace
 
 std::optional<Element> trace(Expr expr, Shape index) {
-  while (expr && !is<op::Read>(expr)) expr = step_back(expr, index);
-  if (!expr) return std::nullopt;
-  return Element{expr, std::move(index)};
+  Element element{expr, std::move(index)};
+  while (element.read && !is<op::Read>(element.read)) element.read = step_back(element);
+  return element.read ? std::optional(element) : std::nullopt;
 }
 
 Expr without_casts(Expr expr) {

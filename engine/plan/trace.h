@@ -10,6 +10,10 @@ namespace regraft {
 struct Element {
   Expr read{};
   Shape index;
+  // The look-ups on the way, as their indices and the position in those. Since only data tells
+  // where they lead, `index` is as if they moved nothing. Position 0 is left out: callers trace
+  // along one axis, and must not see the look-ups on the others.
+  std::vector<std::pair<Expr, int64_t>> lookups{};
 };
 
 // Finds the stored element that `expr[index]` is a copy or a cast of. Returns nullopt if the

@@ -27,6 +27,11 @@ int64_t Disk::copy(int from, int to, int64_t offset_bytes, int64_t count_bytes) 
   return platform::copy_range(from, to, offset_bytes, count_bytes);
 }
 
+int Disk::clone(int from, int64_t from_offset_bytes, int to, int64_t to_offset_bytes,
+                int64_t count_bytes) {
+  return platform::clone_range(from, from_offset_bytes, to, to_offset_bytes, count_bytes);
+}
+
 int Disk::allocate(int descriptor, int64_t size_bytes) {
   if (size_bytes > 0 && platform::reserve_space(descriptor, size_bytes) == 0) return 0;
   if (size_bytes > 0 && (errno == ENOSPC || errno == EDQUOT)) return -1;

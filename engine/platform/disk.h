@@ -21,6 +21,8 @@ class Disk {
   virtual int64_t write(int descriptor, int64_t offset_bytes, std::span<const std::byte> bytes);
   // Copies a range to the same offset of another file, inside the kernel.
   virtual int64_t copy(int from, int to, int64_t offset_bytes, int64_t count_bytes);
+  virtual int clone(int from, int64_t from_offset_bytes, int to, int64_t to_offset_bytes,
+                    int64_t count_bytes);
   virtual int allocate(int descriptor, int64_t size_bytes);
   virtual int flush(int descriptor, int64_t offset_bytes, int64_t count_bytes);
   virtual int sync(int descriptor);

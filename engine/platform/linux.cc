@@ -1,8 +1,10 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
+#include <linux/fs.h>
 #include <sched.h>
 #include <sys/file.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -21,6 +23,14 @@ int64_t copy_range(int from, int to, int64_t offset_bytes, int64_t count_bytes) 
   off64_t from_offset = offset_bytes;
   off64_t to_offset = offset_bytes;
   return ::copy_file_range(from, &from_offset, to, &to_offset, count_bytes, 0);
+}
+
+int clone_range(int from, int64_t from_offset_bytes, int to, int64_t to_offset_bytes,
+                int64_t count_bytes) {
+  const file_clone_range range{from, static_cast<uint64_t>(from_offset_bytes),
+                               static_cast<uint64_t>(count_bytes),
+                               static_cast<uint64_t>(to_offset_bytes)};
+  return ::ioctl(to, FICLONERANGE, &range);
 }
 
 int reserve_space(int descriptor, int64_t size_bytes) {

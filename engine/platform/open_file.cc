@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "engine/core/errors.h"
+#include "engine/platform/process.h"
 
 namespace regraft {
 
@@ -32,6 +33,18 @@ OpenFile OpenFile::open(Disk& disk, const Path& path, int flags) {
   std::optional<OpenFile> file = try_open(disk, path, flags);
   if (!file) throw_system_failure("open", path);
   return std::move(*file);
+}
+
+OpenFile OpenFile::open_temporary(std::string_view contents) {
+  using std::string_literals::operator""s;
+  // /tmp comes last, since it is often held in memory.
+  for (const std::string& folder : {environment_variable("TMPDIR"), "/var/tmp"s, "/tmp"s}) {
+    const int descriptor = folder.empty() ? -1 : platform::open_temporary_file(folder);
+    if (descriptor < 0) continue;
+    return {real_disk(), fmt::format("{} in {} (TMPDIR names another folder)", contents, folder),
+            descriptor};
+  }
+  throw_system_failure("make a temporary file in", "TMPDIR, /var/tmp or /tmp");
 }
 
 OpenFile& OpenFile::operator=(OpenFile&& other) noexcept {

@@ -17,6 +17,8 @@ class OpenFile {
   // Returns nullopt on failure, with errno set.
   static std::optional<OpenFile> try_open(Disk& disk, const Path& path, int flags);
   static OpenFile open(Disk& disk, const Path& path, int flags);
+  // A nameless file in $TMPDIR, /var/tmp or /tmp. `contents` is what errors call it.
+  static OpenFile open_temporary(std::string_view contents);
   // Takes ownership of an open descriptor.
   OpenFile(Disk& disk, Path path, int descriptor)
       : disk_(&disk), path_(std::move(path)), descriptor_(descriptor) {}

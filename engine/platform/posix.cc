@@ -23,6 +23,7 @@ int unsupported() {
 }  // namespace
 
 int64_t copy_range(int, int, int64_t, int64_t) { return unsupported(); }
+int clone_range(int, int64_t, int, int64_t, int64_t) { return unsupported(); }
 int reserve_space(int, int64_t) { return unsupported(); }
 int flush_range(int, int64_t, int64_t) { return unsupported(); }
 int exchange_names(const Path&, const Path&) { return unsupported(); }

@@ -15,6 +15,9 @@ namespace platform {
 
 // Copies a range to the same offset of another file inside the kernel, as a reflink if it can.
 int64_t copy_range(int from, int to, int64_t offset_bytes, int64_t count_bytes);
+// Makes two files share whole blocks, as XFS and Btrfs can. It never copies.
+int clone_range(int from, int64_t from_offset_bytes, int to, int64_t to_offset_bytes,
+                int64_t count_bytes);
 // Reserves disk space without writing it.
 int reserve_space(int descriptor, int64_t size_bytes);
 // Writes a range's dirty pages out and waits for them. Only fsync makes them durable.

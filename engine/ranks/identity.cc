@@ -63,6 +63,14 @@ std::string arguments_text(const Op& operation) {
                                  const auto& [input, axis, indices] = gather;
                                  return fmt::format("{} {}", axis, indices);
                                },
+                               [](const op::Lookup& lookup) {
+                                 const auto& [input, indices, axis] = lookup;
+                                 return std::to_string(axis);
+                               },
+                               [](const op::TopK& top) {
+                                 const auto& [input, k, gives_indices] = top;
+                                 return fmt::format("{} {}", k, gives_indices);
+                               },
                                [](const op::Concat& concat) {
                                  const auto& [members, axis] = concat;
                                  return std::to_string(axis);

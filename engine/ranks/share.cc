@@ -74,7 +74,7 @@ class ShardWriter {
     // Create every Run first, since a Run's budget counts the process's peak memory so far.
     std::deque<Run> runs;
     for (const size_t shard : shards) {
-      runs.emplace_back(work_.plan, sources_, FileSink::tensors_of(file(shard)), options_);
+      runs.emplace_back(work_.plan, sources_, FileSink::parts_of(file(shard)), options_);
       total_bytes_ += runs.back().output_bytes();
     }
     for (size_t i = 0; i < shards.size(); ++i) {
@@ -89,6 +89,7 @@ class ShardWriter {
 
   void write_shard(size_t shard, const Run& run) {
     FileSink sink(work_.plan.output, work_.layout.checksum_kind, file(shard), output_);
+    sink.clone_unchanged(work_.plan, work_.sources, [&] { tick(); });
     Marker marker{.findings = run.execute(sink)};
     const std::vector<uint32_t> checksums = sink.checksums();
     for (const Placement& placement : work_.layout.files[shard].placements) {

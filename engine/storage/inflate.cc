@@ -10,7 +10,6 @@
 
 #include "engine/core/errors.h"
 #include "engine/platform/open_file.h"
-#include "engine/platform/process.h"
 
 namespace regraft {
 
@@ -63,18 +62,6 @@ namespace {
 
 constexpr int64_t kInflateStepBytes = int64_t{256} << 10;
 
-OpenFile open_spill_file() {
-  using std::string_literals::operator""s;
-  // /tmp comes last, since it is often held in memory.
-  for (const Path folder : {environment_variable("TMPDIR"), "/var/tmp"s, "/tmp"s}) {
-    const int descriptor = folder.empty() ? -1 : platform::open_temporary_file(folder);
-    if (descriptor < 0) continue;
-    return {real_disk(), "inflated tensors in " + folder.string() + " (set TMPDIR to move them)",
-            descriptor};
-  }
-  throw_system_failure("make a temporary file in", "TMPDIR, /var/tmp or /tmp");
-}
-
 }  // namespace
 
 std::string inflate_prefix(const InputFile& file, int64_t offset_bytes, int64_t stored_bytes,
@@ -96,7 +83,7 @@ class InflatedFiles::Spill {
 
   const OpenFile& file() {
     const std::scoped_lock lock(mutex_);
-    if (!file_) file_ = open_spill_file();
+    if (!file_) file_ = OpenFile::open_temporary("inflated tensors");
     return *file_;
   }
 

@@ -18,6 +18,9 @@ struct ReadRange {
   std::span<std::byte> out;
 };
 
+// File systems that share data between files do so in blocks, mostly of this size.
+inline constexpr int64_t kBlockBytes = 4096;
+
 // A file that is read at offsets, from any thread. A range past its end throws BadInput, and an
 // I/O error throws OutsideFailure.
 class InputFile {
@@ -97,6 +100,13 @@ class PendingOutput {
   virtual void check_free_space(int64_t /*size_bytes*/) const {}
   // Opens one of the destination's files, keeping whatever was already written to it.
   virtual std::unique_ptr<OutputFile> open(const std::string& name, int64_t size_bytes) = 0;
+  // Makes whole blocks of a file that is not yet open share their storage with those of `from`.
+  // Returns false if the storage cannot.
+  virtual bool clone(const std::string& /*name*/, int64_t /*offset_bytes*/,
+                     const InputFile& /*from*/, int64_t /*from_offset_bytes*/,
+                     int64_t /*count_bytes*/) {
+    return false;
+  }
   // The caller must have synced the files. If this throws, the old output is unchanged.
   virtual void publish() = 0;
 

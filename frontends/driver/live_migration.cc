@@ -3,74 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <atomic>
 
-#include "engine/checkpoint/boxes.h"
 #include "engine/checkpoint/plain_data.h"
 #include "engine/execute/run.h"
 #include "engine/plan/substitute.h"
+#include "engine/report/fold.h"
 
 namespace regraft {
 namespace {
-
-class LiveSink : public Sink {
- public:
-  explicit LiveSink(const FillTargets& targets) : targets_(targets) {}
-
-  void write(TensorId tensor, int64_t offset_bytes, std::span<const std::byte> bytes) override {
-    const auto found = targets_.find(tensor);
-    if (found == targets_.end()) return;
-    has_written_ = true;
-    for (const LiveTensor& place : found->second) {
-      const int64_t width = size_bytes(place.dtype);
-      const std::byte* values = bytes.data();
-      for (const Box& box :
-           boxes_of_run(place.shape, offset_bytes / width, std::ssize(bytes) / width)) {
-        place.write(box, values);
-        values += element_count(box.size) * width;
-      }
-    }
-  }
-
-  bool has_written() const { return has_written_; }
-
- private:
-  const FillTargets& targets_;
-  std::atomic<bool> has_written_ = false;
-};
-
-// Whether values can overflow, or differ where they must agree.
-bool may_have_findings(Expr value) {
-  return std::ranges::any_of(reachable({value}), [](Expr node) {
-    if (is<op::Cast>(node)) return !holds_exactly(node->dtype, inputs(node).front()->dtype);
-    return !is<op::Read>(node) && !only_moves_data(node);
-  });
-}
-
-// Stretches of memory, to ask whether a tensor touches any.
-class Footprint {
- public:
-  Footprint(const std::vector<TensorId>& tensors, const FillTargets& targets) {
-    for (const TensorId tensor : tensors) {
-      for (const LiveTensor& place : targets.at(tensor)) {
-        const std::byte*& end = ends_[place.data];
-        end = std::max(end, place.end(), std::less());
-      }
-    }
-    const std::byte* furthest = nullptr;
-    for (auto& [start, end] : ends_) end = furthest = std::max(furthest, end, std::less());
-  }
-
-  bool touches(const LiveTensor& tensor) const {
-    const auto beyond = ends_.lower_bound(tensor.end());
-    return beyond != ends_.begin() &&
-           std::less<const void*>()(tensor.data, std::prev(beyond)->second);
-  }
-
- private:
-  // By start: the furthest end of those that start there or earlier.
-  std::map<const std::byte*, const std::byte*> ends_;
-};
 
 Request inside_a_program(Request request) {
   request.execution.cap_covers_process = false;
@@ -152,30 +92,49 @@ FillTargets LiveMigration::model_tensors() const {
 }
 
 // A tensor that keeps its own value needs no writing.
-std::vector<TensorId> LiveMigration::tensors_to_write(const FillTargets& targets) const {
-  std::vector<TensorId> tensors;
-  for (const auto& [tensor, its_targets] : targets) {
-    const Expr value = compiled_->plan.tensors.at(tensor).value;
+FillTargets LiveMigration::targets_to_write(FillTargets targets) const {
+  std::erase_if(targets, [&](const FillTargets::value_type& entry) {
+    const PlannedTensor& planned = compiled_->plan.tensors.at(entry.first);
+    const Expr value = planned.value;
     const LiveSource* source = live_source_of(value);
     bool is_there = true;
-    for (const LiveTensor& place : its_targets) {
-      if (place.dtype != value->dtype || place.shape != value->shape || !place.has_values()) {
-        throw BadInput(fmt::format("{} has no place of its dtype and shape to go to",
-                                   compiled_->plan.tensors[tensor].name));
-      }
+    for (const LiveTensor& place : entry.second) {
+      if (place.dtype != value->dtype || place.whole_shape() != value->shape || !place.has_values())
+        throw BadInput(planned.name + " has no place of its dtype and shape to go to");
       is_there &= source && source->tensor(std::get<op::Read>(value->op).tensor).is_same_as(place);
     }
-    if (!is_there) tensors.push_back(tensor);
-  }
-  return tensors;
+    return is_there;
+  });
+  return targets;
 }
 
-void LiveMigration::snapshot_overwritten(const std::vector<TensorId>& tensors,
-                                         const FillTargets& targets) {
-  const Footprint written(tensors, targets);
+// Whether values can overflow, differ where they must agree, or lie on another rank.
+bool LiveMigration::may_fail(Expr value) const {
+  return std::ranges::any_of(reachable({value}), [&](Expr node) {
+    if (is<op::Cast>(node)) return !holds_exactly(node->dtype, inputs(node).front()->dtype);
+    if (const LiveSource* source = live_source_of(node))
+      return source->tensor(std::get<op::Read>(node->op).tensor).shard.has_value();
+    return is<op::Lookup>(node) || (!is<op::Read>(node) && !only_moves_data(node));
+  });
+}
+
+Diagnostics LiveMigration::run(const FillTargets& targets, Sink& sink) const {
+  return Run(compiled_->plan, loader_.sources(), parts_of(targets), request_.execution)
+      .execute(sink);
+}
+
+bool LiveMigration::rehearse(FillTargets targets) {
+  std::erase_if(targets, [&](const auto& entry) {
+    return !may_fail(compiled_->plan.tensors[entry.first].value);
+  });
+  LiveSink nowhere(targets);
+  return record(run(targets, nowhere));
+}
+
+void LiveMigration::snapshot_overwritten(const FillTargets& targets, const Footprint& written) {
   std::vector<Expr> values;
-  values.reserve(tensors.size());
-  for (const TensorId id : tensors) values.push_back(compiled_->plan.tensors[id].value);
+  values.reserve(targets.size());
+  for (const auto& [id, places] : targets) values.push_back(compiled_->plan.tensors[id].value);
   for (const Expr node : reachable(values)) {
     LiveSource* source = live_source_of(node);
     if (!source) continue;
@@ -184,29 +143,46 @@ void LiveMigration::snapshot_overwritten(const std::vector<TensorId>& tensors,
   }
 }
 
-void LiveMigration::fill(const FillTargets& targets) {
-  const Plan& plan = compiled_->plan;
-  const Sources sources = loader_.sources();
-  const FillTargets nowhere;
-  LiveSink rehearsal(nowhere);
-  LiveSink sink(targets);
-  Diagnostics failures;
-  try {
-    attempt<Error>(failures, [&] {
-      const std::vector<TensorId> tensors = tensors_to_write(targets);
-      std::vector<TensorId> doubtful = tensors;
-      std::erase_if(doubtful,
-                    [&](TensorId id) { return !may_have_findings(plan.tensors[id].value); });
-      if (!record(Run(plan, sources, doubtful, request_.execution).execute(rehearsal))) return;
-      snapshot_overwritten(tensors, targets);
-      Run(plan, sources, tensors, request_.execution).execute(sink);
-    });
-  } catch (...) {
-    is_partly_filled_ = sink.has_written();
-    throw;
+// Where tensors share memory, one may have overwritten another.
+void LiveMigration::check_overlapping(FillTargets targets, const Footprint& written) const {
+  std::erase_if(targets, [&](const auto& entry) {
+    return std::ranges::none_of(entry.second,
+                                [&](const LiveTensor& place) { return written.overlaps(place); });
+  });
+  ComparingSink sink(targets);
+  run(targets, sink);
+  if (sink.differing().empty()) return;
+  // Which of them lost depends on timing, so name all that share that one's memory.
+  const Footprint lost({*targets.find(*sink.differing().begin())});
+  std::vector<std::string> names;
+  for (const auto& [id, places] : targets) {
+    if (std::ranges::any_of(places, [&](const LiveTensor& place) { return lost.touches(place); }))
+      names.push_back(compiled_->plan.tensors[id].name);
   }
+  throw FatalError(
+      Code::not_equal,
+      fmt::format("the model has {} in overlapping memory, and the values for it disagree",
+                  folded_names(names, 3)),
+      "give each tensor memory of its own with clone(), or make the values agree");
+}
+
+void LiveMigration::fill(FillTargets targets) {
+  Diagnostics failures;
+  attempt<Error>(failures, [&] {
+    targets = targets_to_write(std::move(targets));
+    if (!rehearse(targets)) return;
+    const Footprint written(targets);
+    snapshot_overwritten(targets, written);
+    FillingSink sink(targets, written);
+    try {
+      run(targets, sink);
+      check_overlapping(targets, written);
+    } catch (...) {
+      is_partly_filled_ = sink.has_written();
+      throw;
+    }
+  });
   if (failures.empty()) return;
-  is_partly_filled_ = sink.has_written();
   failures.front().message += is_partly_filled_
                                   ? "; the model is partly filled, so load it again before use"
                                   : "; the model is untouched";

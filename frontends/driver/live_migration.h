@@ -1,15 +1,9 @@
 #pragma once
 
-#include <map>
-#include <set>
-
-#include "frontends/driver/live_source.h"
+#include "frontends/driver/live_sink.h"
 #include "frontends/driver/migration.h"
 
 namespace regraft {
-
-// Where each of the output's tensors goes. One may have several destinations, or none.
-using FillTargets = std::map<TensorId, std::vector<LiveTensor>>;
 
 // A migration inside another program: its source, its target and its output may be in memory.
 class LiveMigration : public Migration {
@@ -32,17 +26,21 @@ class LiveMigration : public Migration {
   std::optional<ValueId> optimizer() const;
   // Where each weight goes in the live target: to the tensor of its name.
   FillTargets model_tensors() const;
-  // All that values can get wrong is found before the first write. Only a
-  // damaged source or an outside failure can stop it later, and then the report says that the model
-  // is partly filled.
-  void fill(const FillTargets& targets);
+  // All that values can get wrong is found before the first write. Only a damaged source, an
+  // outside failure or tensors that overwrite each other can stop it later, and then the report
+  // says that the model is partly filled.
+  void fill(FillTargets targets);
   bool is_partly_filled() const { return is_partly_filled_; }
 
  private:
   LiveSource* live_source_of(Expr node) const;
   void check_live_values();
-  std::vector<TensorId> tensors_to_write(const FillTargets& targets) const;
-  void snapshot_overwritten(const std::vector<TensorId>& tensors, const FillTargets& targets);
+  FillTargets targets_to_write(FillTargets targets) const;
+  bool may_fail(Expr value) const;
+  Diagnostics run(const FillTargets& targets, Sink& sink) const;
+  bool rehearse(FillTargets targets);
+  void snapshot_overwritten(const FillTargets& targets, const Footprint& written);
+  void check_overlapping(FillTargets targets, const Footprint& written) const;
 
   bool is_partly_filled_ = false;
 };

@@ -19,6 +19,18 @@ Shape byte_strides(const LiveTensor& tensor) {
 
 }  // namespace
 
+std::optional<Box> LiveTensor::shard_box() const {
+  return shard ? std::optional(Box{shard->start, shape}) : std::nullopt;
+}
+
+bool LiveTensor::is_contiguous() const {
+  const Shape dense = row_major_strides(shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] > 1 && strides[axis] != dense[axis]) return false;
+  }
+  return true;
+}
+
 const std::byte* LiveTensor::end() const {
   if (data == nullptr || element_count(shape) == 0) return data;
   Shape last = shape;
@@ -28,7 +40,8 @@ const std::byte* LiveTensor::end() const {
 
 bool LiveTensor::is_same_as(const LiveTensor& other) const {
   return data == other.data && dtype == other.dtype && shape == other.shape &&
-         strides == other.strides && !transfer == !other.transfer;
+         strides == other.strides && shard_box() == other.shard_box() &&
+         !transfer == !other.transfer;
 }
 
 void LiveTensor::read(const Box& box, std::byte* out) const {
@@ -57,7 +70,7 @@ TensorId LiveSource::add_tensor(LiveTensor tensor, bool buffer) {
                    shape_text(tensor.shape) + " and strides " + shape_text(tensor.strides) +
                    ", which cannot be read");
   }
-  checkpoint_.tensors.push_back({tensor.dtype, tensor.shape, buffer});
+  checkpoint_.tensors.push_back({tensor.dtype, tensor.whole_shape(), buffer});
   tensors_.push_back(std::move(tensor));
   return static_cast<TensorId>(tensors_.size() - 1);
 }
@@ -74,7 +87,8 @@ void LiveSource::snapshot(TensorId id) {
   std::vector<std::byte>& copy =
       snapshots_.emplace_back(element_count(tensor.shape) * size_bytes(tensor.dtype));
   tensor.read(whole_box(tensor.shape), copy.data());
-  tensor = {tensor.dtype, tensor.shape, row_major_strides(tensor.shape), copy.data()};
+  tensor = {tensor.dtype, tensor.shape, row_major_strides(tensor.shape),
+            copy.data(),  {},           tensor.shard};
 }
 
 std::string LiveSource::describe() const {
@@ -84,11 +98,21 @@ std::string LiveSource::describe() const {
 }
 
 void LiveSource::read(TensorId id, const Box& box, std::byte* out) const {
-  if (!tensors_[id].has_values()) {
+  const LiveTensor& tensor = tensors_[id];
+  if (!tensor.has_values()) {
     throw BadInput("a tensor of " + checkpoint_.path.string() + " is on the meta device",
                    "give it values, or choose an initializer in the recipe");
   }
-  tensors_[id].read(box, out);
+  if (!tensor.shard) return tensor.read(box, out);
+  if (intersect(box, *tensor.shard_box()) != box) {
+    throw BadInput("a tensor of " + checkpoint_.path.string() +
+                       " is sharded, and the recipe needs values that another rank holds",
+                   "save it with torch.distributed.checkpoint, and give that folder");
+  }
+  Box own = box;
+  for (size_t axis = 0; axis < own.start.size(); ++axis)
+    own.start[axis] -= tensor.shard->start[axis];
+  tensor.read(own, out);
 }
 
 }  // namespace regraft

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,17 +14,29 @@ struct LiveTensor {
   // Copies a box to or from dense memory of the host. Called from many threads.
   using Transfer = std::function<void(const Box& box, std::byte* host, bool to_host)>;
 
+  // Where the elements lie in a larger tensor, of which other processes hold the rest.
+  struct Shard {
+    Shape whole_shape;
+    Shape start;
+  };
+
   DType dtype{};
   Shape shape;
   Shape strides;              // In elements. None is negative.
   std::byte* data = nullptr;  // On whichever device. Null on the meta device.
   Transfer transfer{};        // Unset where the host can use `data` as it is.
+  std::optional<Shard> shard{};
 
+  const Shape& whole_shape() const { return shard ? shard->whole_shape : shape; }
+  // Its box of the whole. Empty if it is no shard.
+  std::optional<Box> shard_box() const;
+  bool is_contiguous() const;
   bool has_values() const { return data != nullptr || element_count(shape) == 0; }
   // Just past its last element.
   const std::byte* end() const;
   bool is_same_as(const LiveTensor& other) const;
 
+  // The boxes of these two are within `shape`.
   void read(const Box& box, std::byte* out) const;
   void write(const Box& box, const std::byte* values) const;
 };

@@ -112,7 +112,9 @@ bool Migration::is_in_place() const {
 }
 
 void Migration::prepare_output() {
-  lay_out_files(*compiled_, is_in_place(), output_files_);
+  // A description has no offsets, and must give the same dry run as its checkpoint.
+  lay_out_files(*compiled_, request_.dry_run ? Sources() : loader_.sources(), is_in_place(),
+                output_files_);
   const OutputLayout& layout = output_files_.layout;
   for (const FileLayout& file : layout.files) report_.output_bytes += file.size_bytes;
   if (!layout.not_stored.empty()) {
@@ -136,10 +138,17 @@ void Migration::prepare_output() {
          .help = "delete what is out of date, or write to a new folder"});
   }
   if (group_) report_.notes.push_back(sharing_note(layout.files, group_->launch().size));
-  const Estimate needs = estimate(compiled_->plan, loader_.sources(), request_.execution);
+  const Resources needs =
+      estimate(compiled_->plan, loader_.sources(), request_.execution, request_.dry_run);
   report_.memory_bytes = needs.memory_bytes;
-  report_.device = needs.device;
+  note_device(needs);
   if (!request_.dry_run && output_path_) check_destination(layout, request_.execution.force);
+}
+
+void Migration::note_device(const Resources& resources) {
+  report_.device = resources.device;
+  const std::string& note = resources.why_no_gpu;
+  if (!note.empty() && std::ranges::count(report_.notes, note) == 0) report_.notes.push_back(note);
 }
 
 void Migration::judge_warnings(size_t first) {
@@ -194,8 +203,8 @@ void Migration::apply() {
   if (!writes() || request_.execution.distributed) return;
   const auto accept = [&](Diagnostics findings) { return record(std::move(findings)); };
   attempt<Error>(report_.diagnostics, [&] {
-    write_output(compiled_->plan, loader_.sources(), output_files_.layout, request_.execution,
-                 accept);
+    note_device(write_output(compiled_->plan, loader_.sources(), output_files_.layout,
+                             request_.execution, accept));
   });
   report_.written = report_.ok();
 }

@@ -57,6 +57,7 @@ class Migration {
   void keep_only_rules(Program& program);
   void check_sources_have_data() const;
   void prepare_output();
+  void note_device(const Resources& resources);
   bool is_in_place() const;
   // Applies `allow` to the diagnostics from `first` on, which no recipe has seen, and then
   // --strict.

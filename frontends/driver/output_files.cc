@@ -21,13 +21,19 @@ void lift_side_files(const Checkpoint& output, const Location& top, const Path& 
 
 }  // namespace
 
-void lay_out_files(const CompiledPlan& compiled, bool is_in_place, OutputFiles& output_files) {
+void lay_out_files(const CompiledPlan& compiled, Sources sources, bool is_in_place,
+                   OutputFiles& output_files) {
   const std::optional<Location>& output = compiled.options.path;
   const OutputOptions& wanted = compiled.options;
   const Checkpoint& checkpoint = compiled.plan.output;
   WriteOptions options{output, wanted.shard_size_bytes, wanted.format.is_named, is_in_place,
                        wanted.stores_tied_names};
   if (output && wanted.file) options.path = *output / *wanted.file;
+  options.source_offset_bytes = [&](TensorId tensor) -> std::optional<int64_t> {
+    if (sources.empty()) return std::nullopt;
+    const auto range = unchanged_bytes(compiled.plan.tensors[tensor].value, sources);
+    return range ? std::optional(range->offset_bytes) : std::nullopt;
+  };
   OutputLayout& layout = output_files.layout;
   layout = lay_out(checkpoint, options);
   layout.not_stored.insert(layout.not_stored.end(), wanted.not_stored.begin(),

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "engine/checkpoint/layout.h"
+#include "engine/execute/execute.h"
 #include "rules/history/history.h"
 
 namespace regraft {
@@ -14,8 +15,10 @@ struct OutputFiles {
   std::deque<Checkpoint> rewritten_files;  // Which the layout borrows.
 };
 
-// With no output, only sizes and what the format cannot hold are of use.
-void lay_out_files(const CompiledPlan& compiled, bool is_in_place, OutputFiles& output_files);
+// With no output, only sizes and what the format cannot hold are of use. `sources`, if given,
+// let unchanged tensors keep their offsets within a block.
+void lay_out_files(const CompiledPlan& compiled, Sources sources, bool is_in_place,
+                   OutputFiles& output_files);
 
 // The files that stay in the output's folder, and that a loader could take with the new weights or
 // in their place.

@@ -32,7 +32,7 @@ DType working_dtype(std::span<const Expr> operands, bool needs_float, DType resu
     if (kind == DTypeKind::floating && working != DType::float64) {
       working = operand->dtype == DType::float64 ? DType::float64 : DType::float32;
     }
-    has_integers = has_integers || kind == DTypeKind::integer;
+    has_integers = has_integers || kind != DTypeKind::floating;
   }
   const bool is_wide = result == DType::float64 || (is_integer(result) && size_bytes(result) >= 4);
   return working == DType::float32 && has_integers && is_wide ? DType::float64 : working;
@@ -44,11 +44,7 @@ Expr to_working_dtype(Graph& graph, Expr input) {
 
 Expr round_to_dtype(Graph& graph, Expr result, DType dtype) {
   if (is_floating(result->dtype) && is_integer(dtype)) {
-    // A cast would cut the fraction off. Doubles near 1.5 * 2^52 are one apart, so adding that
-    // rounds to a whole number.
-    const Expr shift = graph.constant(0x1.8p52, result->shape, DType::float64);
-    result = graph.elementwise(Arithmetic::add, {graph.cast(result, DType::float64), shift});
-    result = graph.elementwise(Arithmetic::subtract, {result, shift});
+    result = graph.elementwise(Arithmetic::round, {result});  // A cast would cut the fraction off.
   }
   check_castable(result->dtype, dtype);
   return graph.cast(result, dtype);

@@ -1,5 +1,10 @@
+// The actions that evaluate a formula on tensors.
+
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "engine/core/text.h"
 #include "rules/actions/arithmetic.h"
 #include "rules/actions/context.h"
 #include "rules/actions/tensor_algebra.h"
@@ -8,8 +13,9 @@
 namespace regraft {
 namespace {
 
-// Defines the variables of `with`, and returns their tensors.
+// Defines x and the variables of `with`, and returns the tensors of the latter.
 std::vector<WorkingSet::Iterator> bind_operands(ActionContext& context, const Item& item) {
+  context.scope().define("x", Operand::of_tensor(item.tensor.value));
   const Argument* with = context.arguments().find("with");
   WorkingSet& tensors = context.workspace().tensors;
   std::vector<WorkingSet::Iterator> places;
@@ -26,8 +32,16 @@ std::vector<WorkingSet::Iterator> bind_operands(ActionContext& context, const It
   return places;
 }
 
+Expr evaluate_formula(const ActionContext& context, const TensorAlgebra& algebra, const char* key) {
+  const Expr value = Args(context.arguments(), algebra).formula(key).tensor();
+  if (!value) {
+    reject_recipe("this expression gives no tensor", "use x in it, or `initialize` for a constant",
+                  context.arguments().span(key));
+  }
+  return value;
+}
+
 void lower_compute(ActionContext& context, const Item& item, const Args& args) {
-  context.scope().define("x", Operand::of_tensor(item.tensor.value));
   Item result = item;
   std::vector<const Lineage*> lineages = {&item.tensor.lineage};
   const std::vector<WorkingSet::Iterator> operands = bind_operands(context, item);
@@ -55,19 +69,65 @@ void lower_compute(ActionContext& context, const Item& item, const Args& args) {
   }
   Graph& graph = context.graph();
   const TensorAlgebra algebra(context.scope(), graph, dtype);
-  const Operand value = Args(context.arguments(), algebra).formula("value");
-  if (!value.tensor()) {
-    reject_recipe("this expression gives no tensor", "use x in it, or `initialize` for a constant",
-                  args.span("value"));
-  }
+  const Expr value = evaluate_formula(context, algebra, "value");
   const bool asks_for_bool = dtype == DType::boolean && args.has("dtype");
-  result.tensor.value = asks_for_bool ? checked_cast(graph, value.tensor(), dtype)
-                                      : round_to_dtype(graph, value.tensor(), dtype);
+  result.tensor.value = asks_for_bool ? checked_cast(graph, value, dtype) : algebra.rounded(value);
   result.tensor.lineage = join_lineages(lineages);
   context.emit(std::move(result));
 }
 
-void check_compute(const Arguments& arguments) {
+void take_listed(ActionContext& context, const Item& item, const Args& args, int axis) {
+  const Expr value = item.tensor.value;
+  std::vector<int64_t> indices = args.integers("indices");
+  for (const int64_t index : indices) {
+    if (index >= 0 && index < value->shape[axis]) continue;
+    reject(fmt::format("axis {} has no index {}", axis, index),
+           fmt::format("indices run from 0 to shape[{}] - 1", axis), args.span("indices"));
+  }
+  Shape shape = value->shape;
+  shape[axis] = std::ssize(indices);
+  checked_shape(shape);
+  context.emit(item, context.graph().gather(value, axis, std::move(indices)));
+}
+
+// The scores choose among the tensor's values, and add none, so they are not among its origins.
+void take_top(ActionContext& context, const Item& item, const Args& args, int axis) {
+  const std::vector<WorkingSet::Iterator> operands = bind_operands(context, item);
+  if (std::ranges::any_of(operands, [](const auto& operand) { return operand->failed; })) {
+    Item result = item;
+    result.tensor.failed = true;
+    return context.pass(std::move(result));
+  }
+  const Expr value = item.tensor.value;
+  const int64_t length = value->shape[axis];
+  const int64_t count = args.integer("top");
+  if (count < 1 || count > length) {
+    reject(fmt::format("cannot keep the top {} of the {} indices of axis {}", count, length, axis),
+           "", args.span("top"));
+  }
+  Graph& graph = context.graph();
+  const Expr scores =
+      evaluate_formula(context, TensorAlgebra(context.scope(), graph, DType::float64), "by");
+  if (element_count(scores->shape) != length ||
+      (length > 1 && std::ranges::count(scores->shape, length) == 0)) {
+    reject(fmt::format("axis {} needs {}, and `by` gives {}", axis, counted(length, "score"),
+                       shape_text(scores->shape)),
+           "reduce over the other axes: norm(x, 1) scores the rows of a matrix", args.span("by"));
+  }
+  if (count == length) return context.pass(item);
+  const Expr indices =
+      graph.top_k(to_working_dtype(graph, graph.reshape(scores, {length})), count, true);
+  context.emit(item, graph.lookup(value, axis, indices), fmt::format("the top {}", count));
+}
+
+void lower_take(ActionContext& context, const Item& item, const Args& args) {
+  const int axis = axis_of(args, "dim", item.tensor.value->shape.size());
+  const bool is_listed = args.has("indices");
+  if (is_listed == args.has("top")) reject_recipe("take needs either indices, or top and by");
+  (is_listed ? take_listed : take_top)(context, item, args, axis);
+}
+
+void check_variables(const Arguments& arguments) {
   const Argument* with = arguments.find("with");
   if (!with) return;
   for (const std::string& variable : with->variables) {
@@ -76,19 +136,39 @@ void check_compute(const Arguments& arguments) {
   }
 }
 
+void check_take(const Arguments& arguments) {
+  const bool is_top = arguments.has("top");
+  if (is_top != arguments.has("by") ||
+      (!is_top && (arguments.has("with") || !arguments.has("indices"))))
+    reject("take needs either indices, or top and by", "as in {dim: 0, top: 96, by: 'norm(x, 1)'}");
+  check_variables(arguments);
+}
+
 }  // namespace
 
 std::vector<Action> compute_actions() {
+  const Key with{"with", Kind::name_table, kUnset, "More variables, each with a name template."};
   return {
       {.name = "compute",
        .help = "A formula over the selected tensor, x, and others.",
        .keys = {{"value", Kind::formula, kRequired, "The formula."},
-                {"with", Kind::name_table, kUnset, "More variables, each with a name template."},
+                with,
                 {"into", Kind::name, kUnset, "The result's name. It may replace a `with` tensor."},
                 {"dtype", Kind::dtype, kUnset, "Default: that of the tensor replaced, else of x."}},
        .shorthand = "value",
        .each = lower_compute,
-       .check = check_compute,
+       .check = check_variables,
+       .variables = {"x"}},
+      {.name = "take",
+       .help = "As index_select, with the indices listed or chosen by a score.",
+       .keys = {{"dim", Kind::integer, "0", "The axis."},
+                {"indices", Kind::integers, kUnset, "The indices, in their new order."},
+                {"top", Kind::integer, kUnset, "How many indices to keep, in their old order."},
+                {"by", Kind::formula, kUnset, "A formula that gives each index a score."},
+                with},
+       .each = lower_take,
+       .must_have_effect = true,
+       .check = check_take,
        .variables = {"x"}},
   };
 }

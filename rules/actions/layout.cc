@@ -85,25 +85,9 @@ void lower_slice(ActionContext& context, const Item& item, const Args& args) {
   context.emit(item, context.graph().slice(value, axis, range.start, range.count, range.step));
 }
 
-void lower_take(ActionContext& context, const Item& item, const Args& args) {
-  const Expr value = item.tensor.value;
-  const int axis = axis_of(args, "dim", value->shape.size());
-  std::vector<int64_t> indices = args.integers("indices");
-  for (const int64_t index : indices) {
-    if (index >= 0 && index < value->shape[axis]) continue;
-    reject(fmt::format("axis {} has no index {}", axis, index),
-           fmt::format("indices run from 0 to shape[{}] - 1", axis), args.span("indices"));
-  }
-  Shape shape = value->shape;
-  shape[axis] = std::ssize(indices);
-  checked_shape(shape);
-  context.emit(item, context.graph().gather(value, axis, std::move(indices)));
-}
-
 }  // namespace
 
 std::vector<Action> layout_actions() {
-  const Key dim{"dim", Kind::integer, "0", "The axis."};
   return {
       {.name = "transpose",
        .help = "`true` swaps the axes of a matrix. A list is an order, as for permute.",
@@ -126,16 +110,11 @@ std::vector<Action> layout_actions() {
        .must_have_effect = true},
       {.name = "slice",
        .help = "As a Python slice, but a bound past the end is an error.",
-       .keys = {dim,
+       .keys = {{"dim", Kind::integer, "0", "The axis."},
                 {"start", Kind::integer, kUnset, "The first index."},
                 {"stop", Kind::integer, kUnset, "The index to stop before."},
                 {"step", Kind::integer, "1", "The distance between indices."}},
        .each = lower_slice,
-       .must_have_effect = true},
-      {.name = "take",
-       .help = "As index_select.",
-       .keys = {dim, {"indices", Kind::integers, kRequired, "The indices, in their new order."}},
-       .each = lower_take,
        .must_have_effect = true},
   };
 }

@@ -6,6 +6,7 @@
 #include <array>
 #include <numeric>
 
+#include "engine/core/text.h"
 #include "rules/actions/arithmetic.h"
 #include "rules/actions/context.h"
 #include "rules/actions/shapes.h"
@@ -16,27 +17,56 @@ namespace {
 
 using Pointwise = op::Elementwise::Kind;
 
+enum class Takes : uint8_t { any, floats, integers };
+
 struct PointwiseRow {
   std::string_view name;
   size_t operands;
   Pointwise kind;
-  bool needs_float;
+  Takes takes = Takes::any;
 };
 
 constexpr std::array kPointwise = {
-    PointwiseRow{"+", 2, Pointwise::add, false},
-    PointwiseRow{"-", 2, Pointwise::subtract, false},
-    PointwiseRow{"*", 2, Pointwise::multiply, false},
-    PointwiseRow{"/", 2, Pointwise::divide, true},
-    PointwiseRow{"min", 2, Pointwise::minimum, false},
-    PointwiseRow{"max", 2, Pointwise::maximum, false},
-    PointwiseRow{"-", 1, Pointwise::negate, false},
-    PointwiseRow{"abs", 1, Pointwise::abs, false},
-    PointwiseRow{"sqrt", 1, Pointwise::sqrt, true},
-    PointwiseRow{"rsqrt", 1, Pointwise::rsqrt, true},
-    PointwiseRow{"exp", 1, Pointwise::exp, true},
-    PointwiseRow{"log", 1, Pointwise::log, true},
+    PointwiseRow{"+", 2, Pointwise::add},
+    PointwiseRow{"-", 2, Pointwise::subtract},
+    PointwiseRow{"*", 2, Pointwise::multiply},
+    PointwiseRow{"//", 2, Pointwise::floor_divide},
+    PointwiseRow{"%", 2, Pointwise::remainder},
+    PointwiseRow{"min", 2, Pointwise::minimum},
+    PointwiseRow{"max", 2, Pointwise::maximum},
+    PointwiseRow{"-", 1, Pointwise::negate},
+    PointwiseRow{"abs", 1, Pointwise::abs},
+    PointwiseRow{"sign", 1, Pointwise::sign},
+    PointwiseRow{"<<", 2, Pointwise::shift_left, Takes::integers},
+    PointwiseRow{">>", 2, Pointwise::shift_right, Takes::integers},
+    PointwiseRow{"&", 2, Pointwise::bit_and, Takes::integers},
+    PointwiseRow{"|", 2, Pointwise::bit_or, Takes::integers},
+    PointwiseRow{"sqrt", 1, Pointwise::sqrt, Takes::floats},
+    PointwiseRow{"rsqrt", 1, Pointwise::rsqrt, Takes::floats},
+    PointwiseRow{"exp", 1, Pointwise::exp, Takes::floats},
+    PointwiseRow{"log", 1, Pointwise::log, Takes::floats},
+    PointwiseRow{"sin", 1, Pointwise::sin, Takes::floats},
+    PointwiseRow{"cos", 1, Pointwise::cos, Takes::floats},
+    PointwiseRow{"acos", 1, Pointwise::acos, Takes::floats},
+    PointwiseRow{"tanh", 1, Pointwise::tanh, Takes::floats},
 };
+
+struct ComparisonRow {
+  std::string_view name;
+  Pointwise kind;
+  bool swaps = false;
+};
+
+constexpr std::array kComparisons = {
+    ComparisonRow{"<", Pointwise::less},       ComparisonRow{"<=", Pointwise::less_equal},
+    ComparisonRow{">", Pointwise::less, true}, ComparisonRow{">=", Pointwise::less_equal, true},
+    ComparisonRow{"==", Pointwise::equal},     ComparisonRow{"!=", Pointwise::not_equal},
+};
+
+bool is_whole_number(const Operand& operand) {
+  return operand.tensor() ? !is_floating(operand.tensor()->dtype)
+                          : !operand.number().is_number_float();
+}
 
 std::vector<int64_t> integers_of(const Operand& operand) {
   if (!operand.data().is_array()) return {operand.integer()};
@@ -63,6 +93,19 @@ std::vector<int> axes_to_reduce(const Shape& shape, std::span<const Operand> dim
   return axes;
 }
 
+Expr look_up(Graph& graph, Expr value, int axis, Expr indices) {
+  if (indices->shape.size() != 1 || !is_integer(indices->dtype)) {
+    reject(fmt::format("an index must be a vector of integers, not {} {}",
+                       dtype_name(indices->dtype), shape_text(indices->shape)),
+           "flatten it with reshape(p, [-1]); for a mask, write where(c, a, b)");
+  }
+  Shape shape = value->shape;
+  shape[axis] = indices->shape[0];
+  if (value->shape[axis] == 0 && shape[axis] > 0) reject(fmt::format("axis {} is empty", axis));
+  checked_shape(shape);
+  return graph.lookup(value, axis, graph.cast(indices, DType::int64));
+}
+
 }  // namespace
 
 Operand TensorAlgebra::apply_to_tensors(std::string_view operation, Operands operands) const {
@@ -73,19 +116,44 @@ Operand TensorAlgebra::apply_to_tensors(std::string_view operation, Operands ope
   return Operand::of_tensor(apply(operation, operands));
 }
 
+Expr TensorAlgebra::rounded(Expr value) const {
+  const auto exact = integer_quotients_.find(value);
+  const bool is_exact = exact != integer_quotients_.end() && is_integer(result_);
+  return round_to_dtype(graph_, is_exact ? exact->second : value, result_);
+}
+
 Expr TensorAlgebra::apply(std::string_view operation, Operands operands) const {
   for (const PointwiseRow& row : kPointwise) {
-    if (row.name == operation && row.operands == operands.size()) {
-      return elementwise(row.kind, operands, row.needs_float);
+    if (row.name != operation || row.operands != operands.size()) continue;
+    if (row.takes == Takes::integers && !std::ranges::all_of(operands, is_whole_number)) {
+      reject(fmt::format("{} needs integers", operation),
+             "comparisons bind less tightly, so write (a < b) & (c < d)");
     }
+    return elementwise(row.kind, operands, row.takes == Takes::floats);
   }
+  for (const ComparisonRow& row : kComparisons) {
+    if (row.name != operation) continue;
+    // An integer that meets a float is compared in float64, whatever the result's dtype.
+    const std::array sides = {operands[row.swaps ? 1 : 0], operands[row.swaps ? 0 : 1]};
+    const Expr holds =
+        TensorAlgebra(*this, graph_, DType::float64).elementwise(row.kind, sides, false);
+    return checked_cast(graph_, holds, DType::boolean);
+  }
+  if (operation == "/") return divide(operands);
   if (operation == "**") return power(operands);
   if (operation == "@") return matmul(operands);
+  if (operation == "where") return where(operands);
   const Expr first = operands[0].tensor();
-  if (!first) reject_recipe(fmt::format("{} cannot take a tensor in this place", operation));
+  if (!first || operation == "in" || operation == "not")
+    reject_recipe(fmt::format("{} cannot take a tensor in this place", operation));
   if (operation == "+") return first;
+  if (operation == "round" || operation == "floor") {
+    if (is_whole_number(operands[0])) return to_working_dtype(graph_, first);
+    return elementwise(operation == "round" ? Pointwise::round : Pointwise::floor, operands, true);
+  }
+  if (operation == "kth_largest") return kth_largest(first, operands[1].integer());
   if (operation == "clamp") return clamp(operands);
-  if (operation == "[]") return subscript(first, operands[1].data());
+  if (operation == "[]") return subscript(first, operands.back().data(), operands[1].tensor());
   if (operation == "reshape") return checked_reshape(graph_, first, integers_of(operands[1]));
   if (operation == "sum" || operation == "mean" || operation == "norm")
     return reduce(operation, operands);
@@ -101,8 +169,14 @@ Expr TensorAlgebra::apply(std::string_view operation, Operands operands) const {
 }
 
 Expr TensorAlgebra::elementwise(Pointwise kind, Operands operands, bool needs_float) const {
+  return graph_.elementwise(kind, promoted(operands, needs_float, nullptr));
+}
+
+// Gives the operands one shape and one dtype. A condition adds to the shape, and comes first.
+std::vector<Expr> TensorAlgebra::promoted(Operands operands, bool needs_float,
+                                          Expr condition) const {
   std::vector<Expr> tensors;
-  Shape shape;
+  Shape shape = condition ? condition->shape : Shape();
   for (const Operand& operand : operands) {
     if (operand.tensor()) {
       tensors.push_back(operand.tensor());
@@ -111,8 +185,10 @@ Expr TensorAlgebra::elementwise(Pointwise kind, Operands operands, bool needs_fl
       needs_float = true;
     }
   }
+  if (tensors.empty()) tensors = {condition};
   const DType dtype = working_dtype(tensors, needs_float, result_);
   std::vector<Expr> inputs;
+  if (condition) inputs.push_back(graph_.broadcast(condition, shape));
   for (const Operand& operand : operands) {
     if (operand.tensor()) {
       inputs.push_back(graph_.broadcast(graph_.cast(operand.tensor(), dtype), shape));
@@ -126,7 +202,30 @@ Expr TensorAlgebra::elementwise(Pointwise kind, Operands operands, bool needs_fl
       inputs.push_back(graph_.constant(number, shape, dtype));
     }
   }
-  return graph_.elementwise(kind, std::move(inputs));
+  return inputs;
+}
+
+Expr TensorAlgebra::divide(Operands operands) const {
+  const Expr quotient = elementwise(Pointwise::divide, operands, true);
+  if (std::ranges::all_of(operands, is_whole_number))
+    integer_quotients_[quotient] = elementwise(Pointwise::rounded_divide, operands, false);
+  return quotient;
+}
+
+Expr TensorAlgebra::where(Operands operands) const {
+  const Expr condition = operands[0].tensor()
+                             ? checked_cast(graph_, operands[0].tensor(), DType::boolean)
+                             : graph_.constant(int64_t{operands[0].truth()}, {}, DType::boolean);
+  return graph_.elementwise(Pointwise::select, promoted(operands.subspan(1), false, condition));
+}
+
+Expr TensorAlgebra::kth_largest(Expr value, int64_t k) const {
+  const int64_t count = element_count(value->shape);
+  if (k < 1 || k > count) {
+    reject(fmt::format("kth_largest() cannot take k = {}, for {}", k, counted(count, "element")),
+           "k counts from 1, for the largest");
+  }
+  return graph_.top_k(to_working_dtype(graph_, value), k, false);
 }
 
 // PyTorch has the same shortcuts, and they round differently from pow.
@@ -193,7 +292,7 @@ Expr TensorAlgebra::reduce(std::string_view operation, Operands operands) const 
   return graph_.elementwise(Pointwise::sqrt, {graph_.reduce(op::Reduce::Kind::sum, squares, axes)});
 }
 
-Expr TensorAlgebra::subscript(Expr value, const Json& indices) const {
+Expr TensorAlgebra::subscript(Expr value, const Json& indices, Expr vector) const {
   const auto rank = std::ssize(value->shape);
   int64_t unnamed = rank - std::count_if(indices.begin(), indices.end(), [](const Json& index) {
                       return index.is_structured() || index.is_number();
@@ -202,7 +301,8 @@ Expr TensorAlgebra::subscript(Expr value, const Json& indices) const {
     reject(fmt::format("there are too many indices for {}", shape_text(value->shape)));
   // PyTorch would pair the items of two lists, which is seldom what is meant.
   if (std::ranges::count_if(indices, &Json::is_object) > 1)
-    reject("only one index may be a list", "pick along one axis at a time: x[rows][:, columns]");
+    reject("only one index may be a list or a tensor",
+           "pick along one axis at a time: x[rows][:, columns]");
   Shape shape;
   int axis = 0;
   const auto place_of = [&](const Json& index) {
@@ -220,6 +320,9 @@ Expr TensorAlgebra::subscript(Expr value, const Json& indices) const {
       const SliceRange range = resolve_slice(index, value->shape[axis]);
       value = graph_.slice(value, axis++, range.start, range.count, range.step);
       shape.push_back(range.count);
+    } else if (index.is_object() && vector) {
+      value = look_up(graph_, value, axis, vector);
+      shape.push_back(value->shape[axis++]);
     } else if (index.is_object()) {
       std::vector<int64_t> picks;
       for (const Json& pick : index.at("picks")) picks.push_back(place_of(pick));

@@ -38,7 +38,7 @@ bool stays_with_bias(Expr weight, size_t axis, Expr bias, const NamesByValue& na
     const std::optional<Element> row = trace(weight, index);
     const std::optional<Element> own = trace(bias, {index[axis]});
     if (!row || !own || own->index.size() != 1 || !layers.contains(layer_of(own->read))) continue;
-    if (layer_of(row->read) != layer_of(own->read)) return false;
+    if (layer_of(row->read) != layer_of(own->read) || row->lookups != own->lookups) return false;
     bool has_such_axis = false;
     bool is_at_its_index = false;
     for (size_t i = 0; i < row->index.size(); ++i) {

@@ -1,7 +1,10 @@
 #include "rules/follow/context.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
+#include "engine/plan/substitute.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {
@@ -68,6 +71,18 @@ MigratedWeights FollowContext::transform(const std::unordered_map<int, ValueId>&
     if (each.severity != Severity::error || each.code == Code::dtype) continue;
     each.message = "in " + path + ": " + each.message;
     compilation.report.diagnostics.push_back(std::move(each));
+  }
+  std::unordered_map<std::string_view, Expr> weights_by_name;
+  for (const Tensor& weight : result.tensors) weights_by_name.emplace(weight.name, weight.value);
+  for (Tensor& tensor : moved.tensors) {
+    const Expr weight = weights_by_name[tensor.name];
+    if (!tensor.value || !weight) continue;
+    tensor.value = with_indices_of(builder.graph(), tensor.value, weight);
+    if (!tensor.value) {
+      reject_state(
+          fmt::format("the rules do not pick from its {} as from the model's", tensor.name),
+          "let them treat both alike, whatever the dtype, or drop it");
+    }
   }
   put_in_model_order(moved);
   return moved;

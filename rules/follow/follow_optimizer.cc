@@ -123,7 +123,7 @@ class OptimizerFollower {
 
   // The old parameters that this one is made of, or else stands in the place of.
   std::vector<Expr> sources_of(const Tensor& parameter) const {
-    std::vector<Expr> sources = reads_of(parameter.value);
+    std::vector<Expr> sources = value_reads_of(parameter.value);
     std::erase_if(sources, [&](Expr read) { return !slots_.contains(read); });
     if (!sources.empty()) return sources;
     for (const int index : parameter.lineage.origin_list()) {

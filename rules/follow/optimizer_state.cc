@@ -45,7 +45,7 @@ StateMover::StateMover(const FollowContext& context, const Optimizer& optimizer,
 std::optional<ValueId> StateMover::state_of(const Tensor& parameter, ValueId group) {
   Members members;
   Expr first = nullptr;
-  for (const Expr read : reads_of(parameter.value)) {
+  for (const Expr read : value_reads_of(parameter.value)) {
     if (!slots_.contains(read) || !slots_.at(read)->state) continue;
     members.emplace(read, *slots_.at(read)->state);
     if (!first) first = read;

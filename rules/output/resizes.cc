@@ -28,7 +28,8 @@ bool keeps_row(Expr value, Expr old, int64_t row) {
   Shape index(value->shape.size(), 0);
   index[0] = row;
   const std::optional<Element> element = trace(value, index);
-  return !element || element->read != old || element->index[0] == row;
+  if (!element || element->read != old) return true;
+  return element->index[0] == row && element->lookups.empty();
 }
 
 bool keeps_rows(Expr value, Expr old) {

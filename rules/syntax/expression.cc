@@ -24,7 +24,9 @@ void check_nesting(int depth) {
 
 Expression number_literal(std::string text) {
   std::erase(text, '_');
-  if (const std::optional<int64_t> whole = parse_digits(text)) return literal_of(*whole);
+  const bool is_hex = lower_case(text).starts_with("0x");
+  if (const auto whole = is_hex ? parse_digits(text.substr(2), 16) : parse_digits(text))
+    return literal_of(*whole);
   if (const std::optional<double> real = parse_float(text)) return literal_of(*real);
   reject_recipe(fmt::format("{} is not a number", text));
 }
@@ -120,18 +122,23 @@ class ExpressionParser {
   Expression parse_not() {
     if (accept("not")) return node(Kind::unary, "not", nested(&ExpressionParser::parse_not));
     std::vector<Expression> parts;
-    parts.push_back(parse_sum());
+    parts.push_back(parse_bit_or());
     std::string operators;
     while (next_is({"==", "!=", "<", "<=", ">", ">=", "in", "not"})) {
       const std::string symbol = take().text;
       if (symbol == "not") expect("in");
       operators += (operators.empty() ? "" : ",") + symbol;
-      parts.push_back(parse_sum());
+      parts.push_back(parse_bit_or());
     }
     if (operators.empty()) return std::move(parts.front());
     return of_parts(Kind::comparison, operators, std::move(parts));
   }
 
+  Expression parse_bit_or() { return chain(Kind::binary, {"|"}, &ExpressionParser::parse_bit_and); }
+  Expression parse_bit_and() { return chain(Kind::binary, {"&"}, &ExpressionParser::parse_shift); }
+  Expression parse_shift() {
+    return chain(Kind::binary, {"<<", ">>"}, &ExpressionParser::parse_sum);
+  }
   Expression parse_sum() { return chain(Kind::binary, {"+", "-"}, &ExpressionParser::parse_term); }
   Expression parse_term() {
     return chain(Kind::binary, {"*", "/", "//", "%", "@"}, &ExpressionParser::parse_factor);

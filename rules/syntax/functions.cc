@@ -51,6 +51,24 @@ Operand call_abs(Operands arguments) {
   return calculate("*", Operand(number), Operand(number < 0 ? -1 : 1));
 }
 
+// As in Python, the result is a whole number.
+Operand rounded(const Operand& operand, double (*round)(double)) {
+  const Json number = operand.number();
+  return call_int(
+      std::array{Operand(number.is_number_float() ? Json(round(number.get<double>())) : number)});
+}
+
+Operand call_sign(Operands arguments) {
+  const Json number = arguments[0].number();
+  return Operand(static_cast<int>(number > 0) - static_cast<int>(number < 0));
+}
+
+Operand call_acos(Operands arguments) {
+  const double number = float_of(arguments[0]);
+  if (std::abs(number) > 1) reject(fmt::format("{} is the cosine of no angle", number));
+  return Operand(std::acos(number));
+}
+
 Operand call_sqrt(Operands arguments) {
   const auto number = arguments[0].number().get<double>();
   if (number < 0) reject(fmt::format("{} has no square root", number));
@@ -115,6 +133,16 @@ constexpr std::array kFunctions = {
     Function{"rsqrt", 1, 1, [](Operands a) { return calculate("/", Operand(1), call_sqrt(a)); }},
     Function{"exp", 1, 1, [](Operands a) { return Operand(std::exp(float_of(a[0]))); }},
     Function{"log", 1, 1, [](Operands a) { return Operand(std::log(float_of(a[0]))); }},
+    Function{"sin", 1, 1, [](Operands a) { return Operand(std::sin(float_of(a[0]))); }},
+    Function{"cos", 1, 1, [](Operands a) { return Operand(std::cos(float_of(a[0]))); }},
+    Function{"tanh", 1, 1, [](Operands a) { return Operand(std::tanh(float_of(a[0]))); }},
+    Function{"acos", 1, 1, call_acos},
+    Function{"sign", 1, 1, call_sign},
+    Function{"round", 1, 1,
+             [](Operands a) { return rounded(a[0], [](double x) { return std::rint(x); }); }},
+    Function{"floor", 1, 1,
+             [](Operands a) { return rounded(a[0], [](double x) { return std::floor(x); }); }},
+    Function{"where", 3, 3, [](Operands a) { return a[a[0].truth() ? 1 : 2]; }},
     Function{"range", 1, 3, call_range},
     Function{"replace", 3, 3, call_replace},
     Function{"get", 2, 3, call_get},
@@ -126,6 +154,7 @@ constexpr std::array kFunctions = {
     Function{"sum", 1, 2},
     Function{"mean", 1, 2},
     Function{"norm", 1, 2},
+    Function{"kth_largest", 2, 2},
     Function{"reshape", 2, 2},
     Function{"transpose", 1, 1},
 };

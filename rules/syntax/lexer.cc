@@ -57,8 +57,8 @@ Token read_token(std::string_view text, size_t offset) {
     while (end < text.size() && is_word_character(text[end])) ++end;
     return token(Token::Kind::word, end);
   }
-  constexpr std::array<std::string_view, 9> kLongSymbols = {
-      "...", "**", "//", "==", "!=", "<=", ">=", "&&", "||"};
+  constexpr std::array<std::string_view, 11> kLongSymbols = {
+      "...", "**", "//", "==", "!=", "<=", ">=", "<<", ">>", "&&", "||"};
   for (const std::string_view symbol : kLongSymbols) {
     if (text.substr(start).starts_with(symbol)) {
       return token(Token::Kind::symbol, start + symbol.size());

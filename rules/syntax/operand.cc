@@ -23,9 +23,9 @@ int64_t count_items(const Json& data, int depth) {
 }
 
 template <class Number>
-std::optional<Number> parse_exactly(std::string_view text) {
+std::optional<Number> parse_exactly(std::string_view text, auto... base) {
   Number number = 0;
-  const auto [stop, error] = std::from_chars(text.begin(), text.end(), number);
+  const auto [stop, error] = std::from_chars(text.begin(), text.end(), number, base...);
   return error == std::errc() && stop == text.end() ? std::optional(number) : std::nullopt;
 }
 
@@ -105,13 +105,17 @@ int64_t Operand::integer() const {
 }
 
 bool Operand::truth() const {
-  if (tensor_) reject("a tensor is neither true nor false", "ask about its .shape");
+  if (tensor_)
+    reject("a tensor is neither true nor false",
+           "for its elements write where(c, a, b), & or |; else ask about its .shape");
   if (data_->is_string()) return !data_->get_ref<const std::string&>().empty();
   if (data_->is_structured() || data_->is_null()) return !data_->empty();
   return number() != 0;
 }
 
-std::optional<int64_t> parse_digits(std::string_view text) { return parse_exactly<int64_t>(text); }
+std::optional<int64_t> parse_digits(std::string_view text, int base) {
+  return parse_exactly<int64_t>(text, base);
+}
 std::optional<double> parse_float(std::string_view text) { return parse_exactly<double>(text); }
 
 std::string text_of(const Json& data) {

@@ -62,7 +62,7 @@ class Operand {
 };
 
 // These are empty unless all of the text is one number.
-std::optional<int64_t> parse_digits(std::string_view text);
+std::optional<int64_t> parse_digits(std::string_view text, int base = 10);
 std::optional<double> parse_float(std::string_view text);
 
 // The text to insert into a name: a string without quotes, or anything else as JSON.

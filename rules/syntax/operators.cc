@@ -29,13 +29,15 @@ int64_t integer_power(int64_t base, int64_t exponent) {
 
 Json calculate_integer(std::string_view symbol, int64_t a, int64_t b) {
   if (symbol == "+") return reject_overflow(checked_add(a, b));
-  if (symbol == "-") return reject_overflow(checked_add(a, reject_overflow(checked_mul(b, -1))));
+  if (symbol == "-") return reject_overflow(checked_subtract(a, b));
   if (symbol == "*") return reject_overflow(checked_mul(a, b));
   if (symbol == "**") return integer_power(a, b);
-  if (b == -1) return symbol == "%" ? 0 : reject_overflow(checked_mul(a, -1));
-  const bool rounds_up = a % b != 0 && (a < 0) != (b < 0);
-  if (symbol == "//") return (a / b) - (rounds_up ? 1 : 0);
-  return (a % b) + (rounds_up ? b : 0);
+  if (symbol == "//") return reject_overflow(floor_divide(a, b));
+  if (symbol == "%") return reject_overflow(floor_remainder(a, b));
+  if (symbol == "&") return a & b;
+  if (symbol == "|") return a | b;
+  if (b < 0) reject("a shift cannot be negative");
+  return reject_overflow(symbol == "<<" ? shift_left(a, b) : shift_right(a, b));
 }
 
 double calculate_float(std::string_view symbol, double a, double b) {
@@ -139,6 +141,8 @@ Operand calculate(std::string_view symbol, const Operand& left, const Operand& r
     return is_sequence(left) ? repeated(left.data(), right.integer())
                              : repeated(right.data(), left.integer());
   }
+  if (symbol == "&" || symbol == "|" || symbol == "<<" || symbol == ">>")
+    return Operand(calculate_integer(symbol, left.integer(), right.integer()));
   const Json a = left.number();
   const Json b = right.number();
   if (b == 0 && (symbol == "/" || symbol == "//" || symbol == "%")) reject("division by zero");
@@ -149,7 +153,6 @@ Operand calculate(std::string_view symbol, const Operand& left, const Operand& r
 }
 
 bool compare(std::string_view symbol, const Operand& left, const Operand& right) {
-  if (left.tensor() || right.tensor()) reject("tensors cannot be compared", "compare their .shape");
   if (symbol == "in" || symbol == "not") return contains_operand(right, left) == (symbol == "in");
   const std::partial_ordering order = order_of(left, right);
   if (symbol == "==" || symbol == "!=") return std::is_eq(order) == (symbol == "==");

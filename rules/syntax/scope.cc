@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "engine/core/text.h"
 #include "rules/syntax/functions.h"
@@ -59,31 +60,41 @@ Operand subscript(const Expression& expression, const Scope& scope) {
   };
   if (!operands[0].tensor()) {
     if (operands.size() > 2) reject("only a tensor takes several indices");
+    if (operands[1].tensor()) reject("only a tensor takes a tensor as its index");
     return is_slice(1) ? slice_of(operands[0], operands[1].data())
                        : item_of(operands[0], operands[1], expression.parts[0].text);
   }
+  std::vector<Operand> arguments = {operands[0]};
   Json indices = Json::array();
   for (size_t i = 1; i < operands.size(); ++i) {
     const Json& index = operands[i].data();
-    const bool as_is = is_slice(i) || index == "..." || (index.is_null() && !operands[i].tensor());
-    if (index.is_array() && !as_is) {
+    const bool as_is = is_slice(i) || index == "..." || index.is_null();
+    if (operands[i].tensor()) arguments.push_back(operands[i]);
+    if (operands[i].tensor() || (index.is_array() && !as_is)) {
       indices.push_back({{"picks", index}});
     } else {
       indices.push_back(as_is ? index : Json(operands[i].integer()));
     }
   }
-  return scope.apply_to_tensors("[]", std::vector{operands[0], Operand(std::move(indices))});
+  arguments.emplace_back(std::move(indices));
+  return scope.apply_to_tensors("[]", arguments);
 }
 
 Operand compare_chain(const Expression& expression, const Scope& scope) {
   Operand left = evaluate(expression.parts[0], scope);
+  Operand all(true);
   size_t next = 1;
   for (const std::string& symbol : split(expression.text, ',')) {
     Operand right = evaluate(expression.parts[next++], scope);
-    if (!compare(symbol, left, right)) return Operand(false);
+    if (left.tensor() || right.tensor()) {
+      const Operand holds = scope.apply_to_tensors(symbol, std::array{left, right});
+      all = all.tensor() ? scope.apply_to_tensors("&", std::array{all, holds}) : holds;
+    } else if (!compare(symbol, left, right)) {
+      return Operand(false);
+    }
     left = std::move(right);
   }
-  return Operand(true);
+  return all;
 }
 
 Operand call(const Expression& expression, const Scope& scope) {

@@ -20,7 +20,8 @@ class Scope {
   // Calls a function that needs more than its arguments: ordinal, count, has or shape_of.
   virtual Operand ask(const std::string& function, const std::string& argument) const;
   // An operator or function with a tensor among its operands. ".shape" is an attribute, and "[]"
-  // a subscript with a list of indices, in which a slice is the list [start, stop, step].
+  // a subscript. Its last operand lists the indices: a slice is [start, stop, step], a list is
+  // {"picks": list}, and {"picks": null} stands for the operand before.
   virtual Operand apply_to_tensors(std::string_view operation,
                                    std::span<const Operand> operands) const;
 

@@ -175,7 +175,7 @@ OutputLayout lay_out_huggingface(const Checkpoint& output, const WriteOptions& o
   } else {
     for (size_t i = 0; i < shards.size(); ++i) {
       layout.files.push_back(lay_out_safetensors_file(shard_name(names, i, shards.size()), output,
-                                                      shards[i], metadata));
+                                                      shards[i], metadata, options));
     }
   }
   if (shards.size() > 1) {

@@ -19,6 +19,7 @@ using Metadata = std::map<std::string, std::string>;
 Metadata safetensors_metadata(const Checkpoint& output, std::span<const Weight> weights);
 // One file, of weights that are all tensors.
 FileLayout lay_out_safetensors_file(std::string name, const Checkpoint& output,
-                                    std::span<const Weight> weights, const Metadata& metadata);
+                                    std::span<const Weight> weights, const Metadata& metadata,
+                                    const WriteOptions& options);
 
 }  // namespace regraft

@@ -2,12 +2,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <numeric>
 #include <unordered_set>
 
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/formats/bytes.h"
+#include "engine/formats/safetensors/data_order.h"
 #include "engine/formats/safetensors/header.h"
 #include "engine/formats/writing.h"
 
@@ -55,15 +55,19 @@ Metadata safetensors_metadata(const Checkpoint& output, std::span<const Weight> 
 }
 
 FileLayout lay_out_safetensors_file(std::string name, const Checkpoint& output,
-                                    std::span<const Weight> weights, const Metadata& metadata) {
+                                    std::span<const Weight> weights, const Metadata& metadata,
+                                    const WriteOptions& options) {
   const auto info = [&](size_t i) -> const TensorInfo& {
     return output.tensors[*weights[i].tensor];
   };
-  // No padding is allowed between tensors, but with wider dtypes first each is aligned anyway.
-  std::vector<size_t> data_order(weights.size());
-  std::iota(data_order.begin(), data_order.end(), 0);
-  std::ranges::stable_sort(data_order, std::greater(),
-                           [&](size_t i) { return size_bytes(info(i).dtype); });
+  std::vector<DataItem> items(weights.size());
+  for (size_t i = 0; i < weights.size(); ++i) {
+    items[i] = {tensor_bytes(info(i)), size_bytes(info(i).dtype)};
+    if (!options.source_offset_bytes) continue;
+    if (const std::optional<int64_t> offset = options.source_offset_bytes(*weights[i].tensor))
+      items[i].wanted_phase_bytes = *offset % kBlockBytes;
+  }
+  const auto [data_order, phase_bytes] = order_data(items);
   std::vector<int64_t> offsets_bytes(weights.size());
   int64_t data_bytes = 0;
   for (const size_t i : data_order) {
@@ -80,7 +84,11 @@ FileLayout lay_out_safetensors_file(std::string name, const Checkpoint& output,
     json += header_row(weights[i].name, info(i), offsets_bytes[i]);
   }
   json += '}';
-  json.resize(round_up(std::ssize(json) + 8, 64) - 8, ' ');
+  const int64_t least_bytes = std::ssize(json) + 8;
+  const int64_t data_offset_bytes =
+      phase_bytes ? round_up(least_bytes - *phase_bytes, kBlockBytes) + *phase_bytes
+                  : round_up(least_bytes, 64);
+  json.resize(data_offset_bytes - 8, ' ');
   if (std::ssize(json) > kMaxSafetensorsHeaderBytes) {
     throw BadInput(fmt::format("{} would have a header of {}, more than safetensors loads", name,
                                size_text(std::ssize(json))),
@@ -102,7 +110,7 @@ OutputLayout lay_out_safetensors(const Checkpoint& output, const WriteOptions& o
   std::vector<Weight> weights = flat_weights(output, layout);
   leave_out_other_values(weights, layout);
   layout.files.push_back(lay_out_safetensors_file(output_name(options), output, weights,
-                                                  safetensors_metadata(output, weights)));
+                                                  safetensors_metadata(output, weights), options));
   layout.files.back().entry_point = true;
   return layout;
 }

@@ -28,7 +28,7 @@ class LocalStorage : public Storage {
   Disk& disk_;
 };
 
-// Wraps `file`, which must be open for writing at `path`.
+// Wraps `file`, which must be open for writing at `path`, and have its full size.
 std::unique_ptr<OutputFile> local_output_file(Disk& disk, const Path& path, OpenFile file,
                                               int64_t size_bytes);
 // Returns the descriptor of a local file that is being kept open, or -1 for any other file.

@@ -18,7 +18,6 @@ class LocalOutputFile : public OutputFile {
  public:
   LocalOutputFile(Disk& disk, const Path& path, OpenFile file, int64_t size_bytes)
       : disk_(disk), size_bytes_(size_bytes), cached_(std::move(file)) {
-    cached_.allocate(size_bytes);
     if (const int flag = platform::direct_io_flag(); flag != 0 && size_bytes >= kMinDirectBytes) {
       direct_ = OpenFile::try_open(disk, path, O_WRONLY | flag);
     }

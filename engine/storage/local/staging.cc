@@ -170,7 +170,7 @@ void Staging::check_free_space(int64_t size_bytes) const {
       "free some space, or write to another disk; an old output stays until the new one is whole");
 }
 
-std::unique_ptr<OutputFile> Staging::open(const std::string& name, int64_t size_bytes) {
+OpenFile Staging::open_file(const std::string& name) const {
   make_folders(disk_, path_of(name).parent_path());
   std::optional<OpenFile> file = OpenFile::try_open(disk_, path_of(name), O_WRONLY | O_CREAT);
   if (!file) throw_system_failure("write", display_folder_ / name);
@@ -179,7 +179,28 @@ std::unique_ptr<OutputFile> Staging::open(const std::string& name, int64_t size_
   if (::lstat((destination_.folder / name).c_str(), &old) == 0 && S_ISREG(old.st_mode)) {
     ::fchmod(file->descriptor(), (old.st_mode & 0777) | S_IWUSR);
   }
-  return local_output_file(disk_, path_of(name), std::move(*file), size_bytes);
+  return std::move(*file);
+}
+
+std::unique_ptr<OutputFile> Staging::open(const std::string& name, int64_t size_bytes) {
+  OpenFile file = open_file(name);
+  // Reserving space for the whole file would ask for that of the shared blocks too.
+  if (!with_clones_.contains(name)) {
+    file.allocate(size_bytes);
+  } else if (::ftruncate(file.descriptor(), size_bytes) != 0) {
+    throw_system_failure("write", file.path());
+  }
+  return local_output_file(disk_, path_of(name), std::move(file), size_bytes);
+}
+
+bool Staging::clone(const std::string& name, int64_t offset_bytes, const InputFile& from,
+                    int64_t from_offset_bytes, int64_t count_bytes) {
+  const OpenFile file = open_file(name);
+  if (disk_.clone(descriptor_of(from), from_offset_bytes, file.descriptor(), offset_bytes,
+                  count_bytes) != 0)
+    return false;
+  with_clones_.insert(name);
+  return true;
 }
 
 void Staging::publish() {

@@ -17,6 +17,8 @@ class Staging : public PendingOutput {
   void check_free_space(int64_t size_bytes) const override;
   // The file takes the permissions of the one that it will replace.
   std::unique_ptr<OutputFile> open(const std::string& name, int64_t size_bytes) override;
+  bool clone(const std::string& name, int64_t offset_bytes, const InputFile& from,
+             int64_t from_offset_bytes, int64_t count_bytes) override;
   void publish() override;
 
   bool is_prepared() const override;
@@ -29,6 +31,7 @@ class Staging : public PendingOutput {
   Path path_of(const std::string& name) const { return staging_ / "new" / name; }
   // Holds a marker for each finished file. The staging folder is kept while any marker exists.
   Path job_folder() const { return staging_ / ("job-" + job_.value_or(SharedJob{}).name); }
+  OpenFile open_file(const std::string& name) const;
   void prepare_folders() const;
   void move_in(const Path& from, const Path& to) const;
   void swap_in() const;
@@ -42,6 +45,7 @@ class Staging : public PendingOutput {
   std::optional<SharedJob> job_;
   std::vector<Path> made_folders_;
   std::optional<OpenFile> lock_;
+  std::set<std::string> with_clones_;
 };
 
 bool is_staging_folder(const Path& path);

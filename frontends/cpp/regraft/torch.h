@@ -30,7 +30,11 @@ inline ModelTensor model_tensor(const std::string& name, const torch::Tensor& te
     for (int64_t axis = 0; axis < box.dim(); ++axis)
       box = box.narrow(axis, start[axis], size[axis]);
     const torch::Tensor dense = torch::from_blob(host, size, box.scalar_type());
-    (to_host ? dense : box).copy_(to_host ? box : dense);
+    if (to_host) {
+      dense.copy_(box);
+    } else {
+      box.copy_(box.is_cuda() ? dense.pin_memory() : dense);
+    }
   };
   return result;
 }
@@ -49,6 +53,16 @@ inline void add_tensors(const torch::nn::Module& module, const std::string& pref
   }
 }
 
+// With a lowered float32 matmul precision, oneDNN would do the recipe's products in bfloat16.
+struct WithoutOneDnn {
+  WithoutOneDnn() { at::globalContext().setUserEnabledMkldnn(false); }
+  WithoutOneDnn(const WithoutOneDnn&) = delete;
+  WithoutOneDnn& operator=(const WithoutOneDnn&) = delete;
+  ~WithoutOneDnn() { at::globalContext().setUserEnabledMkldnn(was_enabled); }
+
+  bool was_enabled = at::globalContext().userEnabledMkldnn();
+};
+
 }  // namespace detail
 
 // Fills the module's parameters and buffers in place, each on its device. Call it between training
@@ -57,6 +71,7 @@ inline MigrationReport load_into(torch::nn::Module& module, const std::string& r
                                  const std::string& source, const Settings& settings = {}) {
   std::vector<ModelTensor> tensors;
   detail::add_tensors(module, "", tensors);
+  const detail::WithoutOneDnn full_precision;
   return load_into(tensors, recipe, source, settings);
 }
 

@@ -97,7 +97,7 @@ void fill_places(LiveMigration& migration,
   FillTargets places;
   for (const auto& [tensor, memory] : memories) places[tensor].push_back(to_live_tensor(memory));
   const py::gil_scoped_release unlock;
-  migration.fill(places);
+  migration.fill(std::move(places));
 }
 
 // It points at the last rule that touched the tensor.

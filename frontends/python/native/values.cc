@@ -89,6 +89,8 @@ LiveTensor to_live_tensor(py::handle memory) {
   if (!dtype) throw BadInput("tensors of dtype " + name + " cannot be migrated");
   LiveTensor tensor{*dtype, field<Shape>(memory, "shape"), field<Shape>(memory, "strides"),
                     static_cast<std::byte*>(PyLong_AsVoidPtr(memory.attr("address").ptr()))};
+  if (const auto shard = field<std::optional<std::pair<Shape, Shape>>>(memory, "shard"))
+    tensor.shard = {shard->first, shard->second};
   if (field<bool>(memory, "is_addressable")) return tensor;
   tensor.transfer = [memory, width = size_bytes(*dtype)](const Box& box, std::byte* host,
                                                          bool to_host) {

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _native
 from ._report import MigrationError, Report
-from ._request import hold, names, options_of
+from ._request import full_precision, hold, names, options_of
 
 if TYPE_CHECKING:
     import torch
@@ -172,7 +172,8 @@ def migrate(
     )
     if migration.computes():
         _load_own_torch()
-    migration.write_files()
+    with full_precision():
+        migration.write_files()
     return _checked_report(migration)
 
 

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 
-from . import _live, _native
+from . import _live, _native, _sharding
 from ._loaders import Loaders
 from ._optimizer import OptimizerLoad
+from ._request import full_precision
 
 Places = list[tuple[int, torch.Tensor]]
 
@@ -59,6 +61,13 @@ class ModuleLoad:
                     "fill the model before it is dispatched, or migrate the file",
                 )
         named = [*self.module.named_parameters(), *self.module.named_buffers()]
+        for name, tensor in named:
+            if tensor.is_meta and _sharding.is_dtensor(tensor):
+                return self.migration.refuse(
+                    "bad-input",
+                    f"{name} is sharded and on the meta device",
+                    "give the model memory first, with `model.to_empty(device=...)`",
+                )
         left = [
             name for name, each in named if each.is_meta and _live.identity(each) not in self.own
         ]
@@ -71,7 +80,7 @@ class ModuleLoad:
 
     def allocate(self, allocate: Callable[..., torch.Tensor], device: torch.device) -> Places:
         for name, node in self.handed_over.items():
-            self.values[name] = self.migration.value(node, allocate)
+            self.values[name] = self.migration.value(node, partial(allocate, like=self.state[name]))
         for key, (_, tensor) in self.own.items():
             if tensor.is_meta:
                 self.made_real[key] = torch.empty_like(tensor, device=device)
@@ -146,9 +155,18 @@ class Filling:
             self.optimizer = OptimizerLoad(migration, saved, model, optimizer)
 
     def allocate(
-        self, tensor_id: int, dtype: str, shape: list[int], device: torch.device | str = "cpu"
+        self,
+        tensor_id: int,
+        dtype: str,
+        shape: list[int],
+        device: torch.device | str = "cpu",
+        like: Any = None,
     ) -> torch.Tensor:
-        tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
+        """If `like` is sharded, the tensor is sharded in the same way."""
+        if _sharding.is_dtensor(like) and list(like.shape) == shape:
+            tensor = torch.empty_like(like, dtype=getattr(torch, dtype))
+        else:
+            tensor = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
         self.places.append((tensor_id, tensor))
         return tensor
 
@@ -173,11 +191,13 @@ class Filling:
         places = [(tensor_id, _live.Memory(tensor)) for tensor_id, tensor in self.places]
         _live.wait_for_devices(tensors)
         try:
-            self.migration.fill(places)
+            with full_precision():
+                self.migration.fill(places)
         except BaseException:
             if self.migration.is_partly_filled():
                 warnings.warn("load_into was stopped: the model is partly filled", stacklevel=4)
             raise
         finally:
             # Autograd must learn of writes that went past it.
-            torch.autograd.graph.increment_version([t for t in tensors if not t.is_inference()])
+            written = [*tensors, *map(_sharding.local, filter(_sharding.is_dtensor, tensors))]
+            torch.autograd.graph.increment_version([t for t in written if not t.is_inference()])

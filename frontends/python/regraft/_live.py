@@ -13,6 +13,8 @@ from typing import Any, cast
 import torch
 from torch import nn
 
+from . import _sharding
+
 WRAPPERS = "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"
 
 
@@ -20,7 +22,8 @@ class Memory:
     """Where a tensor's elements lie. What the host cannot address goes through `transfer`."""
 
     def __init__(self, tensor: torch.Tensor, is_buffer: bool = False) -> None:
-        self.tensor = tensor.detach()
+        self.shard = _sharding.shard(tensor)
+        self.tensor = tensor = _sharding.local(tensor).detach()
         self.is_buffer = is_buffer
         self.dtype = str(tensor.dtype).removeprefix("torch.")
         self.shape = tuple(tensor.shape)
@@ -36,7 +39,8 @@ class Memory:
             if to_host:
                 host.copy_(box)
             else:
-                box.copy_(host)
+                # The engine's other threads read on meanwhile.
+                box.copy_(host.pin_memory() if box.is_cuda else host)
 
 
 @dataclass(eq=False)
@@ -65,12 +69,16 @@ def is_addressable(tensor: torch.Tensor) -> bool:
 
 def identity(tensor: torch.Tensor) -> Hashable:
     """Equal for tied tensors, also on the meta device, where none has an address."""
+    if _sharding.is_dtensor(tensor):
+        return identity(_sharding.local(tensor)), _sharding.shard(tensor)
     view = tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
     return tensor.untyped_storage()._cdata, tensor.dtype, view
 
 
 def unreadable_builder(tensor: torch.Tensor) -> str | None:
     """How a file would spell a tensor with no plain memory, by which the engine refuses it."""
+    if _sharding.is_dtensor(tensor) and _sharding.is_one_box(tensor):
+        tensor = _sharding.local(tensor)
     if tensor.is_nested:
         return "_rebuild_nested_tensor"
     if tensor.is_quantized:
@@ -197,7 +205,9 @@ def hold(value: Any) -> Held:
     if isinstance(value, nn.Module):
         if any(map(nn.parameter.is_lazy, own_tensors(value))):
             raise ValueError("the model has lazy parameters: run it once, so that they have shapes")
-        holder = Holder(Held("the model", is_weights=True), identities(value.parameters()))
+        # The state dict comes first: for it, FSDP2 puts the shards back in the parameters' places.
+        value, parameters = plain_state(value), identities(value.parameters())
+        holder = Holder(Held("the model", is_weights=True), parameters)
     elif isinstance(value, Mapping):
         is_weights = bool(value) and all(isinstance(item, torch.Tensor) for item in value.values())
         holder = Holder(Held("the state dict", is_weights=is_weights), None)

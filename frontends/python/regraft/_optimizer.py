@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from . import _live, _native
+from . import _live, _native, _sharding
 
 MEMBER_KEYS = "params", "param_names"
 
@@ -55,6 +55,7 @@ class OptimizerLoad:
         for index, parameter in enumerate(self.parameters):
             if state := found.get(id(parameter), (0, None))[1]:
                 self.state[index] = state
+                self.check_sharding(state, parameter)
         # An optimizer may keep values of its own there too, such as a count of steps.
         members = {key for group in saved["param_groups"] for key in group["params"]}
         self.own_state = {key: item for key, item in saved["state"].items() if key not in members}
@@ -68,6 +69,15 @@ class OptimizerLoad:
 
     def refuse(self, message: str, fix: str) -> None:
         self.migration.refuse("ambiguous-state", message, fix)
+
+    def check_sharding(self, state: dict[str, Any], parameter: torch.Tensor) -> None:
+        for key, value in state.items() if _sharding.is_dtensor(parameter) else ():
+            if isinstance(value, Planned) and value.shape not in ([], list(parameter.shape)):
+                self.refuse(
+                    f"the optimizer's {key} has another shape than its sharded parameter, so how "
+                    "to shard it is not known",
+                    "migrate the checkpoint, and load that with torch.distributed.checkpoint",
+                )
 
     def settings_of(self, groups: list[dict[str, Any]]) -> dict[str, Any]:
         """Those of the saved groups that one live group's parameters come from."""
@@ -92,19 +102,20 @@ class OptimizerLoad:
     def allocate(self, allocate: Callable[..., torch.Tensor], meta_becomes: torch.device) -> None:
         """Puts state where `load_state_dict` wants it, so that it makes no second copy."""
 
-        def real(value: Any, device: torch.device | str) -> Any:
+        def real(value: Any, device: torch.device | str, like: Any = None) -> Any:
             if isinstance(value, Planned):
-                place = device if value.shape else "cpu"
-                return allocate(value.tensor_id, value.dtype, value.shape, place)
+                place = (device, like) if value.shape else ()
+                return allocate(value.tensor_id, value.dtype, value.shape, *place)
             if isinstance(value, dict):
-                return {key: real(item, device) for key, item in value.items()}
+                return {key: real(item, device, like) for key, item in value.items()}
             if type(value) in (list, tuple):
-                return type(value)(real(item, device) for item in value)
+                return type(value)(real(item, device, like) for item in value)
             return value
 
         for index, state in self.state.items():
             parameter = self.parameters[index]
-            self.state[index] = real(state, meta_becomes if parameter.is_meta else parameter.device)
+            device = meta_becomes if parameter.is_meta else parameter.device
+            self.state[index] = real(state, device, parameter)
         self.own_state = real(self.own_state, "cpu")
         self.groups = real(self.groups, "cpu")
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 
@@ -77,6 +79,18 @@ def options_of(
     elif target is not None:
         options["held_target"] = hold(target)
     return options
+
+
+@contextlib.contextmanager
+def full_precision() -> Iterator[None]:
+    """After `set_float32_matmul_precision`, some CPUs would do a recipe's products in bfloat16."""
+    matmul: Any = getattr(sys.modules.get("torch.backends.mkldnn"), "matmul", None)
+    asked = getattr(matmul, "fp32_precision", None)
+    with contextlib.ExitStack() as stack:
+        if asked in ("bf16", "tf32"):
+            stack.callback(setattr, matmul, "fp32_precision", asked)
+            matmul.fp32_precision = "ieee"
+        yield
 
 
 def hold(value: object) -> Any:

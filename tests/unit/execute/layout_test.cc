@@ -146,7 +146,8 @@ TEST_CASE("any box of any layout has the right bytes, within the memory that was
 
     const std::unique_ptr<Source> source = make_source(test.stored);
     const Source* const sources[] = {source.get()};
-    const auto tiling = std::make_shared<Tiling>(value, sources, int64_t{7} << random.below(10));
+    const auto tiling =
+        std::make_shared<Tiling>(value, sources, GpuUse::none, int64_t{7} << random.below(10));
     const Expr root = tiling->root;
     Box box = whole_box(root->shape);
     for (size_t axis = 0; axis < box.size.size(); ++axis) {
@@ -159,19 +160,44 @@ TEST_CASE("any box of any layout has the right bytes, within the memory that was
                    [&](const Box& one) { expected += element_at(test, root, one.start); });
 
     Scratch scratch(tiling->scratch_bytes);
-    const Devices devices("cpu", false, nullptr);
+    const Devices devices(test.options, false);
+    const SharedValues shared({});
     std::vector<std::byte> actual(expected.size());
-    Evaluator(sources, devices, scratch, [] {}).compute_tile(tiling, box, actual.data());
+    Evaluator({sources, shared, devices, nullptr, scratch, [] {}})
+        .compute_tile(tiling, box, dense_array(actual.data(), box.size, root->dtype));
     CHECK((bytes_of(actual) == expected));
     CHECK_NOTHROW(source->verify([] {}));
+    CHECK((test.compute(value, box) == expected));
   }
 }
 
+TEST_CASE("a gather that is transposed goes through a shared copy") {
+  TestPlan test;
+  RandomLayouts random(test, 0);
+  std::vector<int64_t> indices(2100);
+  for (int64_t& index : indices) index = random.below(2000);
+  std::vector<int32_t> values(size_t{1100} * 2000);
+  std::iota(values.begin(), values.end(), 0);
+  const Expr taken = test.graph.gather(test.input(values, {1100, 2000}, DType::int32), 1, indices);
+  const Expr value = test.graph.permute(taken, std::array{1, 0});
+  const Schedule schedule(test.plan, {}, std::vector<Part>{{test.output(value)}});
+  REQUIRE(schedule.shared.size() == 1);
+  REQUIRE(value_bytes(*schedule.shared[0].value) > kSharedMemoryBytes);  // So it is in a file.
+  std::vector<int32_t> expected;
+  for (const int64_t index : indices) {
+    for (int64_t row = 0; row < 1100; ++row) expected.push_back(values[(row * 2000) + index]);
+  }
+  CHECK((test.compute(value) == bytes_of(expected)));
+}
+
 TEST_CASE("a huge transpose is read and written in long runs") {
-  Graph graph;
+  TestPlan test;
+  Graph& graph = test.graph;
   const Expr matrix = graph.read({}, 0, {1 << 17, 1 << 17}, DType::float32);
   const Expr flat = graph.reshape(graph.permute(matrix, std::array{1, 0}), {int64_t{1} << 34});
-  const Tiling tiling(graph.cast(flat, DType::bfloat16), {});
+  const Schedule schedule(test.plan, {},
+                          std::vector<Part>{{test.output(graph.cast(flat, DType::bfloat16))}});
+  const Tiling tiling(schedule.passes.at(0).value, {});
   CHECK(std::ranges::min(tiling.tile_size) >= 2048);
   CHECK(tiling.tile_bytes + tiling.scratch_bytes < 20 << 20);
 }

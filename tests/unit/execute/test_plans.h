@@ -15,11 +15,15 @@ std::string bytes_of(const std::vector<T>& values) {
 
 class MemorySink : public Sink {
  public:
-  void write(TensorId tensor, int64_t offset_bytes, std::span<const std::byte> bytes) override {
+  void write(const Part& part, const Node& value, const Box& box,
+             const std::byte* values) override {
     const std::scoped_lock lock(mutex_);
-    std::string& all = tensors[tensor];
-    all.resize(std::max(all.size(), offset_bytes + bytes.size()));
-    std::memcpy(all.data() + offset_bytes, bytes.data(), bytes.size());
+    std::string& all = tensors[part.tensor];
+    all.resize(value_bytes(value));
+    for_each_byte_run(value, box, values,
+                      [&](int64_t offset_bytes, std::span<const std::byte> bytes) {
+                        std::memcpy(all.data() + offset_bytes, bytes.data(), bytes.size());
+                      });
   }
   std::map<TensorId, std::string> tensors;
 
@@ -56,12 +60,14 @@ struct TestPlan {
   }
 
   // The value's bytes. What they showed is left in `diagnostics`.
-  std::string compute(Expr value) {
+  std::string compute(Expr value, std::optional<Box> box = {}) {
     const TensorId tensor = output(value);
     const std::unique_ptr<Source> source = make_source(stored);
     const Source* const sources[] = {source.get()};
     MemorySink sink;
-    diagnostics = Run(plan, sources, {tensor}, options).execute(sink);
+    const Run run(plan, sources, {{tensor, std::move(box)}}, options);
+    diagnostics = run.execute(sink);
+    resources = run.resources();
     return sink.tensors[tensor];
   }
 
@@ -71,6 +77,7 @@ struct TestPlan {
   }
 
   Diagnostics diagnostics;
+  Resources resources;
 };
 
 }  // namespace regraft::testing

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <random>
 
 #include "engine/core/errors.h"
 #include "engine/execute/kernels/fill.h"
@@ -108,10 +109,59 @@ TEST_CASE("sums and products have the same bits whatever the threads or the cap"
   const Expr value = graph.elementwise(Pointwise::add, {product, sums});
   const std::string first = test.compute(value);
   test.options.threads = 1;
-  test.options.max_memory_bytes = estimate(test.plan, {}, test.options).memory_bytes / 2;
+  test.options.max_memory_bytes = test.resources.memory_bytes / 2;
   CHECK((test.compute(value) == first));
   test.options.max_memory_bytes = 1 << 20;
   CHECK_THROWS_WITH_AS(test.compute(value), doctest::Contains("MiB of memory"), BadInput);
+}
+
+TEST_CASE("a value of a whole tensor has one pass, however many tensors use it") {
+  TestPlan test;
+  Graph& graph = test.graph;
+  const Expr x = normal_noise(test, {2048, 2048});
+  const Expr sum = graph.broadcast(graph.reduce(op::Reduce::Kind::sum, x, {0, 1}), x->shape);
+  const std::vector<Part> parts = {{test.output(graph.elementwise(Pointwise::divide, {x, sum}))},
+                                   {test.output(graph.elementwise(Pointwise::add, {x, sum}))}};
+  const Schedule schedule(test.plan, {}, parts);
+  REQUIRE(schedule.shared.size() == 1);
+  CHECK(schedule.shared[0].readers == 2);
+  CHECK(schedule.passes.size() == 3);
+}
+
+TEST_CASE("ranking agrees with a stable sort, for any box of the indices") {
+  std::mt19937 random(1);
+  for (const int64_t count : {1, 7, 300, 300'000}) {
+    TestPlan test;
+    std::vector<float> scores(count);
+    for (float& score : scores) score = (static_cast<float>(random() % 201) - 100) / 8;
+    scores[random() % count] = -0.0F;
+    std::vector<int64_t> order(count);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](int64_t i) { return scores[i]; });
+    order.resize(1 + (random() % count));
+    const int64_t k = std::ssize(order);
+    const Expr x = floats(test, scores);
+    CHECK(test.compute(test.graph.top_k(x, k, false)) ==
+          bytes_of<float>({scores[order.back()] + 0.0F}));
+    std::ranges::sort(order);
+    const Expr indices = test.graph.top_k(x, k, true);
+    CHECK((test.compute(indices) == bytes_of(order)));
+    CHECK(
+        (test.compute(indices, Box{{k / 2}, {k - (k / 2)}}) == bytes_of(order).substr(k / 2 * 8)));
+  }
+}
+
+TEST_CASE("an overflow counts only in the elements that a select takes") {
+  TestPlan test;
+  Graph& graph = test.graph;
+  const auto finding = [&](const std::vector<uint8_t>& takes_log) {
+    const Expr x = floats(test, {-1, 2});
+    const Expr log = graph.elementwise(Pointwise::log, {x});
+    return test.finding(
+        graph.elementwise(Pointwise::select, {test.input(takes_log, {2}, DType::boolean), log, x}));
+  };
+  CHECK(finding({0, 1}) == "");
+  CHECK(finding({1, 0}) == "overflow");
 }
 
 TEST_CASE("damage is found whether a record is read whole, in part or twice") {
