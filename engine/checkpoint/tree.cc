@@ -78,22 +78,33 @@ ValueId Tree::add_ordered_dict(Items items) {
 
 void prune_tree(Tree& tree, const std::vector<ValueId*>& roots,
                 const std::function<void(int)>& before_level) {
-  constexpr ValueId kNotMoved = -1;
-  Tree old = std::exchange(tree, {});
-  std::vector<ValueId> moved_to(old.size(), kNotMoved);
-  const auto move = [&](ValueId& id) {
-    if (moved_to[id] == kNotMoved) moved_to[id] = tree.add(std::move(old[id]));
-    id = moved_to[id];
+  constexpr ValueId kNotReached = -1;
+  std::vector<ValueId> new_ids(tree.size(), kNotReached);
+  std::vector<ValueId> reached;
+  const auto renumber = [&](ValueId& id) {
+    if (new_ids[id] == kNotReached) {
+      new_ids[id] = static_cast<ValueId>(reached.size());
+      reached.push_back(id);
+    }
+    id = new_ids[id];
   };
-  for (ValueId* root : roots) move(*root);
-  // Breadth first, with the new tree as the queue.
+  for (ValueId* root : roots) renumber(*root);
   int depth = 0;
-  for (size_t next = 0; next < tree.size();) {
+  for (size_t next = 0; next < reached.size();) {
     if (before_level) before_level(++depth);
-    for (const size_t level_end = tree.size(); next < level_end; ++next) {
-      for_each_child(tree[static_cast<ValueId>(next)], move);
+    for (const size_t level_end = reached.size(); next < level_end; ++next) {
+      for_each_child(tree[reached[next]], renumber);
     }
   }
+  // Each swap puts one node in its place, so that no second tree is needed.
+  for (ValueId id = 0; id < std::ssize(tree); ++id) {
+    while (new_ids[id] != kNotReached && new_ids[id] != id) {
+      const ValueId place = new_ids[id];
+      std::swap(tree[id], tree[place]);
+      std::swap(new_ids[id], new_ids[place]);
+    }
+  }
+  tree.truncate(reached.size());
 }
 
 }  // namespace regraft

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -64,11 +65,40 @@ struct Tensor {
   std::optional<ValueId> attributes{};  // Those set on it from Python.
 };
 
+// Keeps a large alternative on the heap, which halves the size of every other node.
+template <class T>
+class Boxed {
+ public:
+  Boxed(T held) : held_(std::make_unique<T>(std::move(held))) {}
+  Boxed(const Boxed& other) : Boxed(*other.held_) {}
+  Boxed(Boxed&&) noexcept = default;
+  Boxed& operator=(Boxed other) noexcept {
+    held_.swap(other.held_);
+    return *this;
+  }
+  T* get() { return held_.get(); }
+  const T* get() const { return held_.get(); }
+
+ private:
+  std::unique_ptr<T> held_;
+};
+
 }  // namespace value
 
-using Value =
-    std::variant<value::None, bool, int64_t, value::BigInt, double, std::string, value::Bytes,
-                 value::Sequence, value::Dict, value::Global, value::Object, value::Tensor>;
+using Value = std::variant<value::None, bool, int64_t, value::BigInt, double, std::string,
+                           value::Bytes, value::Sequence, value::Dict, value::Boxed<value::Global>,
+                           value::Boxed<value::Object>, value::Tensor>;
+
+// As std::get_if, but it also finds what is boxed.
+template <class T, class ValueOrConst>
+auto* value_if(ValueOrConst* node) {
+  if constexpr (std::is_same_v<T, value::Global> || std::is_same_v<T, value::Object>) {
+    auto* boxed = std::get_if<value::Boxed<T>>(node);
+    return boxed ? boxed->get() : nullptr;
+  } else {
+    return std::get_if<T>(node);
+  }
+}
 
 // Calls `visit` with a reference to each id that a value holds, keys included.
 template <class ValueOrConst, class Visit>
@@ -84,7 +114,7 @@ void for_each_child(ValueOrConst& node, Visit visit) {
     for (auto& item : sequence->items) visit(item);
   } else if (auto* dict = std::get_if<value::Dict>(&node)) {
     visit_items(dict->items);
-  } else if (auto* object = std::get_if<value::Object>(&node)) {
+  } else if (auto* object = value_if<value::Object>(&node)) {
     visit(object->callable);
     visit(object->arguments);
     if (object->keywords) visit(*object->keywords);
@@ -111,11 +141,12 @@ class Tree {
   const Value& operator[](ValueId id) const { return values_[id]; }
   Value& operator[](ValueId id) { return values_[id]; }
   size_t size() const { return values_.size(); }
+  void truncate(size_t size) { values_.resize(size); }
 
   // Null if the node is of another type.
   template <class T>
   const T* get(ValueId id) const {
-    return std::get_if<T>(&values_[id]);
+    return value_if<T>(&values_[id]);
   }
 
   // The items of a dict or of an object that was filled like one. Null for anything else.

@@ -29,7 +29,7 @@ ValueId with_module_metadata(Tree& tree, ValueId state_dict, Items metadata) {
   const ValueId copy = tree.get<value::Object>(state_dict)
                            ? tree.add(tree[state_dict])
                            : tree.add_ordered_dict(*tree.items(state_dict));
-  std::optional<ValueId>& state = std::get<value::Object>(tree[copy]).state;
+  std::optional<ValueId>& state = value_if<value::Object>(&tree[copy])->state;
   state = tree.add(state && tree.items(*state) ? tree[*state] : value::Dict{});
   tree.set(*state, "_metadata", tree.add_ordered_dict(std::move(metadata)));
   return copy;

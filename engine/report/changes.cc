@@ -148,6 +148,7 @@ using CountedLines = std::vector<std::pair<ChangeLine, int64_t>>;
 CountedLines unfolded_lines(const Report& report) {
   CountedLines lines;
   std::vector<Siblings> siblings;
+  siblings.reserve(report.tensors.size());
   std::unordered_map<std::string, size_t> by_origin(report.tensors.size());
   lines.reserve(report.tensors.size() + report.dropped.size());
   for (const TensorRow& tensor : report.tensors) {
@@ -205,7 +206,7 @@ CountedLines fold_lines(CountedLines lines, Folding folding) {
     }
     if (is_new) kinds.push_back(std::move(line));
   }
-  lines.clear();
+  lines = CountedLines();  // Unlike clear(), this gives the memory back.
   for (NamePair& pair : fold_pairs(std::move(pairs), folding)) {
     if (pair.kind % kMaxPatterns > 0 && lines.back().first.right == pair.right) {
       lines.back().first.left += ", " + pair.left;

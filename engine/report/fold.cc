@@ -19,6 +19,7 @@ namespace {
 constexpr size_t kMaxFields = 16;
 constexpr size_t kMaxWordBytes = 64;
 constexpr size_t kMaxNumberBytes = 96;
+constexpr size_t kFoldedAway = SIZE_MAX;  // The kind of a pair that has merged into another.
 
 using Choices = std::vector<std::string_view>;
 
@@ -104,43 +105,37 @@ std::string word_braces(Choices words) {
   return fmt::format("{}{{{}}}{}", head, fmt::join(words, ","), tail);
 }
 
+// Folds pairs of one kind, in place.
 class PairFolder {
  public:
-  PairFolder(std::vector<NamePair> pairs, bool words, Folding folding)
+  PairFolder(const std::vector<NamePair*>& pairs, bool words, Folding folding)
       : words_(words), folding_(folding) {
     rows_.reserve(pairs.size());
-    for (NamePair& pair : pairs) {
-      Row& row = rows_.emplace_back(Row{std::move(pair)});
-      row.left = fields_of(row.pair.left, words);
-      row.right = fields_of(row.pair.right, words);
+    for (NamePair* pair : pairs) {
+      if (pair->kind == kFoldedAway) continue;
+      rows_.push_back({*pair, fields_of(pair->left, words), fields_of(pair->right, words)});
     }
   }
 
-  std::vector<NamePair> run() {
+  void run() {
     // Inner numbers first: experts within a layer, then the layers.
     for (size_t field = kMaxFields; field-- > 0;) {
       Group all;
       for (Row& row : rows_) {
-        if (!row.folded_away) all.push_back(&row);
+        if (row.pair.kind != kFoldedAway) all.push_back(&row);
       }
       for (const Group& group : groups_differing_at(all, &NamePair::left, &Row::left, field)) {
         fold_group(group, field);
       }
     }
-    std::vector<NamePair> pairs;
-    for (Row& row : rows_) {
-      if (!row.folded_away) pairs.push_back(std::move(row.pair));
-    }
-    return pairs;
   }
 
  private:
   struct Row {
-    NamePair pair;
-    std::vector<Field> left{};
-    std::vector<Field> right{};
+    NamePair& pair;
+    std::vector<Field> left;
+    std::vector<Field> right;
     size_t folded_at = kMaxFields;  // The left field at which it last folded.
-    bool folded_away = false;
   };
   using Group = std::vector<Row*>;
   using Side = std::string NamePair::*;
@@ -161,8 +156,7 @@ class PairFolder {
         continue;
       // A shell varies the last braces fastest.
       if (folding_ == Folding::exact && pattern.find('{') < start) continue;
-      key = std::to_string(row->pair.kind);
-      key.append("\n").append(pattern, 0, start).append("\n").append(pattern, start + size);
+      key.assign(pattern, 0, start).append("\n").append(pattern, start + size);
       if (folding_ == Folding::exact && key != previous_key) numbers.erase(key);
       const auto [entry, is_new] = numbers.try_emplace(key, groups.size());
       if (is_new) groups.emplace_back();
@@ -224,7 +218,7 @@ class PairFolder {
       row->folded_at = left;
       if (row == &first) continue;
       first.pair.count += row->pair.count;
-      row->folded_away = true;
+      row->pair.kind = kFoldedAway;
     }
   }
 
@@ -245,10 +239,16 @@ std::string name_pattern(std::string_view name) {
 }
 
 std::vector<NamePair> fold_pairs(std::vector<NamePair> pairs, Folding folding) {
-  if (pairs.size() < 2) return pairs;
-  pairs = PairFolder(std::move(pairs), false, folding).run();
-  if (folding == Folding::numbers) return pairs;
-  return PairFolder(std::move(pairs), true, folding).run();
+  // One kind at a time keeps the folder's tables small.
+  std::unordered_map<size_t, std::vector<NamePair*>> by_kind;
+  for (NamePair& pair : pairs) by_kind[pair.kind].push_back(&pair);
+  for (const auto& [kind, members] : by_kind) {
+    if (members.size() < 2) continue;
+    PairFolder(members, false, folding).run();
+    if (folding != Folding::numbers) PairFolder(members, true, folding).run();
+  }
+  std::erase_if(pairs, [](const NamePair& pair) { return pair.kind == kFoldedAway; });
+  return pairs;
 }
 
 std::string folded_names(const std::vector<std::string>& names, size_t max_patterns,

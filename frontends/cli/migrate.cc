@@ -2,6 +2,7 @@
 
 #include "engine/core/text.h"
 #include "engine/formats/formats.h"
+#include "frontends/cli/allocator.h"
 #include "frontends/cli/arguments.h"
 #include "frontends/cli/console.h"
 #include "frontends/cli/progress_bar.h"
@@ -91,6 +92,17 @@ Request request_of(const Arguments& arguments) {
   return request;
 }
 
+int refuse_to_plan(int64_t cap_bytes, Console& console) {
+  const double cap_mib = static_cast<double>(cap_bytes) / (1 << 20);
+  const BadInput error(
+      fmt::format("planning needs more memory than the {:.6g} MiB that --max-memory allows",
+                  cap_mib),
+      "pass a larger --max-memory: each tensor, and each value of a pickle, takes some");
+  const Report refusal{.diagnostics = {error.diagnostic}};
+  console.show(refusal);
+  return exit_code(refusal.diagnostics);
+}
+
 int run_migrate(const Arguments& arguments, Console& console) {
   if (arguments.has("version")) {
     console.print("Regraft " REGRAFT_VERSION "\n");
@@ -103,11 +115,14 @@ int run_migrate(const Arguments& arguments, Console& console) {
     throw_if_asked_to_stop();
     if (is_first_rank && total_bytes > 0) bar.update(done_bytes, total_bytes);
   };
+  const int64_t cap_bytes = request.execution.max_memory_bytes;
+  MemoryWatch watch(cap_bytes, [&] { return refuse_to_plan(cap_bytes, console); });
   Migration migration(std::move(request));
   is_first_rank = migration.prints_report();
   if (arguments.has("distributed") || (!arguments.has("dry-run") && migration.report().ok())) {
     if (is_first_rank) console.show_plan(migration.report());
     const size_t shown_notes = migration.report().notes.size();
+    watch.stop();  // From here on, the executor keeps the cap.
     defer_stop_signals();
     migration.apply();
     bar.wipe();
@@ -115,6 +130,8 @@ int run_migrate(const Arguments& arguments, Console& console) {
       console.remark(note);
     }
   }
+  // JSON is printed row by row, so it must not be cut short. The other forms are rendered first.
+  if (console.prints_json()) watch.stop();
   const Report& report = migration.report();
   if (is_first_rank) {
     console.show(report);

@@ -34,6 +34,8 @@ struct Action {
   bool must_have_effect = false;              // Else the warning `no-effect`.
   void (*check)(const Arguments&) = nullptr;  // Rejects what no checkpoint could put right.
   std::vector<std::string> variables{};       // Names that it adds to expressions.
+  // If it multiplies tensors: at least how many stand in the place of this one afterwards.
+  int64_t (*result_count)(const ActionContext&, const Item&, const Args&) = nullptr;
 };
 
 struct ActionCall {

@@ -19,8 +19,9 @@ void ActionContext::run() {
   const Action& action = *call_.action;
   if (action.all) {
     action.all(*this);
-    return;
+    return check_tensor_limit(0);
   }
+  if (action.result_count) check_result_counts();
   const size_t known_diagnostics = workspace().diagnostics.size();
   bool tried_any = false;
   for (const Item& item : items_) {
@@ -35,6 +36,7 @@ void ActionContext::run() {
       with_item(item, [&](const Args& args) { action.each(*this, item, args); });
     }
   }
+  check_tensor_limit(0);
   if (action.must_have_effect && tried_any && !had_effect_ &&
       workspace().diagnostics.size() == known_diagnostics) {
     workspace().diagnostics.push_back(
@@ -181,9 +183,27 @@ Expr ActionContext::target_of(const Item& item) const {
   return wanted->value;
 }
 
+// The error is fatal, since each later rule would work through as many tensors in vain.
 void ActionContext::check_tensor_limit(int64_t count) const {
-  if (std::ssize(rule_.items) + count > kMaxTensors) {
-    reject_recipe(fmt::format("this would make more than {} tensors", kMaxTensors));
+  const int64_t held =
+      rule_.unselected_count + std::ssize(rule_.finished) + std::ssize(rule_.items);
+  if (held + count <= kMaxTensors) return;
+  throw FatalError(Code::invalid_recipe,
+                   fmt::format("this would make more than {} tensors", kMaxTensors),
+                   "select fewer tensors, or drop some in an earlier rule", span_);
+}
+
+// Counts the results before any is made, since a million of them take seconds and a gigabyte.
+void ActionContext::check_result_counts() const {
+  int64_t count = 0;
+  for (const Item& item : items_) {
+    if (!item.tensor.value || item.tensor.failed) continue;
+    const TensorScope scope(rule_.scope, rule_.selection, item);
+    Diagnostics reported_later;
+    attempt(reported_later, [&] {
+      count += call_.action->result_count(*this, item, Args(call_.arguments, scope));
+    });
+    check_tensor_limit(count);
   }
 }
 

@@ -20,6 +20,7 @@ struct RuleRun {
   std::vector<Item> items{};     // What the next action gets.
   std::vector<Item> finished{};  // What later actions skip, such as the original of a copy.
   const Span* drops_unselected = nullptr;
+  int64_t unselected_count = 0;
 };
 
 // The state of a running action, which takes the rule's items and emits their results.
@@ -51,7 +52,7 @@ class ActionContext {
   // The target's tensor of the item's name. Rejects the item if there is none.
   Expr target_of(const Item& item) const;
 
-  // Rejects the recipe if this many more results would pass the limit.
+  // Ends the run if this many more results would pass the limit.
   void check_tensor_limit(int64_t count) const;
   void emit(const Item& item, Expr value, std::string note = {});
   void emit(Item result, std::string note = {});
@@ -63,6 +64,7 @@ class ActionContext {
 
  private:
   void finish(Item item) { rule_.finished.push_back(std::move(item)); }
+  void check_result_counts() const;
   void pass_as_failed(const Item& item);
   void check_matches(const Item& item);
 

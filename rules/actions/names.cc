@@ -36,14 +36,20 @@ void lower_tie(ActionContext& context, const Item& item, const Args& /*args*/) {
   context.emit(std::move(result));
 }
 
+int64_t count_both(const ActionContext& /*context*/, const Item& /*item*/, const Args& /*args*/) {
+  return 2;
+}
+
 }  // namespace
 
 std::vector<Action> name_actions() {
   const auto row = [](std::string_view name, Kind kind, decltype(Action::each) each,
                       decltype(Action::all) all, std::string_view help,
                       bool keeps_original = false) {
-    return Action{name, help, {{name, kind, kRequired, help}}, name,
+    Action action{name, help, {{name, kind, kRequired, help}}, name,
                   each, all,  Action::Selects::names,          keeps_original};
+    if (keeps_original) action.result_count = count_both;
+    return action;
   };
   return {
       row("rename", Kind::name, lower_rename, nullptr,

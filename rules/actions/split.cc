@@ -65,10 +65,19 @@ void lower_split(ActionContext& context, const Item& item, const Args& args) {
   }
 }
 
+// A template that holds a list gives more, and lower_split counts those.
+int64_t count_split(const ActionContext& context, const Item& /*item*/, const Args& /*args*/) {
+  return std::ssize(context.arguments().find("into")->templates);
+}
+
+int64_t count_unstack(const ActionContext& /*context*/, const Item& item, const Args& args) {
+  const Shape& shape = item.tensor.value->shape;
+  return shape[axis_of(args, "dim", shape.size())];
+}
+
 void lower_unstack(ActionContext& context, const Item& item, const Args& args) {
   const Expr value = item.tensor.value;
   const int axis = axis_of(args, "dim", value->shape.size());
-  context.check_tensor_limit(value->shape[axis]);
   if (value->shape[axis] == 0) context.drop(item, "it has no parts");
   for (int64_t index = 0; index < value->shape[axis]; ++index) {
     context.scope().define("index", Operand(index));
@@ -89,12 +98,14 @@ std::vector<Action> split_actions() {
                 {"into", Kind::names, kRequired,
                  "A name template for each part, or one that holds a list."},
                 {"sizes", Kind::integers, kUnset, "One may be -1. Default: equal parts."}},
-       .each = lower_split},
+       .each = lower_split,
+       .result_count = count_split},
       {.name = "unstack",
        .help = "Gives one tensor for each index of an axis.",
        .keys = {dim, {"into", Kind::name, kRequired, "A name template that holds ${index}."}},
        .each = lower_unstack,
-       .variables = {"index"}},
+       .variables = {"index"},
+       .result_count = count_unstack},
   };
 }
 

@@ -3,7 +3,6 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "engine/core/limits.h"
 #include "rules/apply/select.h"
 
 namespace regraft {
@@ -85,10 +84,6 @@ class Commit {
 
 void commit(RuleRun& run, const std::vector<WorkingSet::Iterator>& selected, int visibility,
             bool overwrite) {
-  const size_t others = run.selection.workspace().tensors.size() - selected.size();
-  if (others + run.finished.size() + run.items.size() > kMaxTensors) {
-    reject_recipe(fmt::format("this would make more than {} tensors", kMaxTensors));
-  }
   Commit change(run, visibility, overwrite);
   for (const WorkingSet::Iterator& place : selected) change.retire(place);
   if (run.drops_unselected) change.drop_unselected(*run.drops_unselected);

@@ -15,6 +15,7 @@ std::vector<SourceTensor> origins_of(const std::vector<SourcePart>& parts, Graph
   std::vector<SourceTensor> origins;
   for (const SourcePart& part : parts) {
     const bool is_main = &part == parts.data();
+    if (is_main) origins.reserve(part.loaded.weights.items.size());
     for (const Weight& weight : part.loaded.weights.items) {
       // Values that are no tensors live in their file's tree, and only the first is carried.
       if (!weight.tensor && !is_main) continue;

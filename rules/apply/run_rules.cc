@@ -134,6 +134,7 @@ class RuleRunner {
     for (const Item& item : run.items) {
       if (item.place != workspace_.tensors.end()) selected.push_back(item.place);
     }
+    run.unselected_count = std::ssize(workspace_.tensors) - std::ssize(selected);
     for (const ActionCall& call : rule.actions) {
       ActionContext(run, call, around.caller ? *around.caller : call.span).run();
     }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "engine/core/text.h"
 #include "rules/history/chain.h"
@@ -134,10 +135,11 @@ CompiledPlan finish(Compilation& compilation, OutputBuilder& builder) {
       std::move(builder.options)};
 }
 
-void note_dependencies(const Compilation& compilation, Recipes steps, const MigratedWeights& result,
-                       CompiledPlan& compiled) {
+void note_dependencies(const Compilation& compilation, Recipes steps,
+                       const std::vector<SourceTensor>& origins, CompiledPlan& compiled) {
   for (const auto& step : steps) compiled.steps.push_back(step->name);
-  for (const SourceTensor& origin : result.origins) {
+  compiled.origins.reserve(origins.size());
+  for (const SourceTensor& origin : origins) {
     if (origin.value)
       compiled.origins.push_back({origin.name, {origin.value->dtype, origin.value->shape}});
   }
@@ -195,7 +197,11 @@ std::optional<CompiledPlan> compile_program(const Program& program, const Job& j
     allowed = allowed_warnings(BoundRecipe(compilation, identity).keys());
   }
   remove_repeats(report);
+  // Memory peaks as the report is made, so the copy of the old weights goes before that. A live
+  // model's entries are known by their nodes, which must keep their numbers.
+  if (output.builder && !job.model()) output.builder->compact();
   if (output.builder) summarize_result(output.weights, report);
+  const std::vector<SourceTensor> origins = std::exchange(output.weights, {}).origins;
   if (has_errors(report.diagnostics)) return std::nullopt;
   if (program.is_chain)
     stamp.is_at_start =
@@ -203,7 +209,7 @@ std::optional<CompiledPlan> compile_program(const Program& program, const Job& j
   write_stamp(*output.builder, std::move(stamp));
   CompiledPlan compiled = finish(compilation, *output.builder);
   compiled.allowed = std::move(allowed);
-  note_dependencies(compilation, steps, output.weights, compiled);
+  note_dependencies(compilation, steps, origins, compiled);
   return compiled;
 }
 

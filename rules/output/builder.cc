@@ -81,15 +81,18 @@ void OutputBuilder::finish() {
 }
 
 void OutputBuilder::compact() {
-  const std::vector<TensorInfo> old_infos = std::exchange(output.tensors, {});
-  std::vector<PlannedTensor> old_tensors = std::exchange(tensors, {});
-  std::vector<TensorId> tensor_ids(old_tensors.size());
-  for (size_t id = 0; id < old_tensors.size(); ++id) {
-    if (!old_tensors[id].value) continue;
-    tensor_ids[id] = static_cast<TensorId>(tensors.size());
-    output.tensors.push_back(old_infos[id]);
-    tensors.push_back(std::move(old_tensors[id]));
+  std::vector<TensorId> tensor_ids(tensors.size());
+  TensorId count = 0;
+  for (size_t id = 0; id < tensors.size(); ++id) {
+    if (!tensors[id].value) continue;
+    std::swap(tensors[count], tensors[id]);
+    std::swap(output.tensors[count], output.tensors[id]);
+    tensor_ids[id] = count++;
   }
+  tensors.resize(count);
+  tensors.shrink_to_fit();
+  output.tensors.resize(count);
+  output.tensors.shrink_to_fit();
   std::vector<ValueId*> roots = {&output.root};
   for (auto& [name, file] : options.rewritten_files) roots.push_back(&file.root);
   prune_tree(tree(), roots);

@@ -127,7 +127,7 @@ void rename_classes(Compilation& compilation, OutputBuilder& builder, const Args
   const std::vector<ValueId> nodes = builder.written_nodes();
   std::unordered_set<ValueId> gone;
   for (const ValueId node : nodes) {
-    auto* global = std::get_if<value::Global>(&tree[node]);
+    auto* global = value_if<value::Global>(&tree[node]);
     if (global && !renamer.rename(*global)) gone.insert(node);
   }
   std::erase_if(builder.output.described_classes,

@@ -83,7 +83,7 @@ bool Pickler::write_constant(const Value& value) {
 void Pickler::write_constructor(const Value& value) {
   if (const auto* string = std::get_if<std::string>(&value)) {
     text(*string);
-  } else if (const auto* name = std::get_if<value::Global>(&value)) {
+  } else if (const auto* name = value_if<value::Global>(&value)) {
     global(name->module, name->name);
   } else if (const auto* big = std::get_if<value::BigInt>(&value)) {
     const bool is_short = big->bytes.size() < 256;
@@ -94,7 +94,7 @@ void Pickler::write_constructor(const Value& value) {
     write_sequence(*sequence);
   } else if (const auto* tensor = std::get_if<value::Tensor>(&value)) {
     write_tensor_(*this, *tensor);
-  } else if (const auto* object = std::get_if<value::Object>(&value)) {
+  } else if (const auto* object = value_if<value::Object>(&value)) {
     node(object->callable);
     node(object->arguments);
     if (object->keywords) {
@@ -111,7 +111,7 @@ void Pickler::write_constructor(const Value& value) {
 void Pickler::write_contents(const Value& value) {
   const auto* sequence = std::get_if<value::Sequence>(&value);
   const auto* dict = std::get_if<value::Dict>(&value);
-  const auto* object = std::get_if<value::Object>(&value);
+  const auto* object = value_if<value::Object>(&value);
   if (sequence && sequence->kind == value::Sequence::Kind::list) {
     write_marked_items(sequence->items, Opcode::appends);
   }

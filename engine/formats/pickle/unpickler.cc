@@ -93,7 +93,7 @@ class Unpickler {
       }
       case build: {
         const ValueId state = stack_.pop();
-        auto* object = std::get_if<Object>(&pickle_.tree[stack_.top()]);
+        auto* object = value_if<Object>(&pickle_.tree[stack_.top()]);
         if (!object || object->state) fail("sets the state of what is no new object");
         object->state = state;
         return;
@@ -114,7 +114,7 @@ class Unpickler {
     const ValueId popped = stack_.pop();
     const auto* call = pickle_.tree.get<Object>(popped);
     const auto* arguments = call ? pickle_.tree.elements(call->arguments) : nullptr;
-    auto* object = std::get_if<Object>(&pickle_.tree[stack_.top()]);
+    auto* object = value_if<Object>(&pickle_.tree[stack_.top()]);
     if (object && arguments && arguments->size() == 2 && arguments->front() == stack_.top()) {
       object->setter_call = popped;
     }
@@ -135,7 +135,7 @@ class Unpickler {
     }
     std::optional<Value> literal = literal_value(instruction);
     if (!literal) fail("has a malformed number or string");
-    if (auto* global_name = std::get_if<value::Global>(&*literal)) {
+    if (auto* global_name = value_if<value::Global>(&*literal)) {
       push_global(std::move(*global_name));
     } else {
       push(std::move(*literal));
@@ -176,8 +176,7 @@ class Unpickler {
     std::vector<ValueId>* all = nullptr;
     if (auto* sequence = std::get_if<Sequence>(&target); sequence && sequence->kind == kind) {
       all = &sequence->items;
-    } else if (auto* object = std::get_if<Object>(&target);
-               object && kind == Sequence::Kind::list) {
+    } else if (auto* object = value_if<Object>(&target); object && kind == Sequence::Kind::list) {
       all = &object->appended;
     }
     if (!all) fail("adds items to what is no list or set");
@@ -185,7 +184,7 @@ class Unpickler {
   }
 
   void set_items(const std::vector<ValueId>& flat) {
-    if (auto* object = std::get_if<Object>(&pickle_.tree[stack_.top()])) object->is_map = true;
+    if (auto* object = value_if<Object>(&pickle_.tree[stack_.top()])) object->is_map = true;
     Items* items = pickle_.tree.items(stack_.top());
     if (!items || flat.size() % 2 != 0) fail("sets items of what is no map");
     for (size_t i = 0; i < flat.size(); i += 2) items->emplace_back(flat[i], flat[i + 1]);

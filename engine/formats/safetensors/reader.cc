@@ -90,19 +90,25 @@ StoredCheckpoint read_safetensors(const Probe& probe) {
   checkpoint.has_order = false;
   std::unordered_set<std::string_view> names(header.rows.size());
   std::vector<TensorInfo> infos;
+  infos.reserve(header.rows.size());
   for (const SafetensorsRow& row : header.rows) {
     if (!names.insert(row.name).second) fail_damaged(path, "it has two tensors named " + row.name);
     infos.push_back(row_info(row, path));
   }
-  check_ranges(header.rows, probe.file->size_bytes() - data_offset_bytes, path);
+  const int64_t data_bytes = probe.file->size_bytes() - data_offset_bytes;
+  check_ranges(header.rows, data_bytes, path);
+  // There are no checksums, so one record serves all tensors.
+  stored.records = {{.file = probe.file,
+                     .name = "its data",
+                     .offset_bytes = data_offset_bytes,
+                     .size_bytes = data_bytes}};
+  checkpoint.tensors.reserve(infos.size());
+  stored.chunks.reserve(infos.size());
   for (size_t i = 0; i < infos.size(); ++i) {
     const SafetensorsRow& row = header.rows[i];
-    Chunk chunk = add_record(stored,
-                             {.file = probe.file,
-                              .name = row.name,
-                              .offset_bytes = data_offset_bytes + row.offsets_bytes[0],
-                              .size_bytes = tensor_bytes(infos[i])},
-                             whole_box(infos[i].shape));
+    Chunk chunk{.box = whole_box(infos[i].shape),
+                .offset_bytes = row.offsets_bytes[0],
+                .strides = row_major_strides(infos[i].shape)};
     add_weight(checkpoint, row.name,
                value::Tensor{add_tensor(stored, std::move(infos[i]), {std::move(chunk)})});
   }

@@ -70,7 +70,7 @@ void extract_script_state_dict(const ZipReader& zip, const std::string& prefix,
   // Give each scripted module the attributes of an nn.Module, so that state_dict_of can walk it.
   std::set<ValueId> regrouped;
   for (ValueId id = 0, end = static_cast<ValueId>(tree.size()); id < end; ++id) {
-    auto* object = std::get_if<value::Object>(&tree[id]);
+    auto* object = value_if<value::Object>(&tree[id]);
     const std::string name = object ? tree.class_name(id) : "";
     if (name.starts_with("__torch__.torch.classes.quantized.")) {
       throw BadInput(path + " is a quantized TorchScript model, which cannot be read",
