@@ -37,6 +37,7 @@ LINT_TOOLS := $(STAMP)-lint.stamp
 TENSORFLOW := .env/tensorflow.stamp
 PEERS := .env/peers.stamp
 PEERS_PYTHON ?= $(CURDIR)/.env/peers/bin/python
+XFS := .env/xfs.stamp
 PAIRS := .env/pairs.stamp
 PAIRS_PYTHON ?= $(CURDIR)/.env/pairs/bin/python
 CLANG := .env/fuzz.stamp
@@ -106,7 +107,7 @@ test-gpu: $(BUILD_TOOLS)
 # docs/performance.md has the method. BENCH_FOLDER is on the disk to measure, and needs 32 GB.
 BENCH_FOLDER ?= $(BUILD)/bench
 BENCH_FLAGS ?= --rivals .env/rivals
-bench: all $(TEST_TOOLS)
+bench: all $(TEST_TOOLS) $(XFS)
 	python3 tests/bench/bench.py --migrate $(MIGRATE) --folder $(BENCH_FOLDER) $(BENCH_FLAGS)
 
 bench-suggest: all $(TEST_TOOLS)
@@ -177,6 +178,10 @@ $(TENSORFLOW): tests/environment-tensorflow.yml
 
 $(PEERS): $(TEST_TOOLS) tests/peers/requirements.txt
 	@bash cmake/setup.sh peers "$(SETUP)" "$(CURDIR)/.env/peers"
+	@touch $@
+
+$(XFS):
+	@bash cmake/setup.sh xfs "$(SETUP)" "$(CURDIR)/.env"
 	@touch $@
 
 $(PAIRS): $(TEST_TOOLS) $(wildcard tests/bench/verify/requirements*.txt)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs one tier of tools for the Makefile:
-#   setup.sh build|test|lint|tensorflow|peers|pairs|fuzz|wheel ROUTE FOLDER
+#   setup.sh build|test|lint|tensorflow|peers|xfs|pairs|fuzz|wheel ROUTE FOLDER
 # ROUTE is a conda tool, or `debian` for Debian's or Ubuntu's packages and a virtual environment.
 set -euo pipefail
 tier=$1 route=$2 folder=$3
@@ -41,6 +41,11 @@ with_system_libraries() {
     libyaml-cpp-dev nlohmann-json3-dev
 }
 
+# For a file system with shared extents. Without apt-get, what needs it says what is missing.
+with_xfsprogs() {
+  if command -v apt-get >/dev/null; then with_apt xfsprogs; fi
+}
+
 with_pip() {
   [[ -x $folder/bin/python ]] || python3 -m venv "$folder"
   "$folder/bin/python" -m pip install --quiet --disable-pip-version-check --root-user-action=ignore "$@"
@@ -60,7 +65,12 @@ case $route,$tier in
     with_system_libraries
     /usr/bin/python3 -m venv "$folder"
     ;;
+  *,xfs)
+    with_xfsprogs
+    mkdir -p "$folder"
+    ;;
   *,peers)
+    with_xfsprogs
     on_top_of_python
     with_pip -r tests/peers/requirements.txt
     ;;

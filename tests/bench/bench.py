@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import os
 import shutil
 import subprocess
 import sys
@@ -116,6 +117,18 @@ class Bench:
         shutil.rmtree(self.out)
         return samples
 
+    def run_goal(self, job: str) -> report.Outcome:
+        """In a process of its own, since a child's peak memory counts its parent's."""
+        options = self.options
+        command = [sys.executable, str(HERE / "executor.py"), job, f"--folder={self.folder}"]
+        command += [f"--migrate={options.migrate}", f"--turns={2 * options.runs + 1}"]
+        command += ["--small"] if options.small else []
+        environment = os.environ | {"PYTHONPATH": str(options.migrate.parent / "python")}
+        printed = subprocess.check_output(command, env=environment)
+        outcome = report.Outcome(**json.loads(printed))
+        print(report.goal_table({job: outcome}).splitlines()[-1], file=sys.stderr)
+        return outcome
+
     def run_dry(self) -> report.Samples:
         actions = ["rename: .renamed{}.", "transpose: true", "cast: bfloat16"]
         rules = [rf"  - {{match: '\.part{i}\.', {actions[i % 3].format(i)}}}" for i in range(30)]
@@ -158,29 +171,42 @@ class Bench:
 
 
 def main() -> None:
-    names = [*JOBS, "dry", "status"]
+    names = [*JOBS, *report.GOALS, "dry", "status"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--migrate", type=Path, required=True)
     parser.add_argument("--folder", type=Path, required=True, help="on the disk to test; 32 GB")
     parser.add_argument("--rivals", type=Path, help="a folder for the other tools' environments")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--side-runs", type=int, default=1, help="cold, and of the other tools")
-    parser.add_argument("--jobs", nargs="+", choices=names, default=names)
+    parser.add_argument(
+        "--jobs",
+        nargs="+",
+        choices=[*names, "executor"],
+        default=names,
+        help=f"`executor` stands for {', '.join(report.GOALS)} and dry",
+    )
+    parser.add_argument("--small", action="store_true", help="try the executor's jobs on toy sizes")
     parser.add_argument("--keep", action="store_true", help="keep the inputs for the next run")
     options = parser.parse_args()
+    if "executor" in options.jobs:
+        options.jobs += [*report.GOALS, "dry"]
+    # The tests set this, and it would hold PyTorch to one core.
+    os.environ.pop("OMP_NUM_THREADS", None)
     bench = Bench(options)
     dry = bench.run_dry() if "dry" in options.jobs else {}
     status = bench.run_status() if "status" in options.jobs else {}
+    goals = {job: bench.run_goal(job) for job in report.GOALS if job in options.jobs}
     results: report.Results = {}
-    record = {"jobs": results, "dry": dry, "status": status}
+    record = {"jobs": results, "goals": goals, "dry": dry, "status": status}
+    (options.folder / "results.json").write_text(json.dumps(record, default=asdict))
     for job in [JOBS[name] for name in options.jobs if name in JOBS]:
         results[job.title] = bench.run_job(job)
-        (options.folder / "results.json").write_text(json.dumps(record))
+        (options.folder / "results.json").write_text(json.dumps(record, default=asdict))
     if not options.keep:
-        for size in ["full", "tenth"]:
+        for size in ["full", "medium", "tenth"]:
             shutil.rmtree(options.folder / size, ignore_errors=True)
     (options.folder / "performance.svg").write_text(report.plot(results))
-    print(report.tables(results, dry, status))
+    print(report.tables(results, goals, dry, status))
 
 
 if __name__ == "__main__":

@@ -1,13 +1,16 @@
-"""Times one command."""
+"""Times one command or call, and lets contenders take turns."""
 
+import math
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+Seconds = dict[str, list[float]]
 
 
 @dataclass
@@ -49,3 +52,25 @@ def measure(command: Sequence[object], output: Path | None = None, exit_code: in
     for path in [*output.rglob("*"), output] if output else []:
         sync(path)
     return Sample(time.perf_counter() - start, ended - start, usage.ru_maxrss / 1024)
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def take_turns(
+    contenders: Mapping[str, Callable[[], float]], turns: int, budget_seconds: float = math.inf
+) -> Seconds:
+    """Each contender returns its own time. No further turn starts once the budget is spent."""
+    seconds: Seconds = {name: [] for name in contenders}
+    start = time.perf_counter()
+    for _ in range(turns):
+        for name, contender in contenders.items():
+            # OpenMP's threads spin for up to 0.2 s after their work, on the next one's cores.
+            time.sleep(0.25)
+            seconds[name].append(contender())
+        if time.perf_counter() - start > budget_seconds:
+            break
+    return seconds

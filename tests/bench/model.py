@@ -2,8 +2,8 @@
 
 WIDTH, KEY_WIDTH, INNER_WIDTH = 2048, 256, 5632
 LORA_RANK, LORA_ALPHA = 16, 32
-# Layers and vocabulary. The second is about a tenth of the first.
-SIZES = {"full": (20, 32000), "tenth": (2, 3200)}
+# Layers and vocabulary. "medium" is 1.6 GB, and "tenth" about a tenth of "full".
+SIZES = {"full": (20, 32000), "medium": (6, 32000), "tenth": (2, 3200)}
 QKV_ROWS = {"q": WIDTH, "k": KEY_WIDTH, "v": KEY_WIDTH}
 
 

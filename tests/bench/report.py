@@ -1,12 +1,23 @@
 """The benchmark's samples, as Markdown tables and one plot."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from statistics import median
 
 Samples = dict[str, list[dict[str, float]]]
 Results = dict[str, Samples]
 CHECKPOINTS = 1000
 STATUS_ROWS = {"torch": "torch, with Adam's state", "safetensors": "safetensors, weights alone"}
+# The jobs of executor.py: a title, and the most that our time may be over the other's.
+GOALS = {
+    "load": ("`load_into` of 1.6 GB, over `load_state_dict(load_file(...))`", 1.1),
+    "load-torch": ("The same from a torch file, over `mmap=True`", 1.3),
+    "load-transposed": ("The same with every matrix transposed", 0.5),
+    "products": ("Two products of 4096³, the whole command, over torch's products alone", 1.25),
+    "extents": ("Renaming and dropping on XFS, over a durable copy", 0.02),
+    "fused": ("Take, transpose and take, over the steps run apart", 1.5),
+    "unstack": ("Unstacking columns, over rows", 3),
+}
 COLORS = {
     "regraft": "#0969da",
     "dd": "#8c959f",
@@ -14,6 +25,14 @@ COLORS = {
     "brainsurgery": "#cf222e",
     "mergekit": "#8250df",
 }
+
+
+@dataclass
+class Outcome:
+    """Of a job in GOALS. If it has no times, the note says why."""
+
+    seconds: dict[str, list[float]]  # Of "ours" and "against".
+    note: str = ""
 
 
 def middle(samples: Samples, contender: str, field: str = "seconds") -> float | None:
@@ -80,12 +99,28 @@ def memory_table(results: Results) -> str:
 def dry_table(dry: Samples) -> str:
     python, few, many, most = (must(dry, n) for n in ["import torch", "300", "10000", "100000"])
     gain = verdict(f"{python / few:.0f} times faster, of 50", python / few >= 50)
-    growth = verdict(f"{most / many:.1f} times the time, of 12", most / many <= 12)
+    growth = verdict(f"{most / many:.1f} times the time, of 11", most / many <= 11)
+    peak = must(dry, "100000", "peak_mib")
     rows = [
         ["300 tensors", f"{few:.3f}", f"`import torch`, {python:.2f} s", gain],
         ["100,000 tensors", verdict(f"{most:.2f}", most < 1.5), f"10,000, {many:.3f} s", growth],
     ]
-    return table(["Dry run, 30 rules", "Seconds", "Against", "Ratio"], rows)
+    rows[0].append(f"{must(dry, '300', 'peak_mib'):.0f}")
+    rows[1].append(verdict(f"{peak:.0f} of 128", peak <= 128))
+    return table(["Dry run, 30 rules", "Seconds", "Against", "Ratio", "Peak MiB"], rows)
+
+
+def goal_table(outcomes: dict[str, Outcome]) -> str:
+    rows = []
+    for job, outcome in outcomes.items():
+        title, goal = GOALS[job]
+        figures = ["", "", "not measured"]
+        if outcome.seconds:
+            ours, against = (median(outcome.seconds[name]) for name in ["ours", "against"])
+            ratio = verdict(f"{ours / against:.3g}", ours / against <= goal)
+            figures = [f"{ours:.3f} s", f"{against:.3f} s", ratio]
+        rows.append([f"{title} ({outcome.note})" if outcome.note else title, *figures, str(goal)])
+    return table(["Work", "ours", "against", "ratio", "goal"], rows)
 
 
 def status_table(status: Samples) -> str:
@@ -98,7 +133,7 @@ def status_table(status: Samples) -> str:
     return table([f"`status` of {CHECKPOINTS:,} checkpoints", "Seconds", "Against", "Ratio"], rows)
 
 
-def tables(results: Results, dry: Samples, status: Samples) -> str:
+def tables(results: Results, goals: dict[str, Outcome], dry: Samples, status: Samples) -> str:
     usual = ["regraft", "dd", "cp", "script", "script, no sync"]
     parts = [
         ratio_table(results),
@@ -107,7 +142,9 @@ def tables(results: Results, dry: Samples, status: Samples) -> str:
         memory_table(results),
     ]
     headers_only = [draw(rows) for draw, rows in [(dry_table, dry), (status_table, status)] if rows]
-    return "\n\n".join((parts if results else []) + headers_only)
+    return "\n\n".join(
+        (parts if results else []) + ([goal_table(goals)] if goals else []) + headers_only
+    )
 
 
 def plot(results: Results) -> str:
