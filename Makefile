@@ -7,6 +7,7 @@
 # make bench-verify  measures `verify` and `suggest` on real pairs of models
 # make install  installs the command and the C++ library under PREFIX
 # make wheel  builds the Python wheel into dist/
+# make gpu-kit  packs a wheel, the GPU tests and a GPU benchmark into dist/gpu-kit
 # make test-install  installs in each way, and tests the result
 # make lint   runs the formatters' checks, clang-tidy, mypy and actionlint
 # make fuzz   runs each fuzzer for FUZZ_SECONDS; FUZZ=pickle picks one
@@ -26,7 +27,7 @@ SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .NOTPARALLEL:
 .PHONY: all demo test test-unit test-e2e test-hub test-gpu bench bench-suggest sanitize fuzz lint format clean
-.PHONY: install wheel test-install test-peers bench-verify
+.PHONY: install wheel test-install test-peers bench-verify gpu-kit
 
 ifneq ($(SETUP),none)
 TOOLS := $(CURDIR)/.env/$(if $(filter debian,$(SETUP)),venv,conda)
@@ -73,9 +74,24 @@ install: all
 
 # Against the system's libraries, since conda's would need conda's C++ runtime. The LibTorch
 # that `make` installed lends its headers, which saves a download.
-wheel: $(BUILD_TOOLS) $(WHEEL_TOOLS)
+build_wheel = python="$$(command -v $(1))"; \
 	REGRAFT_TORCH_ROOT="$$(python3 frontends/python/find_torch.py)" \
-		PATH=/usr/bin:/bin "$$(command -v $(WHEEL_PYTHON))" -m pip wheel --wheel-dir dist .
+		PATH=/usr/bin:/bin "$$python" -m pip wheel --wheel-dir $(2) .
+
+wheel: $(BUILD_TOOLS) $(WHEEL_TOOLS)
+	$(call build_wheel,$(WHEEL_PYTHON),dist)
+
+# KIT_PYTHON is a Python 3.12 with headers. conda's will do, since a module takes nothing else from
+# it, but its settings must not choose the compiler. pack.py checks what the wheel needs to run.
+KIT_PYTHON ?= python3
+KIT := dist/gpu-kit
+gpu-kit: $(BUILD_TOOLS) $(WHEEL_TOOLS)
+	@$(KIT_PYTHON) -c 'import sys; sys.version_info[:2] == (3, 12) or sys.exit("Set KIT_PYTHON to a Python 3.12.")'
+	rm -rf $(KIT)
+	$(KIT_PYTHON) -m pip download --quiet --no-deps --only-binary=:all: --dest $(KIT) 'numpy>=2,<3'
+	unset CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CMAKE_ARGS CMAKE_PREFIX_PATH PKG_CONFIG_PATH; \
+		export CC=gcc CXX=g++; $(call build_wheel,$(KIT_PYTHON),$(KIT))
+	$(KIT_PYTHON) tests/gpu/pack.py $(KIT)
 
 test-install: $(TEST_TOOLS) $(WHEEL_TOOLS)
 	python3 -m pytest tests/install
@@ -144,7 +160,7 @@ lint: all $(LINT_TOOLS)
 	$(SOURCES) '*.cc' '*.c' '*.h' | xargs clang-format --dry-run --Werror
 	ruff check
 	ruff format --check
-	{ $(SOURCES) '*.py' ':!tests'; $(SOURCES) 'tests/bench/*.py'; } | \
+	{ $(SOURCES) '*.py' ':!tests'; $(SOURCES) 'tests/bench/*.py' 'tests/gpu/*.py'; } | \
 		xargs -r dirname | sort -u | xargs -r -n 1 mypy
 	run-clang-tidy -quiet -j $(JOBS) -p $(BUILD) $(TIDY_FLAGS:%=-extra-arg=%)
 	clang-tidy -quiet '-checks=-readability-inconsistent-*' tests/e2e/fault.c --
