@@ -83,6 +83,11 @@ void transpose_plane(const Plane plane, const std::byte* from, std::byte* to) {
     const int64_t height = std::min(kTileRows, rows - row);
     for (int64_t column = 0; column < columns; column += kPitch / kUnit) {
       const int64_t width = std::min(kPitch / kUnit, columns - column);
+      // The destination's lines lie too far apart for the processor to foresee them.
+      for (int64_t y = 0; y < height; ++y) {
+        for (int64_t x = 0; x < width * kUnit; x += 64)
+          __builtin_prefetch(to + ((row + y) * plane.rows.to) + (column * kUnit) + x, 1, 2);
+      }
       for (int64_t x = 0; x < width; x += kLanes) {
         for (int64_t y = 0; y < height; y += kLanes) {
           transpose_square<T>(from + ((column + x) * plane.columns.from) + ((row + y) * kUnit),

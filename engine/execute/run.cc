@@ -57,12 +57,16 @@ Resources Run::resources() const {
 Diagnostics Run::execute(Sink& sink) const {
   SharedValues shared(schedule_.shared);
   std::atomic<int64_t> done_bytes = 0;
-  TaskQueue queue(schedule_.passes, sources_, devices_.gpu_use(), budget_, shared,
-                  [&](const Pass& pass) {
-                    const bool is_there = !pass.is_shared && sink.has(parts_[pass.index]);
-                    if (is_there) done_bytes += value_bytes(*pass.value);
-                    return !is_there;
-                  });
+  TaskQueue queue(schedule_.passes, budget_, shared, [&](const Pass& pass) {
+    std::shared_ptr<Tiling> tiling;
+    if (!pass.is_shared && sink.has(parts_[pass.index])) {
+      done_bytes += value_bytes(*pass.value);
+      return tiling;
+    }
+    tiling = std::make_shared<Tiling>(pass.value, sources_, devices_.gpu_use());
+    if (!pass.is_shared && sink.memory_for(parts_[pass.index]) != nullptr) tiling->follow_storage();
+    return tiling;
+  });
   const Poll tick = [&] {
     if (options_.progress) options_.progress(done_bytes, requirements_.output_bytes);
   };

@@ -4,14 +4,11 @@
 
 namespace regraft {
 
-TaskQueue::TaskQueue(std::span<const Pass> passes, Sources sources, GpuUse gpu_use,
-                     const Budget& budget, SharedValues& shared,
-                     std::function<bool(const Pass&)> is_wanted)
+TaskQueue::TaskQueue(std::span<const Pass> passes, const Budget& budget, SharedValues& shared,
+                     TilingOf tiling_of)
     : unopened_(passes),
-      sources_(sources),
-      gpu_use_(gpu_use),
       shared_(shared),
-      is_wanted_(std::move(is_wanted)),
+      tiling_of_(std::move(tiling_of)),
       max_waiting_passes_(4 * budget.workers),
       free_slots_(budget.computing_workers) {}
 
@@ -51,14 +48,16 @@ std::optional<TaskQueue::Task> TaskQueue::next_task() {
 }
 
 bool TaskQueue::open_next_pass() {
-  while (!unopened_.empty() && !is_wanted_(unopened_.front())) unopened_ = unopened_.subspan(1);
-  if (unopened_.empty()) return false;
-  const Pass& pass = unopened_.front();
-  unopened_ = unopened_.subspan(1);
-  const auto tiling = std::make_shared<const Tiling>(pass.value, sources_, gpu_use_);
-  open_.push_back(
-      {pass, tiling, shared_inputs(pass), piece_count(pass.value->shape, tiling->tile_size)});
-  return true;
+  while (!unopened_.empty()) {
+    const Pass& pass = unopened_.front();
+    unopened_ = unopened_.subspan(1);
+    if (const std::shared_ptr<const Tiling> tiling = tiling_of_(pass)) {
+      open_.push_back(
+          {pass, tiling, shared_inputs(pass), piece_count(pass.value->shape, tiling->tile_size)});
+      return true;
+    }
+  }
+  return false;
 }
 
 void TaskQueue::free_slot() {

@@ -31,9 +31,11 @@ class TaskQueue {
     int64_t tile = 0;
   };
 
-  // `is_wanted` tells which passes to run.
-  TaskQueue(std::span<const Pass> passes, Sources sources, GpuUse gpu_use, const Budget& budget,
-            SharedValues& shared, std::function<bool(const Pass&)> is_wanted);
+  // Called as a pass is reached. Null leaves the pass out.
+  using TilingOf = std::function<std::shared_ptr<const Tiling>(const Pass&)>;
+
+  TaskQueue(std::span<const Pass> passes, const Budget& budget, SharedValues& shared,
+            TilingOf tiling_of);
 
   // Waits for a task and a slot to compute it in. Empty if none is left, or after `stop`.
   std::optional<Task> take();
@@ -50,10 +52,8 @@ class TaskQueue {
   bool open_next_pass();
 
   std::span<const Pass> unopened_;
-  Sources sources_;
-  GpuUse gpu_use_;
   SharedValues& shared_;
-  std::function<bool(const Pass&)> is_wanted_;
+  TilingOf tiling_of_;
   int max_waiting_passes_;
 
   std::mutex mutex_;

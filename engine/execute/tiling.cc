@@ -75,9 +75,10 @@ Shape choose_tile(const Shape& shape, int64_t element_bytes, const AxisOrder& re
   return square_tile(shape, read, kMaxTileBytes / element_bytes);
 }
 
-Shape choose_piece(const Shape& tile, const AxisOrder& read, int64_t max_elements) {
+Shape choose_piece(const Shape& tile, const AxisOrder& read, int64_t max_elements,
+                   int64_t written_run = 128) {
   const AxisOrder written = row_major_order(tile.size());
-  Shape piece = band_size(tile, std::min<int64_t>(128, max_elements));  // Whole cache lines.
+  Shape piece = band_size(tile, std::min(written_run, max_elements));  // Whole cache lines.
   grow_along(piece, tile, read, max_elements);
   grow_along(piece, tile, written, max_elements);
   return piece;
@@ -131,6 +132,17 @@ Tiling::Tiling(Expr value, Sources sources, GpuUse gpu_use, int64_t piece_elemen
                           on_gpu.empty() ? kTileBytes : kMaxTileBytes);
   piece_size = choose_piece(tile_size, read, max_elements);
   estimate_memory(nodes);
+}
+
+void Tiling::follow_storage() {
+  const StorageOrder& order = orders.at(root);
+  const auto uses_backend = [](const auto& entry) { return needs_backend(*entry.first); };
+  if (order.hides_fastest_axis || order.needs_whole_rows ||
+      std::ranges::any_of(orders, uses_backend))
+    return;
+  const AxisOrder read = axes_by_stride(order, root->shape);
+  tile_size = choose_piece(root->shape, read, kTileBytes / size_bytes(root->dtype));
+  piece_size = choose_piece(tile_size, read, max_elements, 64);
 }
 
 Shape Tiling::piece_of(Expr node) const {

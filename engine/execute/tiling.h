@@ -20,6 +20,10 @@ struct Tiling {
   Tiling(Expr value, Sources sources, GpuUse gpu_use = GpuUse::none,
          int64_t piece_elements = kPieceElements);
 
+  // For a value that goes straight to memory, where short runs cost little: makes the reads as long
+  // as they can be, unless other tiles could change a bit. It needs no more memory then.
+  void follow_storage();
+
   // The size of the pieces in which all of a node is cheapest to read.
   Shape piece_of(Expr node) const;
 
