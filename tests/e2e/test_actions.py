@@ -249,7 +249,7 @@ def test_every_misfit_is_reported_with_its_name_and_shape(bench):
         "interpolate: {size: [4], mode: bicubic}",
         "interpolate: {size: [4], align-corners: true}",
         "initialize: {method: zeros, std: 1}",
-        "compute: 'tanh(x)'",
+        "compute: 'erf(x)'",
     ],
 )
 def test_an_action_that_fits_no_tensor_is_an_invalid_recipe(bench, action):

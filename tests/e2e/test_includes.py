@@ -47,7 +47,8 @@ CONFINED = {
     "fcntl.h": ["engine/platform", "engine/storage"],
     "sys/stat.h": ["engine/platform", "engine/storage"],
     "engine/platform/disk.h": ["engine/platform", "engine/storage"],
-    "engine/platform/open_file.h": ["engine/platform", "engine/storage"],
+    # The executor's own files are nameless and temporary.
+    "engine/platform/open_file.h": ["engine/platform", "engine/storage", "engine/execute"],
     "engine/storage/local/": ["engine/storage"],
 }
 

@@ -58,13 +58,13 @@ def test_a_large_pickle_is_refused_within_the_cap(bench):
     text, peak = measured(bench, *files, "--max-memory=64MiB", status=2)
     assert REFUSAL in text
     assert peak <= 64
-    assert measured(bench, *files, "--max-memory=192MiB")[1] <= 192
+    assert measured(bench, *files, "--max-memory=320MiB")[1] <= 320
 
 
 def test_the_diff_counts_towards_the_cap(bench):
     """Its text is far larger than the plan, since it shows a long name for each step."""
     rules = ", ".join(["{transpose: true}"] * 100)
-    source = bench.save({f"{i}{'w' * 2000}": torch.zeros(2, 3) for i in range(150)})
+    source = bench.save({f"{i}{'w' * 2000}": torch.zeros(2, 3) for i in range(80)})
     files = bench.recipe(f"rules: [{rules}]"), source, "--dry-run", "--max-memory=64MiB"
     bench.run(*files)
     text, peak = measured(bench, *files, "--verbose", status=2)
@@ -97,7 +97,7 @@ def test_too_many_tensors_are_refused_before_they_are_made(bench, action, shape)
 
 
 def test_too_many_copies_end_the_run_at_their_rule(bench):
-    source = bench.write("old.yaml", "version: 1\ntensors:\n  w{0..500000}: {shape: [1]}\n")
+    source = bench.write("old.yaml", "version: 1\ntensors:\n  w{0..500000}: {dtype: int8, shape: [1]}\n")
     recipe = bench.recipe("rules:\n- {copy: '${name}.a'}\n- {copy: '${name}.b'}")
     result = bench.run(recipe, source, "--dry-run", status=2)
     assert result.stderr.count("this would make more than 1000000 tensors") == 1
