@@ -116,10 +116,14 @@ void Evaluator::compute(const op::Cast& op, Expr expr, const Box& box, std::byte
   ValueProblems found{.nonzero_count = static_cast<double>(losses.nonzero_count),
                       .zeroed_count = static_cast<double>(losses.zeroed_count)};
   if (losses.out_of_range) {
-    found.overflow_help = "use a wider dtype, or clamp with `cast: {to: DTYPE, saturate: true}`";
-    found.overflow = fmt::format(
-        "the value {:.9g} does not fit {}, whose range is {:.9g} to {:.9g}", *losses.out_of_range,
-        dtype_name(expr->dtype), lowest_value(expr->dtype), highest_value(expr->dtype));
+    found.overflow_help =
+        op.input->dtype == DType::uint64 && expr->dtype == DType::int64
+            ? "formulas on integers are in int64, so leave this tensor out"
+            : "use a wider dtype, or clamp with `cast: {to: DTYPE, saturate: true}`";
+    found.overflow =
+        fmt::format("the value {:.10g} does not fit {}, whose range is {:.10g} to {:.10g}",
+                    *losses.out_of_range, dtype_name(expr->dtype), lowest_value(expr->dtype),
+                    highest_value(expr->dtype));
   }
   findings_.add(found);
 }

@@ -21,7 +21,7 @@ void check_castable(DType old, DType dtype) {
 }  // namespace
 
 DType working_dtype(std::span<const Expr> operands, bool needs_float, DType result) {
-  bool has_integers = false;
+  int64_t integer_bytes = 0;  // Of the widest operand that is no float.
   DType working = needs_float ? DType::float32 : DType::int64;
   for (const Expr operand : operands) {
     const DTypeKind kind = kind_of(operand->dtype);
@@ -32,10 +32,13 @@ DType working_dtype(std::span<const Expr> operands, bool needs_float, DType resu
     if (kind == DTypeKind::floating && working != DType::float64) {
       working = operand->dtype == DType::float64 ? DType::float64 : DType::float32;
     }
-    has_integers = has_integers || kind != DTypeKind::floating;
+    if (kind != DTypeKind::floating)
+      integer_bytes = std::max<int64_t>(integer_bytes, size_bytes(operand->dtype));
   }
-  const bool is_wide = result == DType::float64 || (is_integer(result) && size_bytes(result) >= 4);
-  return working == DType::float32 && has_integers && is_wide ? DType::float64 : working;
+  const bool is_wide =
+      result == DType::float64 ||
+      (!is_floating(result) && std::max<int64_t>(size_bytes(result), integer_bytes) >= 4);
+  return working == DType::float32 && integer_bytes > 0 && is_wide ? DType::float64 : working;
 }
 
 Expr to_working_dtype(Graph& graph, Expr input) {

@@ -71,6 +71,11 @@ void lower_compute(ActionContext& context, const Item& item, const Args& args) {
   const TensorAlgebra algebra(context.scope(), graph, dtype);
   const Expr value = evaluate_formula(context, algebra, "value");
   const bool asks_for_bool = dtype == DType::boolean && args.has("dtype");
+  const auto is_float = [](const auto& operand) { return is_floating(operand->value->dtype); };
+  if (dtype == DType::boolean && !asks_for_bool && is_floating(value->dtype) &&
+      std::ranges::any_of(operands, is_float))
+    reject("the result would be rounded to bool",
+           "say which dtype you want, as in `dtype: float32`");
   result.tensor.value = asks_for_bool ? checked_cast(graph, value, dtype) : algebra.rounded(value);
   result.tensor.lineage = join_lineages(lineages);
   context.emit(std::move(result));

@@ -63,6 +63,16 @@ constexpr std::array kComparisons = {
     ComparisonRow{"==", Pointwise::equal},     ComparisonRow{"!=", Pointwise::not_equal},
 };
 
+// What is made of masks stays one, so that it cannot pass for the indices 0 and 1.
+bool gives_mask(std::string_view operation, std::span<const Operand> operands) {
+  constexpr std::array<std::string_view, 6> kNames = {"&", "|", "*", "min", "max", "where"};
+  const auto is_mask = [](const Operand& operand) {
+    return operand.tensor() && operand.tensor()->dtype == DType::boolean;
+  };
+  return std::ranges::count(kNames, operation) > 0 &&
+         std::ranges::all_of(operands.subspan(operation == "where" ? 1 : 0), is_mask);
+}
+
 bool is_whole_number(const Operand& operand) {
   return operand.tensor() ? !is_floating(operand.tensor()->dtype)
                           : !operand.number().is_number_float();
@@ -113,7 +123,9 @@ Operand TensorAlgebra::apply_to_tensors(std::string_view operation, Operands ope
   if (operation == ".shape") return Operand(first->shape);
   if (operation == ".ndim") return Operand(std::ssize(first->shape));
   if (operation == ".dtype") return Operand(dtype_name(first->dtype));
-  return Operand::of_tensor(apply(operation, operands));
+  const Expr value = apply(operation, operands);
+  return Operand::of_tensor(
+      gives_mask(operation, operands) ? checked_cast(graph_, value, DType::boolean) : value);
 }
 
 Expr TensorAlgebra::rounded(Expr value) const {

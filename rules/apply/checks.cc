@@ -135,6 +135,46 @@ void check_bias_order(const MigratedWeights& result, Diagnostics& diagnostics) {
   }
 }
 
+// The layers on both sides of pruned neurons must keep the same ones. So a choice of indices that
+// one layer has to itself is suspect, if a layer beside it has another of the same size.
+void check_pruning(const MigratedWeights& result, Diagnostics& diagnostics) {
+  const auto parent_of = [](std::string_view name) {
+    return name.substr(0, name.find_last_of("./") + 1);
+  };
+  using Layers = std::map<std::string_view, const Tensor*>;
+  std::unordered_map<Expr, Layers> users;
+  std::map<std::tuple<std::string_view, int64_t, int64_t>, std::vector<Expr>> alike;
+  for (const Tensor& tensor : result.tensors) {
+    if (!tensor.value || std::ranges::count(tensor.lineage.changes, "take", &Change::action) == 0)
+      continue;
+    const std::string_view layer = parent_of(tensor.name);
+    for (const Expr node : reachable({tensor.value})) {
+      const auto* top = std::get_if<op::TopK>(&node->op);
+      if (top && top->gives_indices && users[node].emplace(layer, &tensor).second)
+        alike[{parent_of(layer.substr(0, layer.size() - 1)), top->input->shape[0], top->k}]
+            .push_back(node);
+    }
+  }
+  for (const auto& [sizes, choices] : alike) {
+    const auto lone =
+        std::ranges::find_if(choices, [&](Expr top) { return users[top].size() == 1; });
+    if (lone == choices.end()) continue;
+    const auto& [layer, tensor] = *users[*lone].begin();
+    const Tensor* other = nullptr;
+    for (auto top = choices.begin(); !other && top != choices.end(); ++top) {
+      for (const auto& [its_layer, user] : users[*top]) other = its_layer == layer ? other : user;
+    }
+    if (!other) continue;
+    diagnostics.push_back(
+        {Severity::warning, Code::companion,
+         fmt::format("{} and {} are pruned by different scores, and so keep different indices",
+                     tensor->name, other->name),
+         tensor->last_span(), tensor->name,
+         "score both in one rule, by a tensor that `with` names; or say so with `allow: "
+         "[companion]`"});
+  }
+}
+
 void check_unaveraged(const SourcePart& source, const MigratedWeights& result,
                       Diagnostics& diagnostics) {
   for (size_t i = 0; !source.unaveraged.empty() && i < result.tensors.size(); ++i) {
@@ -232,6 +272,7 @@ void check_weights(Compilation& compilation, const OpenedRecipe& recipe,
   check_unaveraged(recipe.parts().front(), result, diagnostics);
   check_ties(result, diagnostics);
   check_bias_order(result, diagnostics);
+  check_pruning(result, diagnostics);
   if (!recipe.is_source_absent()) check_copied(result, recipe.keys(), diagnostics);
   if (const Target* target = recipe.target(); target && !target->has_data) {
     check_target_values(result, *target, compilation.job.dry_run, is_last, diagnostics);

@@ -86,6 +86,9 @@ def test_integers_divide_to_the_nearest_even(bench):
         ("kth_largest(x, 1)", [1.0, torch.nan], "overflow"),
         ("x[x]", [0.0], "bad-argument"),
         ("x[x > 0]", [1], "bad-argument"),
+        ("x[0 < x < 2]", [1], "bad-argument"),
+        ("x[(x == 0) | (x == 1)]", [0], "bad-argument"),
+        ("x[where(x, x, x * x)]", [False], "bad-argument"),
         ("x >> 1", [1.0], "bad-argument"),
         ("kth_largest(x, 0)", [1.0], "bad-argument"),
     ],
@@ -93,6 +96,19 @@ def test_integers_divide_to_the_nearest_even(bench):
 def test_what_has_no_answer_is_refused(bench, formula, x, code):
     report = bench.fail(f"rules: [{{compute: '{formula}'}}]", {"w": torch.tensor(x)})
     assert codes(report) == {code: ["w"]}
+
+
+def test_narrow_results_are_worked_out_in_full(bench):
+    nibbles = torch.tensor([0x78, 0x0F, 0x07, -0x7F], dtype=torch.int8)
+    wide = torch.tensor([16_777_219], dtype=torch.int32)
+    cases = [("(x + 8 & 15) - 8", nibbles), ({"value": "floor(x / 2) % 2", "dtype": "uint8"}, wide)]
+    assert [t.tolist() for t in compute_all(bench, cases)] == [(nibbles << 4 >> 4).tolist(), [1]]
+
+
+def test_a_masked_weight_is_not_rounded_to_its_mask(bench):
+    rules = "rules: [{match: mask, compute: {with: {w: w}, value: x * w}}]"
+    source = {"mask": torch.tensor([True, False]), "w": torch.tensor([0.25, 0.5])}
+    assert codes(bench.fail(rules, source)) == {"bad-argument": ["mask"]}
 
 
 def test_a_tensor_picks_along_any_axis(bench):
@@ -154,6 +170,35 @@ def test_moments_and_the_ema_keep_the_rows_that_the_model_keeps(bench):
             for side in (source, out)
         )
         assert_equal(new, pruned(old, model))
+
+
+def test_layers_that_are_pruned_each_by_its_own_scores_are_reported(bench):
+    source = {"up.weight": torch.randn(12, 4), "down.weight": torch.randn(3, 12)}
+    rule = {
+        "take": {
+            "dim": "${int(name == 'down.weight')}",
+            "top": 5,
+            "by": "norm(x, int(name == 'up.weight'))",
+        }
+    }
+    assert said(apply(bench, recipe(rule), source)) == ["companion"]
+
+
+def test_each_gap_between_layers_may_have_its_own_scores(bench):
+    source = {f"{i}.weight": torch.randn(12, 12) for i in range(3)}
+    rules = [
+        {
+            "match": f"^[{i}{i + 1}].weight$",
+            "take": {
+                "dim": f"${{int(name != '{i}.weight')}}",
+                "top": 5,
+                "with": {"w": f"{i}.weight"},
+                "by": "norm(w, 1)",
+            },
+        }
+        for i in range(2)
+    ]
+    assert said(apply(bench, recipe(*rules), source)) == []
 
 
 def test_a_bias_that_is_pruned_by_its_own_scores_is_reported(bench):

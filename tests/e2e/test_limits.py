@@ -97,7 +97,9 @@ def test_too_many_tensors_are_refused_before_they_are_made(bench, action, shape)
 
 
 def test_too_many_copies_end_the_run_at_their_rule(bench):
-    source = bench.write("old.yaml", "version: 1\ntensors:\n  w{0..500000}: {dtype: int8, shape: [1]}\n")
+    source = bench.write(
+        "old.yaml", "version: 1\ntensors:\n  w{0..500000}: {dtype: int8, shape: [1]}\n"
+    )
     recipe = bench.recipe("rules:\n- {copy: '${name}.a'}\n- {copy: '${name}.b'}")
     result = bench.run(recipe, source, "--dry-run", status=2)
     assert result.stderr.count("this would make more than 1000000 tensors") == 1
