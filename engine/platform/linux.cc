@@ -94,6 +94,10 @@ void* allocate_pages(size_t size_bytes) {
 
 void free_pages(void* memory, size_t size_bytes) { ::munmap(memory, size_bytes); }
 
+void keep_in_small_pages(void* memory, size_t size_bytes) {
+  ::madvise(memory, size_bytes, MADV_NOHUGEPAGE);
+}
+
 Path current_binary_path() {
   static const char marker = 0;
   Dl_info info{};

@@ -60,6 +60,8 @@ void* allocate_pages(size_t size_bytes) {
 
 void free_pages(void* memory, size_t) { std::free(memory); }
 
+void keep_in_small_pages(void*, size_t) {}
+
 Path current_binary_path() {
   static const char marker = 0;
   Dl_info info{};

@@ -37,6 +37,7 @@ int64_t peak_memory_bytes();
 // Allocates page-aligned memory, in huge pages where possible. Returns null on failure.
 void* allocate_pages(size_t size_bytes);
 void free_pages(void* memory, size_t size_bytes);
+void keep_in_small_pages(void* memory, size_t size_bytes);
 
 // The program or shared library that holds this code.
 Path current_binary_path();

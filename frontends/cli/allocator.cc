@@ -28,6 +28,19 @@ thread_local MemoryWatch* active_watch = nullptr;
 // With CUDA loaded, the cap counts only the executor's buffers.
 bool is_cuda_loaded() { return dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) != nullptr; }
 
+#ifdef REGRAFT_MIMALLOC
+// In huge pages, each thread's heap takes 1 to 22 MiB, and else a tenth of that. mimalloc's own
+// option would take them from the whole process, and direct writes are half as fast without them.
+bool reserve_small_pages() {
+  size_t size_bytes = size_t{1} << 30;  // As mimalloc would. Only address space is taken.
+  mi_arena_id_t arena{};
+  if (mi_reserve_os_memory_ex(size_bytes, false, false, false, &arena) != 0) return false;
+  void* start = mi_arena_area(arena, &size_bytes);
+  platform::keep_in_small_pages(start, size_bytes);
+  return true;
+}
+#endif
+
 }  // namespace
 
 MemoryWatch::MemoryWatch(int64_t cap_bytes, std::function<int()> refuse)
@@ -61,11 +74,7 @@ void MemoryWatch::before_allocating(size_t size_bytes) {
 [[gnu::noinline]] void* operator new(size_t size_bytes) {
   if (auto* watch = regraft::cli::active_watch) watch->before_allocating(size_bytes);
 #ifdef REGRAFT_MIMALLOC
-#if MI_MALLOC_VERSION >= 3200
-  // In huge pages, each thread's heap takes 1 to 22 MiB, and else a tenth of that. This must come
-  // before the first allocation. MIMALLOC_ALLOW_THP=0 would take them from the whole process.
-  [[maybe_unused]] static const bool is_set = (mi_option_set(mi_option_allow_thp, 0), true);
-#endif
+  [[maybe_unused]] static const bool is_reserved = regraft::cli::reserve_small_pages();
   void* memory = mi_malloc(size_bytes);
 #else
   void* memory = std::malloc(std::max<size_t>(size_bytes, 1));

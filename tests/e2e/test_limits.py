@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -70,6 +71,15 @@ def test_the_diff_counts_towards_the_cap(bench):
     text, peak = measured(bench, *files, "--verbose", status=2)
     assert text.startswith("error[bad-input]: " + REFUSAL)
     assert peak <= 64
+
+
+def test_the_process_keeps_its_huge_pages(bench, monkeypatch):
+    """Direct writes need them, and a child inherits the setting."""
+    bench.write("bin/git", "#!/bin/sh\ngrep THP_enabled /proc/self/status > $0.seen\nexit 1\n")
+    (bench / "bin/git").chmod(0o755)
+    monkeypatch.setenv("PATH", str(bench / "bin"), prepend=":")
+    bench.run("check", bench.recipe(TRANSPOSE), "--base=HEAD", status=2)
+    assert (bench / "bin/git.seen").read_text() in Path("/proc/self/status").read_text()
 
 
 def test_a_small_job_under_a_tiny_cap_says_what_it_needs(bench):
