@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/execute/strided_array.h"
+
 namespace regraft {
 
 std::vector<Part> parts_of(const FillTargets& targets) {
@@ -71,9 +73,11 @@ std::byte* FillingSink::memory_for(const Part& part) {
   has_written_ = true;
   const std::vector<LiveTensor>& all = targets_.at(part.tensor);
   const LiveTensor& target = all.front();
-  const bool is_plain = !target.transfer && target.is_contiguous() &&
-                        !footprint_.overlaps(target) &&
-                        reinterpret_cast<uintptr_t>(target.data) % size_bytes(target.dtype) == 0;
+  const bool is_plain =
+      !target.transfer &&
+      is_dense({target.data, target.byte_strides()}, target.shape, target.dtype) &&
+      !footprint_.overlaps(target) &&
+      reinterpret_cast<uintptr_t>(target.data) % size_bytes(target.dtype) == 0;
   return all.size() == 1 && is_plain ? target.data : nullptr;
 }
 

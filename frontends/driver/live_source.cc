@@ -9,26 +9,15 @@
 #include "rules/sources/sources.h"
 
 namespace regraft {
-namespace {
 
-Shape byte_strides(const LiveTensor& tensor) {
-  Shape strides = tensor.strides;
-  for (int64_t& stride : strides) stride *= size_bytes(tensor.dtype);
-  return strides;
+Shape LiveTensor::byte_strides() const {
+  Shape steps = strides;
+  for (int64_t& step : steps) step *= size_bytes(dtype);
+  return steps;
 }
-
-}  // namespace
 
 std::optional<Box> LiveTensor::shard_box() const {
   return shard ? std::optional(Box{shard->start, shape}) : std::nullopt;
-}
-
-bool LiveTensor::is_contiguous() const {
-  const Shape dense = row_major_strides(shape);
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] > 1 && strides[axis] != dense[axis]) return false;
-  }
-  return true;
 }
 
 const std::byte* LiveTensor::end() const {
@@ -47,7 +36,7 @@ bool LiveTensor::is_same_as(const LiveTensor& other) const {
 void LiveTensor::read(const Box& box, std::byte* out) const {
   if (element_count(box.size) == 0) return;
   if (transfer) return transfer(box, out, true);
-  const Shape steps = byte_strides(*this);
+  const Shape steps = byte_strides();
   const int64_t width = size_bytes(dtype);
   strided_copy(box.size, width, data + offset_of(box.start, steps), steps, out,
                dense_strides(box.size, width));
@@ -55,7 +44,7 @@ void LiveTensor::read(const Box& box, std::byte* out) const {
 
 void LiveTensor::write(const Box& box, const std::byte* values) const {
   if (transfer) return transfer(box, const_cast<std::byte*>(values), false);
-  const Shape steps = byte_strides(*this);
+  const Shape steps = byte_strides();
   const int64_t width = size_bytes(dtype);
   strided_copy(box.size, width, values, dense_strides(box.size, width),
                data + offset_of(box.start, steps), steps);

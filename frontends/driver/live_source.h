@@ -30,7 +30,7 @@ struct LiveTensor {
   const Shape& whole_shape() const { return shard ? shard->whole_shape : shape; }
   // Its box of the whole. Empty if it is no shard.
   std::optional<Box> shard_box() const;
-  bool is_contiguous() const;
+  Shape byte_strides() const;
   bool has_values() const { return data != nullptr || element_count(shape) == 0; }
   // Just past its last element.
   const std::byte* end() const;

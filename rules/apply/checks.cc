@@ -20,6 +20,11 @@ bool may_reorder(Expr value) {
               : without_casts(value)->depth > 0;
 }
 
+// With its separator: "mlp.up." for "mlp.up.weight".
+std::string_view parent_of(std::string_view name) {
+  return name.substr(0, name.find_last_of("./") + 1);
+}
+
 using NamesByValue = std::unordered_map<Expr, std::string_view>;
 
 // Whether each slice of the weight along `axis` still stands beside its own element of the bias.
@@ -27,8 +32,7 @@ using NamesByValue = std::unordered_map<Expr, std::string_view>;
 bool stays_with_bias(Expr weight, size_t axis, Expr bias, const NamesByValue& names) {
   constexpr int64_t kMaxRowsTraced = 512;
   const auto layer_of = [&](Expr read) {
-    const std::string_view name = names.contains(read) ? names.at(read) : "";
-    return name.substr(0, name.find_last_of("./") + 1);
+    return parent_of(names.contains(read) ? names.at(read) : "");
   };
   std::set<std::string_view> layers;
   for (const Expr read : reads_of(weight)) layers.insert(layer_of(read));
@@ -138,9 +142,6 @@ void check_bias_order(const MigratedWeights& result, Diagnostics& diagnostics) {
 // The layers on both sides of pruned neurons must keep the same ones. So a choice of indices that
 // one layer has to itself is suspect, if a layer beside it has another of the same size.
 void check_pruning(const MigratedWeights& result, Diagnostics& diagnostics) {
-  const auto parent_of = [](std::string_view name) {
-    return name.substr(0, name.find_last_of("./") + 1);
-  };
   using Layers = std::map<std::string_view, const Tensor*>;
   std::unordered_map<Expr, Layers> users;
   std::map<std::tuple<std::string_view, int64_t, int64_t>, std::vector<Expr>> alike;
