@@ -33,7 +33,8 @@ regraft_component(platform engine/platform PUBLIC regraft_core ${CMAKE_DL_LIBS})
 regraft_component(storage engine/storage PUBLIC regraft_platform PRIVATE PkgConfig::isal)
 regraft_component(checkpoint engine/checkpoint PUBLIC regraft_storage PRIVATE PkgConfig::isal)
 regraft_component(conventions engine/conventions PUBLIC regraft_checkpoint PRIVATE PkgConfig::re2)
-regraft_component(formats engine/formats PUBLIC regraft_conventions PRIVATE Snappy::snappy)
+regraft_component(formats engine/formats PUBLIC regraft_conventions
+                  PRIVATE PkgConfig::re2 Snappy::snappy)
 regraft_component(plan engine/plan PUBLIC regraft_checkpoint)
 regraft_component(execute engine/execute PUBLIC regraft_plan Threads::Threads)
 include(cmake/Backend.cmake)
@@ -42,7 +43,7 @@ target_compile_definitions(regraft_ranks PRIVATE REGRAFT_VERSION="${PROJECT_VERS
 regraft_component(report engine/report PUBLIC regraft_core)
 regraft_component(compare engine/compare PUBLIC regraft_checkpoint regraft_report)
 regraft_component(suggest rules/suggest PUBLIC regraft_compare)
-regraft_component(language "rules/library;rules/syntax;rules/actions;rules/parse"
+regraft_component(language "rules/library;rules/syntax;rules/quantized;rules/actions;rules/parse"
                   PUBLIC regraft_plan regraft_conventions PRIVATE PkgConfig::re2)
 regraft_component(rules rules PUBLIC regraft_language regraft_report PRIVATE PkgConfig::re2)
 include(cmake/Library.cmake)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,6 +19,17 @@ struct TensorInfo {
   DType dtype{};
   Shape shape;
   bool buffer = false;  // Known to be no parameter.
+  // The data of a small tensor that a plan depends on, such as the shape of a quantized weight.
+  std::shared_ptr<const std::string> content{};
+
+  int64_t size_bytes() const { return regraft::size_bytes(dtype, element_count(shape)); }
+  // As it is read and written: a tensor of a block type is rows of bytes.
+  TensorInfo as_stored() const {
+    if (!is_block_type(dtype)) return *this;
+    TensorInfo bytes{DType::uint8, shape};
+    bytes.shape.back() = regraft::size_bytes(dtype, shape.back());
+    return bytes;
+  }
 };
 
 // A file beside the weights: copied from `path`, unless it has `content`. A description

@@ -17,7 +17,8 @@ class Source {
  public:
   virtual ~Source() = default;
   virtual const Checkpoint& checkpoint() const = 0;
-  // Fills `out` with the box: dense, row-major, little-endian. Called from many threads.
+  // Fills `out` with a box of the tensor as it is stored: dense, row-major, little-endian. Called
+  // from many threads.
   virtual void read(TensorId tensor, const Box& box, std::byte* out) const = 0;
 
   // The strides of the stored tensor, in elements. A box reads fastest if it is long on the axes

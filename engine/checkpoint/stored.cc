@@ -35,7 +35,7 @@ class StoredSource : public Source {
                      "give a checkpoint in the place of its description");
     }
     if (element_count(box.size) == 0) return;
-    const DType dtype = checkpoint().tensors[tensor].dtype;
+    const DType dtype = checkpoint().tensors[tensor].as_stored().dtype;
     const Shape strides = dense_strides(box.size, size_bytes(dtype));
     for (const Chunk& chunk : stored_.chunks[tensor]) {
       const std::optional<Box> part = intersect(chunk.box, box);

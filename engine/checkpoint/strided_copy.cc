@@ -113,7 +113,18 @@ void transpose_plane(const Plane plane, const std::byte* from, std::byte* to) {
   }
 }
 
+// Each row repeats one value.
+void fill_plane(const Plane plane, const std::byte* from, std::byte* to) {
+  for (int64_t row = 0; row < plane.rows.size; ++row) {
+    uint32_t value = 0;
+    std::memcpy(&value, from + (row * plane.rows.from), 4);
+    for (int64_t column = 0; column < plane.columns.size; ++column)
+      std::memcpy(to + (row * plane.rows.to) + (4 * column), &value, 4);
+  }
+}
+
 auto plane_copier(const Plane& plane) {
+  if (plane.unit_bytes == 4 && plane.columns.from == 0 && plane.columns.to == 4) return &fill_plane;
   const bool transposed =
       plane.rows.from == plane.unit_bytes && plane.columns.to == plane.unit_bytes;
   switch (plane.unit_bytes) {

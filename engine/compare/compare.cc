@@ -14,10 +14,6 @@ namespace {
 constexpr int64_t kPieceElements = 1 << 20;
 constexpr int64_t kBatchElements = 1 << 11;  // Small enough to stay in the CPU's cache.
 
-int64_t stored_bytes(const TensorInfo& info) {
-  return element_count(info.shape) * size_bytes(info.dtype);
-}
-
 bool is_complex(DType dtype) { return kind_of(dtype) == DTypeKind::complex; }
 bool is_packed(DType dtype) { return kind_of(dtype) == DTypeKind::packed; }
 
@@ -41,8 +37,12 @@ class ValueComparer {
       : a_(a), b_(b), options_(options), total_bytes_(total_bytes) {}
 
   ValueDifference compare(TensorId in_a, TensorId in_b) {
-    const auto& [dtype_a, shape, buffer] = a_.checkpoint().tensors[in_a];
-    const DType dtype_b = b_.checkpoint().tensors[in_b].dtype;
+    const TensorInfo& info = a_.checkpoint().tensors[in_a];
+    const Shape shape = info.as_stored().shape;
+    // Blocks are compared as bytes.
+    const DType dtype_a = is_block_type(info.dtype) ? DType::bits8 : info.dtype;
+    const DType dtype_b =
+        is_block_type(info.dtype) ? DType::bits8 : b_.checkpoint().tensors[in_b].dtype;
     ValueDifference found;
     if (!is_packed(dtype_a)) found.max_absolute = found.max_relative = 0;
     if (element_count(shape) == 0) return found;
@@ -126,7 +126,7 @@ CheckpointRow checkpoint_row(std::string role, WeightsView side) {
     const TensorInfo& info = checkpoint.tensors[*weight.tensor];
     ++row.tensors;
     row.elements += element_count(info.shape);
-    row.size_bytes += stored_bytes(info);
+    row.size_bytes += info.size_bytes();
   }
   return row;
 }

@@ -8,6 +8,14 @@ namespace regraft {
 
 KeyMeaning key_meaning(const std::string& key) {
   static const std::pair<RE2, KeyMeaning> kMeanings[] = {
+      // GGUF's keys have dots.
+      {R"(\.(block|layer)_count$)", KeyMeaning::layer_count},
+      {R"(\.expert_count$)", KeyMeaning::expert_count},
+      {R"(\.expert_used_count$)", KeyMeaning::top_experts},
+      {R"(\.leading_dense_block_count$)", KeyMeaning::layer_index},
+      {R"(\.embedding_length$)", KeyMeaning::model_width},
+      {R"(\..*feed_forward_length$)", KeyMeaning::other},
+      {R"(^(general|quantize)\.|\.token_type$)", KeyMeaning::unrelated},
       {"_token_(ids?|index)$|^(begin_)?suppress_tokens$", KeyMeaning::token_id},
       {"^(out_(features|indices)|alignment_heads|first_k_dense_replace|num_kv_shared_layers)$|"
        "layer_(idx|ids|indices)$|"
@@ -44,8 +52,8 @@ bool may_give_size_of(const std::string& key, const std::string& tensor, bool is
       {"vocab", "emb|head|wte|tok|shared|output|decoder|predictions", false},
       {"^out_channels$", "out", false},
       {"position|^n_ctx$", "pos|wpe", true},
-      {"intermediate|ffn|^n_inner$|^d_ff$", "mlp|ffn|fc|intermediate|dense|expert|feed|Dense",
-       false},
+      {"intermediate|ffn|feed_forward|^n_inner$|^d_ff$",
+       "mlp|ffn|fc|intermediate|dense|expert|feed|Dense", false},
       {"key_value_heads|kv_head", "[._][kv][._]|key|value", true},
       {"heads?$", "[._][qo][._]|query|out_proj", true},
   };

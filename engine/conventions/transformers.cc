@@ -25,10 +25,21 @@ bool is_tokenizer_file(std::string_view name) {
 }
 
 bool is_token_embedding(std::string_view name) {
-  static const RE2 tables(R"(embed|(wte|shared)\.weight$)");
+  static const RE2 tables(R"(embed|token_embd|(wte|shared)\.weight$)");
   static const RE2 others("pos|type|patch|proj|time");
   return RE2::PartialMatch(std::string(name), tables) &&
          !RE2::PartialMatch(std::string(name), others);
+}
+
+bool may_be_linear_layer(std::string_view name) {
+  static const RE2 others(
+      R"((emb(ed(ding)?)?s?|embed_(tokens|in|positions)\w*|wte|wpe|shared|relative_attention_bias|router|(^|\.)gate)(\.\d+)?\.weight$)");
+  return name.ends_with(".weight") && !RE2::PartialMatch(std::string(name), others);
+}
+
+bool has_conv1d_layers(const Json& config) {
+  const Json type = config.is_object() ? config.value("model_type", Json()) : Json();
+  return type == "gpt2" || type == "openai-gpt" || type == "imagegpt";
 }
 
 size_t trainer_group(std::string_view name, const Shape& shape, bool has_layer_norms) {
@@ -52,6 +63,16 @@ std::optional<Json> read_config(const Checkpoint& checkpoint, std::string_view n
                         : read_text_file(*file->path);
   if (lower_case(file->name).ends_with(".json")) return parse_json(text->text, text->path);
   return to_json(parse_yaml(text, Code::bad_input));
+}
+
+std::optional<DType> config_dtype(const Json& config) {
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    if (!config.contains(key) || !config[key].is_string()) continue;
+    const std::optional<DType> dtype = parse_dtype(config[key].get<std::string>());
+    if (dtype && is_floating(*dtype) && !is_float8(*dtype) && dtype != DType::any_float)
+      return dtype;
+  }
+  return config.contains("text_config") ? config_dtype(config["text_config"]) : std::nullopt;
 }
 
 bool update_dtypes(Json& config, DType dtype) {

@@ -33,12 +33,18 @@ size_t trainer_group(std::string_view name, const Shape& shape, bool has_layer_n
 // A JSON or YAML side file. Empty if there is none of that name. Throws BadInput.
 std::optional<Json> read_config(const Checkpoint& checkpoint, std::string_view name);
 
+// The dtype in which the model is loaded, if the config names one.
+std::optional<DType> config_dtype(const Json& config);
 // from_pretrained casts to the config's dtype, which would undo a recipe's cast. Returns whether
 // the config changed.
 bool update_dtypes(Json& config, DType dtype);
 
 inline constexpr const char* kLmHeadName = "lm_head.weight";
 bool is_token_embedding(std::string_view name);
+// False for a matrix that, by its name, is an embedding, a router, or no module's weight.
+bool may_be_linear_layer(std::string_view name);
+// GPT-2 and its kin have these in the place of nn.Linear.
+bool has_conv1d_layers(const Json& config);
 
 // Of tied names, from_pretrained expects the embedding in the file, and not the head.
 inline bool is_output_head(std::string_view name) { return name.ends_with("head.weight"); }

@@ -20,7 +20,16 @@ struct DTypeRow {
   double least_positive = 1;
   bool has_infinity = false;
   bool has_negative_zero = false;
+  int block_elements = 1;
 };
+
+constexpr DTypeRow block_row(DType dtype, std::string_view name, int elements, int bytes) {
+  return {.dtype = dtype,
+          .name = name,
+          .kind = DTypeKind::packed,
+          .size_bytes = bytes,
+          .block_elements = elements};
+}
 
 // clang-format off
 constexpr auto kDTypes = std::to_array<DTypeRow>({
@@ -66,6 +75,31 @@ constexpr auto kDTypes = std::to_array<DTypeRow>({
   {DType::bits1x8, "bits1x8", "", DTypeKind::packed, 1},
   {DType::bits2x4, "bits2x4", "", DTypeKind::packed, 1},
   {DType::bits4x2, "bits4x2", "", DTypeKind::packed, 1},
+  block_row(DType::q4_0, "q4_0", 32, 18),
+  block_row(DType::q4_1, "q4_1", 32, 20),
+  block_row(DType::q5_0, "q5_0", 32, 22),
+  block_row(DType::q5_1, "q5_1", 32, 24),
+  block_row(DType::q8_0, "q8_0", 32, 34),
+  block_row(DType::q2_k, "q2_k", 256, 84),
+  block_row(DType::q3_k, "q3_k", 256, 110),
+  block_row(DType::q4_k, "q4_k", 256, 144),
+  block_row(DType::q5_k, "q5_k", 256, 176),
+  block_row(DType::q6_k, "q6_k", 256, 210),
+  block_row(DType::iq4_nl, "iq4_nl", 32, 18),
+  block_row(DType::iq4_xs, "iq4_xs", 256, 136),
+  block_row(DType::mxfp4, "mxfp4", 32, 17),
+  block_row(DType::q8_k, "q8_k", 256, 292),
+  block_row(DType::iq1_s, "iq1_s", 256, 50),
+  block_row(DType::iq1_m, "iq1_m", 256, 56),
+  block_row(DType::iq2_xxs, "iq2_xxs", 256, 66),
+  block_row(DType::iq2_xs, "iq2_xs", 256, 74),
+  block_row(DType::iq2_s, "iq2_s", 256, 82),
+  block_row(DType::iq3_xxs, "iq3_xxs", 256, 98),
+  block_row(DType::iq3_s, "iq3_s", 256, 110),
+  block_row(DType::tq1_0, "tq1_0", 256, 54),
+  block_row(DType::tq2_0, "tq2_0", 256, 66),
+  block_row(DType::nvfp4, "nvfp4", 64, 36),
+  block_row(DType::q1_0, "q1_0", 128, 18),
   {DType::any_float, "float", "", DTypeKind::floating, 4,
    -FLT_MAX, FLT_MAX, 24, 0x1p-149, true, true},
 });
@@ -85,6 +119,7 @@ const DTypeRow& dtype_row(DType dtype) { return kDTypes[static_cast<size_t>(dtyp
 
 DTypeKind kind_of(DType dtype) { return dtype_row(dtype).kind; }
 int64_t size_bytes(DType dtype) { return dtype_row(dtype).size_bytes; }
+int64_t block_elements(DType dtype) { return dtype_row(dtype).block_elements; }
 double lowest_value(DType dtype) { return dtype_row(dtype).lowest; }
 double highest_value(DType dtype) { return dtype_row(dtype).highest; }
 std::string_view dtype_name(DType dtype) { return dtype_row(dtype).name; }

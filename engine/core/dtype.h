@@ -39,6 +39,32 @@ enum class DType : uint8_t {
   bits1x8,
   bits2x4,
   bits4x2,
+  // GGUF's block types. Such a tensor has its real shape, and whole blocks along its last axis.
+  q4_0,
+  q4_1,
+  q5_0,
+  q5_1,
+  q8_0,
+  q2_k,
+  q3_k,
+  q4_k,
+  q5_k,
+  q6_k,
+  iq4_nl,
+  iq4_xs,
+  mxfp4,
+  q8_k,  // From here on, they can only be moved.
+  iq1_s,
+  iq1_m,
+  iq2_xxs,
+  iq2_xs,
+  iq2_s,
+  iq3_xxs,
+  iq3_s,
+  tq1_0,
+  tq2_0,
+  nvfp4,
+  q1_0,
   any_float,  // `float` in a description: any floating dtype. Counts as 4 bytes.
 };
 
@@ -46,7 +72,18 @@ enum class DType : uint8_t {
 enum class DTypeKind : uint8_t { boolean, integer, floating, complex, packed };
 
 DTypeKind kind_of(DType dtype);
-int64_t size_bytes(DType dtype);
+int64_t size_bytes(DType dtype);      // Of a block type: of one block.
+int64_t block_elements(DType dtype);  // 1 for all but the block types.
+inline bool is_block_type(DType dtype) { return block_elements(dtype) > 1; }
+inline bool can_decode(DType block_type) {
+  return block_type >= DType::q4_0 && block_type <= DType::mxfp4;
+}
+inline bool can_encode(DType block_type) {
+  return block_type == DType::q4_0 || block_type == DType::q8_0;
+}
+inline int64_t size_bytes(DType dtype, int64_t count) {
+  return count / block_elements(dtype) * size_bytes(dtype);
+}
 inline bool is_floating(DType dtype) { return kind_of(dtype) == DTypeKind::floating; }
 inline bool is_integer(DType dtype) { return kind_of(dtype) == DTypeKind::integer; }
 inline bool is_float8(DType dtype) { return is_floating(dtype) && size_bytes(dtype) == 1; }

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "engine/execute/evaluator.h"
-#include "engine/execute/reshape_groups.h"
+#include "engine/plan/reshape_groups.h"
 
 namespace regraft {
 namespace {

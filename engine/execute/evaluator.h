@@ -69,6 +69,7 @@ class Evaluator {
   void compute(const op::Read& op, Expr expr, const Box& box, std::byte* out);
   static void compute(const op::Fill& op, Expr expr, const Box& box, std::byte* out);
   void compute(const op::Cast& op, Expr expr, const Box& box, std::byte* out);
+  void compute(const op::Repack& op, Expr expr, const Box& box, std::byte* out);
   void compute(const op::AssertEqual& op, Expr expr, const Box& box, std::byte* out);
   void compute(const op::TopK& op, Expr expr, const Box& box, std::byte* out);
   void compute(const op::Elementwise& op, Expr expr, const Box& box, std::byte* out);

@@ -42,8 +42,7 @@ FileSink::FileSink(const Checkpoint& output, ChecksumKind checksum_kind,
   for (const FileLayout& layout : files) {
     File& file = files_.emplace_back(File{&layout});
     for (const Placement& placement : layout.placements) {
-      const TensorInfo& tensor = output.tensors[placement.tensor];
-      file.left_bytes += element_count(tensor.shape) * size_bytes(tensor.dtype);
+      file.left_bytes += output.tensors[placement.tensor].size_bytes();
       offsets_.push_back({placement.tensor, &file, placement.offset_bytes});
     }
   }

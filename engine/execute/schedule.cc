@@ -161,7 +161,7 @@ void Schedule::add_pass(Expr value, bool is_shared, size_t index) {
     needs_backend = needs_backend || regraft::needs_backend(*node);
     gains_from_gpu = gains_from_gpu || regraft::gains_from_gpu(*node);
     computes = computes || needs_backend || is<op::Elementwise>(node) || is<op::Cast>(node) ||
-               is<op::TopK>(node);
+               is<op::TopK>(node) || is<op::Repack>(node);
   }
 }
 

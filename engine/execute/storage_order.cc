@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/core/overloaded.h"
-#include "engine/execute/reshape_groups.h"
+#include "engine/plan/reshape_groups.h"
 
 namespace regraft {
 namespace {
@@ -84,6 +84,7 @@ StorageOrder order_from_inputs(Expr expr, const StorageOrders& known,
           [&](const op::Lookup& op) { return gathered_order(expr, op.axis, known.at(op.input)); },
           [&](const op::TopK&) { return StorageOrder{row_major_strides(shape)}; },
           [&](const op::Cast& op) { return known.at(op.input); },
+          [&](const op::Repack& op) { return known.at(op.input); },
           [&](const op::Reduce& op) { return known.at(op.input); },
           [&](const op::Concat& op) { return least_contiguous(op.inputs, known); },
           [&](const op::Elementwise& op) { return least_contiguous(op.inputs, known); },

@@ -97,6 +97,7 @@ int buffers_held(const Node& node) {
                         [](const op::Lookup&) { return 3; },
                         [](const op::TopK&) { return 2; },
                         [](const op::Cast&) { return 2; },
+                        [](const op::Repack&) { return 3; },
                         [](const op::AssertEqual&) { return 2; },
                         [](const op::Elementwise& op) {
                           using Kind = op::Elementwise::Kind;
@@ -163,11 +164,12 @@ void Tiling::analyze_nodes(const std::vector<Expr>& nodes, GpuUse gpu_use) {
       const auto [from, to] = plane_elements(*op, *node);
       allow(std::max(from, to));
     }
-    // A broadcast evaluates the same input box again for every piece.
-    const auto* view = std::get_if<op::View>(&node->op);
-    const bool repeats =
-        view != nullptr && element_count(node->shape) > element_count(view->input->shape);
+    if (const auto* op = std::get_if<op::Repack>(&node->op))
+      allow(packing_unit(*op, node->dtype).longer());
     std::vector<Expr> operands = inputs(node);
+    // A broadcast evaluates the same input box again for every piece, and so may a look-up.
+    const bool repeats = (is<op::View>(node) || is<op::Lookup>(node)) &&
+                         element_count(node->shape) > element_count(operands[0]->shape);
     if (is_square(node)) operands.pop_back();
     for (const Expr input : operands) {
       const bool shared = !used.insert(input).second;
@@ -189,6 +191,14 @@ void Tiling::estimate_memory(const std::vector<Expr>& nodes) {
     for (const Expr input : inputs(node)) {
       buffer_bytes = std::max(buffer_bytes, box_bytes(input));
       below_bytes = std::max(below_bytes, peak_bytes.at(input));
+    }
+    if (const auto* op = std::get_if<op::Repack>(&node->op)) {
+      // Each row is padded to whole units.
+      const int64_t padding = element_count(node->shape) /
+                              std::max<int64_t>(node->shape.back(), 1) *
+                              packing_unit(*op, node->dtype).longer();
+      buffer_bytes += std::min(max_elements, padding) *
+                      std::max(size_bytes(node->dtype), size_bytes(op->input->dtype));
     }
     if (is<op::TopK>(node)) below_bytes += kHistogramBytes;
     // A trip to the GPU has a buffer for its result, and one for an operand that repeats.

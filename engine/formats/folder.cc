@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "engine/conventions/gguf.h"
 #include "engine/conventions/peft.h"
 #include "engine/conventions/transformers.h"
 #include "engine/conventions/weight_files.h"
@@ -113,6 +114,7 @@ void lay_out_side_files(const Checkpoint& output, bool look_at_disk, OutputLayou
   std::unordered_set<std::string> taken;
   for (const FileLayout& file : layout.files) taken.insert(file.name);
   for (const SideFile& file : output.side_files) {
+    if (file.name == kGgufMetadataFile) continue;  // It is inside the file.
     const std::string name = Path(file.name).lexically_normal().string();
     if (!stays_inside(file.name) || !Path(name).has_filename() || name == ".") {
       throw BadInput(fmt::format("the side file {} is no file inside the output's folder", name));

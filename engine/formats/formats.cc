@@ -6,11 +6,13 @@
 #include <array>
 
 #include "engine/conventions/megatron.h"
+#include "engine/conventions/quantization.h"
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/formats/dcp/dcp.h"
 #include "engine/formats/description/description.h"
 #include "engine/formats/folder.h"
+#include "engine/formats/gguf/gguf.h"
 #include "engine/formats/huggingface/huggingface.h"
 #include "engine/formats/native_value.h"
 #include "engine/formats/numpy/npz.h"
@@ -41,6 +43,8 @@ struct Format {
 constexpr Format kFormats[] = {
     {"safetensors", {".safetensors"}, {}, is_safetensors, read_safetensors, lay_out_safetensors},
     {"npz", {".npz"}, {}, is_npz, read_npz, lay_out_npz},
+    {.name = kGgufFormat, .endings = {".gguf"}, .recognize = is_gguf, .read = read_gguf,
+     .lay_out = lay_out_gguf, .is_export = true},
     {"npy", {".npy"}, {}, is_npy, read_npy},
     {"torch", {".pt", ".pth", ".bin", ".ckpt", ".pt.tar", ".pth.tar"}, ".tar",
      is_torch_zip, read_torch_zip, lay_out_torch, true},
@@ -53,7 +57,6 @@ constexpr Format kFormats[] = {
     {.name = "an ONNX model", .endings = {".onnx", ".onnx_data"}, .is_export = true},
     {.name = "a Flax msgpack file", .endings = {".msgpack"}, .is_export = true},
     {.name = "a Keras model", .endings = {".h5", ".keras"}, .is_export = true},
-    {.name = "a GGUF file", .endings = {".gguf"}, .is_export = true},
     {.name = "a TensorFlow Lite model", .endings = {".tflite"}, .is_export = true},
     {.name = "a Core ML model", .endings = {".mlmodel"}, .is_export = true},
     {.name = "a tch-rs model", .endings = {".ot"}, .is_export = true},
@@ -130,13 +133,34 @@ OutputLayout lay_out_own_values(const Checkpoint& output, const WriteOptions& op
   return layout;
 }
 
+// Quantization schemes keep a weight's shape in the data of a tensor. That counts as header.
+StoredCheckpoint with_contents(StoredCheckpoint stored) {
+  Checkpoint& checkpoint = stored.checkpoint;
+  std::unique_ptr<Source> source;
+  for (ValueId node = 0; checkpoint.has_data && node < std::ssize(checkpoint.tree); ++node) {
+    const Items* items = checkpoint.tree.items(node);
+    for (size_t i = 0; items && i < items->size(); ++i) {
+      const auto* tensor = checkpoint.tree.get<value::Tensor>((*items)[i].second);
+      if (!tensor || !holds_weight_shape(checkpoint.tree.text((*items)[i].first).value_or(""),
+                                         checkpoint.tensors[tensor->id]))
+        continue;
+      if (!source) source = make_source(stored);
+      TensorInfo& info = checkpoint.tensors[tensor->id];
+      std::string bytes(info.size_bytes(), '\0');
+      source->read(tensor->id, whole_box(info.shape), reinterpret_cast<std::byte*>(bytes.data()));
+      info.content = std::make_shared<const std::string>(std::move(bytes));
+    }
+  }
+  return stored;
+}
+
 }  // namespace
 
 StoredCheckpoint open_checkpoint(const Location& path) { return open_checkpoint(probe_path(path)); }
 
 StoredCheckpoint open_checkpoint(const Probe& probe) {
   for (const Format& format : kFormats) {
-    if (format.recognize && format.recognize(probe)) return format.read(probe);
+    if (format.recognize && format.recognize(probe)) return with_contents(format.read(probe));
   }
   refuse(probe);
 }
@@ -164,7 +188,7 @@ bool has_checkpoint_ending(std::string_view file_name) {
   const auto has_other = [&](const Format& each) {
     return has_ending(file_name, each.other_ending);
   };
-  return (named && named->lay_out) || std::ranges::any_of(kFormats, has_other);
+  return (named && named->lay_out && !named->is_export) || std::ranges::any_of(kFormats, has_other);
 }
 
 std::optional<std::string_view> unreadable_format_name(std::string_view file_name) {

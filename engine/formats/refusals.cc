@@ -40,7 +40,6 @@ constexpr Refusal kSignatures[] = {
     {0, "{\"error\"", "a server's error message, not a checkpoint", kDownloadHelp},
     {0, "\x89hdf\r\n", "an HDF5 file, which cannot be read", kConvertHelp},
     {512, "\x89hdf\r\n", "an HDF5 file, which cannot be read", kConvertHelp},
-    {0, "gguf", "a GGUF file, which cannot be read", kConvertHelp},
     {4, "tfl3", "a TensorFlow Lite model, which cannot be read", kConvertHelp},
     {0, "\x1f\x8b", "a gzip archive", kUnpackHelp},
     {0, "bzh9", "a bzip2 archive", kUnpackHelp},
@@ -73,7 +72,8 @@ void refuse_if_rank_metadata(const Location& shown, const std::string& name) {
   if (has_chunks) fail_cut_off(folder, "it has .distcp files and no .metadata");
   std::erase_if(names, [&](const std::string& name) {
     if ((folder / name).is_folder()) return name.starts_with('.');
-    return is_pipeline || !(has_checkpoint_ending(name) || name.ends_with("checkpoint"));
+    return is_pipeline || !(has_checkpoint_ending(name) || name.ends_with("checkpoint") ||
+                            name.ends_with(".gguf"));
   });
   throw BadInput(
       fmt::format("{} is {}", folder.string(),

@@ -43,10 +43,6 @@ void list_other_entries(const Checkpoint& output, OutputLayout& layout) {
 
 }  // namespace
 
-int64_t tensor_bytes(const TensorInfo& tensor) {
-  return element_count(tensor.shape) * size_bytes(tensor.dtype);
-}
-
 int64_t add_output_bytes(int64_t a, int64_t b) {
   constexpr int64_t kMaxOutputBytes = int64_t{1} << 60;
   if (a + b > kMaxOutputBytes) throw BadInput("the output would be larger than an exbibyte");

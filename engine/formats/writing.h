@@ -11,7 +11,6 @@
 
 namespace regraft {
 
-int64_t tensor_bytes(const TensorInfo& tensor);
 // The sum of two sizes of an output. Throws BadInput for one that no disk could hold.
 int64_t add_output_bytes(int64_t a, int64_t b);
 inline int64_t round_up(int64_t bytes, int64_t multiple) {

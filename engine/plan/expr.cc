@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 #include <unordered_set>
 
 #include "engine/core/overloaded.h"
@@ -14,25 +15,46 @@ bool op::Fill::Constant::operator==(const Constant& other) const {
          std::visit(bits, value) == std::visit(bits, other.value);
 }
 
+std::shared_ptr<const std::string> known_content(Expr expr) {
+  if (const auto* read = std::get_if<op::Read>(&expr->op)) return read->content;
+  if (is<op::AssertEqual>(expr)) return known_content(inputs(expr).front());
+  const auto* fill = std::get_if<op::Fill>(&expr->op);
+  const auto* literal = fill ? std::get_if<op::Fill::Literal>(&fill->method) : nullptr;
+  return literal ? std::make_shared<const std::string>(literal->bytes) : nullptr;
+}
+
+PackingUnit packing_unit(const op::Repack& repack, DType result) {
+  const int64_t bits = repack.fields.bits;
+  const int64_t packed_bits = 8 * size_bytes(repack.packs ? result : repack.input->dtype);
+  // The kernels take eight fields at a time.
+  const int64_t unit_bits = std::lcm(8 * bits, packed_bits);
+  PackingUnit unit{unit_bits / packed_bits, unit_bits / bits};
+  if (repack.block_type)
+    unit = {size_bytes(*repack.block_type), block_elements(*repack.block_type)};
+  return repack.packs ? PackingUnit{unit.outputs, unit.inputs} : unit;
+}
+
 std::vector<Expr> inputs(Expr expr) {
   using List = std::vector<Expr>;
-  return std::visit(Overloaded{
-                        [](const op::Read&) { return List{}; },
-                        [](const op::Fill&) { return List{}; },
-                        [](const op::View& op) { return List{op.input}; },
-                        [](const op::Reshape& op) { return List{op.input}; },
-                        [](const op::Gather& op) { return List{op.input}; },
-                        [](const op::Lookup& op) { return List{op.input, op.indices}; },
-                        [](const op::Cast& op) { return List{op.input}; },
-                        [](const op::TopK& op) { return List{op.input}; },
-                        [](const op::Reduce& op) { return List{op.input}; },
-                        [](const op::Interpolate& op) { return List{op.input}; },
-                        [](const op::Matmul& op) { return List{op.left, op.right}; },
-                        [](const op::Concat& op) { return op.inputs; },
-                        [](const op::Elementwise& op) { return op.inputs; },
-                        [](const op::AssertEqual& op) { return op.inputs; },
-                    },
-                    expr->op);
+  return std::visit(
+      Overloaded{
+          [](const op::Read&) { return List{}; },
+          [](const op::Fill&) { return List{}; },
+          [](const op::View& op) { return List{op.input}; },
+          [](const op::Reshape& op) { return List{op.input}; },
+          [](const op::Gather& op) { return List{op.input}; },
+          [](const op::Lookup& op) { return List{op.input, op.indices}; },
+          [](const op::Cast& op) { return List{op.input}; },
+          [](const op::Repack& op) { return op.table ? List{op.input, op.table} : List{op.input}; },
+          [](const op::TopK& op) { return List{op.input}; },
+          [](const op::Reduce& op) { return List{op.input}; },
+          [](const op::Interpolate& op) { return List{op.input}; },
+          [](const op::Matmul& op) { return List{op.left, op.right}; },
+          [](const op::Concat& op) { return op.inputs; },
+          [](const op::Elementwise& op) { return op.inputs; },
+          [](const op::AssertEqual& op) { return op.inputs; },
+      },
+      expr->op);
 }
 
 std::vector<Expr> reachable(const std::vector<Expr>& roots) {

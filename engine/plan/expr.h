@@ -4,7 +4,7 @@
 #include <variant>
 #include <vector>
 
-#include "engine/checkpoint/tree.h"
+#include "engine/checkpoint/checkpoint.h"
 #include "engine/core/dtype.h"
 #include "engine/core/shape.h"
 
@@ -26,7 +26,10 @@ namespace op {
 struct Read {
   SourceId source;
   TensorId tensor = 0;
-  bool operator==(const Read&) const = default;
+  std::shared_ptr<const std::string> content{};  // If the header gave it.
+  bool operator==(const Read& other) const {
+    return source == other.source && tensor == other.tensor;
+  }
 };
 
 // Index i of an output axis is index start + i * step of the input's axis `axis`.
@@ -100,7 +103,12 @@ struct Fill {
     double high = 0;
     bool operator==(const Normal&) const = default;
   };
-  std::variant<Constant, Identity, Uniform, Normal> method;
+  // The elements of a vector, as they are stored.
+  struct Literal {
+    std::string bytes;
+    bool operator==(const Literal&) const = default;
+  };
+  std::variant<Constant, Identity, Uniform, Normal, Literal> method;
   bool operator==(const Fill&) const = default;
 };
 
@@ -110,6 +118,28 @@ struct Cast {
   Expr input{};
   bool saturate = false;
   bool operator==(const Cast&) const = default;
+};
+
+// Packs values along the last axis, or unpacks them. If either side has a block type, that says
+// how. Otherwise the packed rows, of any dtype, are little-endian streams of unsigned fields, which
+// are uint8 when unpacked. A row's last element is padded with zeros.
+struct Repack {
+  // Where the fields lie in each 32 bits. All but the first are for fields of 4 bits.
+  enum class Order : uint8_t { low_first, high_nibble_first, even_then_odd };
+  struct Fields {
+    int bits = 8;
+    Order order = Order::low_first;
+    // 1 is subtracted from each field. If fields fill 32 bits evenly, that borrows from the next.
+    bool is_less_one = false;
+    bool operator==(const Fields&) const = default;
+  };
+  Expr input{};
+  bool packs = false;
+  Fields fields{};
+  // The float32 value of each field, if it has one. Packing then takes the nearest.
+  Expr table{};
+  std::optional<DType> block_type{};  // Its side is uint8 once the plan is complete.
+  bool operator==(const Repack&) const = default;
 };
 
 // The five kinds of arithmetic below have float32, float64 or int64 inputs, of the node's own
@@ -206,8 +236,8 @@ struct AssertEqual {
 }  // namespace op
 
 using Op = std::variant<op::Read, op::View, op::Reshape, op::Gather, op::Lookup, op::Concat,
-                        op::Fill, op::Cast, op::Elementwise, op::TopK, op::Reduce, op::Matmul,
-                        op::Interpolate, op::AssertEqual>;
+                        op::Fill, op::Cast, op::Repack, op::Elementwise, op::TopK, op::Reduce,
+                        op::Matmul, op::Interpolate, op::AssertEqual>;
 
 struct Node {
   Op op;
@@ -232,8 +262,19 @@ inline bool only_moves_data(Expr expr) {
 }
 
 inline int64_t value_bytes(const Node& node) {
-  return element_count(node.shape) * size_bytes(node.dtype);
+  return size_bytes(node.dtype, element_count(node.shape));
 }
+
+// The data of a literal, or of a tensor whose header gave it. Else null.
+std::shared_ptr<const std::string> known_content(Expr expr);
+
+// The shortest runs of the last axis that a Repack turns into one another.
+struct PackingUnit {
+  int64_t inputs = 1;
+  int64_t outputs = 1;
+  int64_t longer() const { return std::max(inputs, outputs); }
+};
+PackingUnit packing_unit(const op::Repack& repack, DType result);
 
 std::vector<Expr> inputs(Expr expr);
 // Returns `roots` and every node that they depend on, without repeats, in topological order.

@@ -5,6 +5,7 @@
 #include <deque>
 #include <unordered_set>
 
+#include "engine/checkpoint/boxes.h"
 #include "engine/core/overloaded.h"
 
 namespace regraft {
@@ -30,6 +31,9 @@ size_t hash_node(const Node& node) {
                                            constant.value);
                        },
                        [](const op::Fill::Identity&) { return uint64_t{0}; },
+                       [](const op::Fill::Literal& literal) -> uint64_t {
+                         return std::hash<std::string>()(literal.bytes);
+                       },
                        [](const auto& random) { return random.key; },
                    },
                    fill->method));
@@ -81,6 +85,10 @@ Expr Graph::read(SourceId source, TensorId tensor, Shape shape, DType dtype) {
   return intern(op::Read{source, tensor}, std::move(shape), dtype);
 }
 
+Expr Graph::read(SourceId source, TensorId tensor, const TensorInfo& info) {
+  return intern(op::Read{source, tensor, info.content}, info.shape, info.dtype);
+}
+
 Expr Graph::fill(op::Fill fill, Shape shape, DType dtype) {
   return intern(fill, std::move(shape), dtype);
 }
@@ -91,6 +99,41 @@ Expr Graph::constant(std::variant<int64_t, double> value, const Shape& shape, DT
 
 Expr Graph::cast(Expr input, DType dtype, bool saturate) {
   return input->dtype == dtype ? input : intern(op::Cast{input, saturate}, input->shape, dtype);
+}
+
+Expr Graph::repack(const op::Repack& repack, Shape shape, DType dtype) {
+  const auto* inner = std::get_if<op::Repack>(&repack.input->op);
+  if (inner && !inner->table && !inner->block_type && !repack.block_type) {
+    if (!repack.packs && !inner->packs && repack.fields == op::Repack::Fields())
+      return intern(op::Repack{inner->input, false, inner->fields, repack.table}, shape, dtype);
+    // Packing anew would clear the padding of a row.
+    const bool is_lossless = inner->packs || repack.input->shape.back() * repack.fields.bits ==
+                                                 8 * size_bytes(dtype, shape.back());
+    if (inner->packs != repack.packs && inner->fields == repack.fields && !repack.table &&
+        is_lossless && inner->input->shape == shape && inner->input->dtype == dtype)
+      return inner->input;
+  }
+  return intern(repack, std::move(shape), dtype);
+}
+
+Expr Graph::unpack(Expr packed, op::Repack::Fields fields, int64_t count) {
+  Shape shape = packed->shape;
+  shape.back() = count;
+  return repack({packed, false, fields}, std::move(shape), DType::uint8);
+}
+
+Expr Graph::pack(Expr codes, op::Repack::Fields fields, DType dtype) {
+  Shape shape = codes->shape;
+  shape.back() = divide_up(shape.back() * fields.bits, 8 * size_bytes(dtype));
+  return repack({codes, true, fields}, std::move(shape), dtype);
+}
+
+Expr Graph::look_up(Expr table, Expr codes) {
+  return repack({.input = codes, .table = table}, codes->shape, DType::float32);
+}
+
+Expr Graph::nearest(Expr table, Expr values) {
+  return repack({.input = values, .packs = true, .table = table}, values->shape, DType::uint8);
 }
 
 Expr Graph::elementwise(op::Elementwise::Kind kind, std::vector<Expr> inputs) {
@@ -148,6 +191,11 @@ Expr Graph::with_inputs(Expr expr, const std::vector<Expr>& inputs) {
           [&](const op::Lookup& op) { return lookup(inputs[0], op.axis, inputs[1]); },
           [&](const op::Concat& op) { return concat(inputs, op.axis); },
           [&](const op::Cast& op) { return cast(inputs[0], expr->dtype, op.saturate); },
+          [&](op::Repack op) {
+            op.input = inputs[0];
+            if (op.table) op.table = inputs[1];
+            return repack(op, shape, expr->dtype);
+          },
           [&](const op::Elementwise& op) { return elementwise(op.kind, inputs); },
           [&](const op::TopK& op) { return top_k(inputs[0], op.k, op.gives_indices); },
           [&](const op::Reduce& op) { return reduce(op.kind, inputs[0], op.axes); },

@@ -20,8 +20,14 @@ class Graph {
   ~Graph();
 
   Expr read(SourceId source, TensorId tensor, Shape shape, DType dtype);
+  Expr read(SourceId source, TensorId tensor, const TensorInfo& info);
   Expr fill(op::Fill fill, Shape shape, DType dtype);
   Expr constant(std::variant<int64_t, double> value, const Shape& shape, DType dtype);
+  template <class Number>
+  Expr literal(std::span<const Number> values, DType dtype) {
+    const std::string bytes(reinterpret_cast<const char*>(values.data()), values.size_bytes());
+    return fill({op::Fill::Literal{bytes}}, {std::ssize(values)}, dtype);
+  }
 
   Expr view(Expr input, std::vector<op::ViewAxis> axes, Shape shape);
   Expr reshape(Expr input, Shape shape);
@@ -33,6 +39,13 @@ class Graph {
   Expr concat(const std::vector<Expr>& inputs, int axis);
 
   Expr cast(Expr input, DType dtype, bool saturate = false);
+  Expr repack(const op::Repack& repack, Shape shape, DType dtype);
+  // The first `count` fields of each row.
+  Expr unpack(Expr packed, op::Repack::Fields fields, int64_t count);
+  Expr pack(Expr codes, op::Repack::Fields fields, DType dtype);
+  // table[codes], and the index of the entry that is nearest to each value.
+  Expr look_up(Expr table, Expr codes);
+  Expr nearest(Expr table, Expr values);
   Expr elementwise(op::Elementwise::Kind kind, std::vector<Expr> inputs);
   Expr top_k(Expr input, int64_t k, bool gives_indices);
   Expr reduce(op::Reduce::Kind kind, Expr input, std::vector<int> axes);

@@ -94,6 +94,10 @@ class BackwardWalk {
                    },
                    [&](const op::Concat& op) { undo_concat(op, region); },
                    [&](const op::Cast& op) { undo_cast(node, op, std::move(region)); },
+                   [&](const op::Repack& op) {
+                     if (through_arithmetic_) return propagate_if_whole();
+                     if (is_all) undo_repack(node, op, region.value);
+                   },
                    [&](const op::AssertEqual&) { propagate_to_inputs(); },
                    [&](const op::Elementwise&) {
                      if (through_arithmetic_) propagate_to_inputs();
@@ -171,6 +175,19 @@ class BackwardWalk {
       region.value = graph_->cast(graph_->assert_equal({region.value, round_trip}), old, true);
     }
     propagate(cast.input, std::move(region));
+  }
+
+  // Only where every bit is on both sides.
+  void undo_repack(Expr node, const op::Repack& repack, Expr value) {
+    const auto [packed, fields] =
+        repack.packs ? std::pair(node, repack.input) : std::pair(repack.input, node);
+    if (repack.table || repack.block_type ||
+        8 * value_bytes(*packed) != element_count(fields->shape) * repack.fields.bits)
+      return;
+    const Shape& shape = repack.input->shape;
+    if (graph_)
+      value = graph_->repack({value, !repack.packs, repack.fields}, shape, repack.input->dtype);
+    propagate(repack.input, whole_region(shape, value));
   }
 
   // A longer strided slice counts as lost, so that a plan never grows with the size of a tensor.

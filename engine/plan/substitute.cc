@@ -28,7 +28,8 @@ std::vector<Expr> nodes_of(Expr expr, bool enters_indices) {
 }  // namespace
 
 Expr Substitution::operator()(Expr expr) {
-  if (is<op::Read>(expr)) return replace_(expr);
+  if (const Expr replaced = replace_(expr)) return replaced;
+  if (expr->depth == 0) return expr;
   if (const auto found = done_.find(expr); found != done_.end()) return found->second;
   std::vector<Expr> operands = inputs(expr);
   for (Expr& operand : operands) operand = (*this)(operand);
@@ -43,15 +44,13 @@ Expr with_indices_of(Graph& graph, Expr copy, Expr original) {
   const std::vector<Expr> wanted = nodes_of<op::Lookup>(original, false);
   if (!std::ranges::equal(own, wanted, {}, &Node::shape, &Node::shape)) return nullptr;
   if (own.empty()) return copy;
-  std::unordered_map<Expr, Expr> rebuilt;
-  for (const Expr node : reachable({copy})) {
-    std::vector<Expr> operands = inputs(node);
-    for (Expr& operand : operands) operand = rebuilt.at(operand);
-    if (const auto found = std::ranges::find(own, node); found != own.end())
-      operands.back() = inputs(wanted[found - own.begin()]).back();
-    rebuilt[node] = graph.with_inputs(node, operands);
-  }
-  return rebuilt.at(copy);
+  Substitution rebuild(graph, [&](Expr node) -> Expr {
+    const auto found = std::ranges::find(own, node);
+    if (found == own.end()) return nullptr;
+    return graph.with_inputs(
+        node, {rebuild(inputs(node).front()), inputs(wanted[found - own.begin()]).back()});
+  });
+  return rebuild(copy);
 }
 
 }  // namespace regraft

@@ -7,11 +7,12 @@
 
 namespace regraft {
 
-// Rebuilds expressions with their Read nodes replaced by other values. Views on both sides of a
+// Rebuilds expressions with some nodes replaced by other values. Views on both sides of a
 // replacement are folded together, which is how a chain of recipes becomes one pass.
 class Substitution {
  public:
-  // `replace` is given each Read node, and returns a value of the same shape and dtype.
+  // `replace` is given each node from the top down. It returns a value of the same shape, or null
+  // to go on to the node's inputs.
   Substitution(Graph& graph, std::function<Expr(Expr)> replace)
       : graph_(graph), replace_(std::move(replace)) {}
 

@@ -17,6 +17,17 @@ Shape reshaped_index(const Shape& index, const Shape& from, const Shape& to) {
   return result;
 }
 
+Expr step_back_through(const op::Repack& op, Element& element) {
+  if (op.table || op.block_type) return nullptr;
+  const int64_t packed_bits = 8 * size_bytes((op.packs ? element.read : op.input)->dtype);
+  const int64_t from_bits = op.packs ? packed_bits : op.fields.bits;
+  const int64_t to_bits = op.packs ? op.fields.bits : packed_bits;
+  const int64_t bit = (element.index.back() * from_bits) + element.bit;
+  element.index.back() = bit / to_bits;
+  element.bit = bit % to_bits;
+  return element.index.back() < op.input->shape.back() ? op.input : nullptr;
+}
+
 // Moves the element's index to the input that holds it, and returns that input.
 Expr step_back(Element& element) {
   const Expr expr = element.read;
@@ -52,6 +63,7 @@ Expr step_back(Element& element) {
                           return *member;
                         },
                         [](const op::Cast& op) { return op.input; },
+                        [&](const op::Repack& op) { return step_back_through(op, element); },
                         [](const op::AssertEqual& op) { return op.inputs.front(); },
                         [](const op::Read&) { return Expr{}; },
                         [](const op::Fill&) { return Expr{}; },

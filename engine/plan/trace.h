@@ -14,6 +14,8 @@ struct Element {
   // where they lead, `index` is as if they moved nothing. Position 0 is left out: callers trace
   // along one axis, and must not see the look-ups on the others.
   std::vector<std::pair<Expr, int64_t>> lookups{};
+  int64_t bit = 0;  // Where a packed field starts in that element, if fields were in order.
+  bool operator==(const Element&) const = default;
 };
 
 // Finds the stored element that `expr[index]` is a copy or a cast of. Returns nullopt if the

@@ -33,6 +33,7 @@ std::string fill_text(const op::Fill& fill) {
                                       std::visit(text, constant.value));
                  },
                  [](const op::Fill::Identity& eye) { return fmt::format("eye {}", eye.groups); },
+                 [](const op::Fill::Literal& literal) { return "literal " + literal.bytes; },
                  [](const op::Fill::Uniform& uniform) {
                    const auto& [key, low, high] = uniform;
                    return fmt::format("uniform {} {} {}", key, low, high);
@@ -46,57 +47,63 @@ std::string fill_text(const op::Fill& fill) {
 
 // An operation's arguments, without its inputs. The bindings stop compiling if a field is added.
 std::string arguments_text(const Op& operation) {
-  return std::visit(Overloaded{[](const op::Read& read) {
-                                 const auto& [source, tensor] = read;
-                                 return fmt::format("{} {}", source.index, tensor);
-                               },
-                               [](const op::View& view) {
-                                 const auto& [input, axes] = view;
-                                 std::string text;
-                                 for (const auto& [axis, start, step] : axes) {
-                                   text += fmt::format("{} {} {},", axis, start, step);
-                                 }
-                                 return text;
-                               },
-                               [](const op::Reshape&) { return std::string(); },
-                               [](const op::Gather& gather) {
-                                 const auto& [input, axis, indices] = gather;
-                                 return fmt::format("{} {}", axis, indices);
-                               },
-                               [](const op::Lookup& lookup) {
-                                 const auto& [input, indices, axis] = lookup;
-                                 return std::to_string(axis);
-                               },
-                               [](const op::TopK& top) {
-                                 const auto& [input, k, gives_indices] = top;
-                                 return fmt::format("{} {}", k, gives_indices);
-                               },
-                               [](const op::Concat& concat) {
-                                 const auto& [members, axis] = concat;
-                                 return std::to_string(axis);
-                               },
-                               [](const op::Fill& fill) { return fill_text(fill); },
-                               [](const op::Cast& cast) {
-                                 const auto& [input, saturate] = cast;
-                                 return fmt::format("{}", saturate);
-                               },
-                               [](const op::Elementwise& elementwise) {
-                                 const auto& [kind, operands] = elementwise;
-                                 return std::to_string(static_cast<int>(kind));
-                               },
-                               [](const op::Reduce& reduce) {
-                                 const auto& [kind, input, axes] = reduce;
-                                 return fmt::format("{} {}", static_cast<int>(kind), axes);
-                               },
-                               [](const op::Matmul&) { return std::string(); },
-                               [](const op::Interpolate& interpolate) {
-                                 const auto& [input, axes, mode, align_corners, antialias] =
-                                     interpolate;
-                                 return fmt::format("{} {} {} {}", axes, static_cast<int>(mode),
-                                                    align_corners, antialias);
-                               },
-                               [](const op::AssertEqual&) { return std::string(); }},
-                    operation);
+  return std::visit(
+      Overloaded{[](const op::Read& read) {
+                   const auto& [source, tensor, content] = read;
+                   return fmt::format("{} {}", source.index, tensor);
+                 },
+                 [](const op::View& view) {
+                   const auto& [input, axes] = view;
+                   std::string text;
+                   for (const auto& [axis, start, step] : axes) {
+                     text += fmt::format("{} {} {},", axis, start, step);
+                   }
+                   return text;
+                 },
+                 [](const op::Reshape&) { return std::string(); },
+                 [](const op::Gather& gather) {
+                   const auto& [input, axis, indices] = gather;
+                   return fmt::format("{} {}", axis, indices);
+                 },
+                 [](const op::Lookup& lookup) {
+                   const auto& [input, indices, axis] = lookup;
+                   return std::to_string(axis);
+                 },
+                 [](const op::TopK& top) {
+                   const auto& [input, k, gives_indices] = top;
+                   return fmt::format("{} {}", k, gives_indices);
+                 },
+                 [](const op::Concat& concat) {
+                   const auto& [members, axis] = concat;
+                   return std::to_string(axis);
+                 },
+                 [](const op::Fill& fill) { return fill_text(fill); },
+                 [](const op::Cast& cast) {
+                   const auto& [input, saturate] = cast;
+                   return fmt::format("{}", saturate);
+                 },
+                 [](const op::Repack& repack) {
+                   const auto& [input, packs, fields, table, block_type] = repack;
+                   const auto& [bits, order, is_less_one] = fields;
+                   return fmt::format("{} {} {} {} {}", packs, bits, static_cast<int>(order),
+                                      is_less_one, block_type ? dtype_name(*block_type) : "");
+                 },
+                 [](const op::Elementwise& elementwise) {
+                   const auto& [kind, operands] = elementwise;
+                   return std::to_string(static_cast<int>(kind));
+                 },
+                 [](const op::Reduce& reduce) {
+                   const auto& [kind, input, axes] = reduce;
+                   return fmt::format("{} {}", static_cast<int>(kind), axes);
+                 },
+                 [](const op::Matmul&) { return std::string(); },
+                 [](const op::Interpolate& interpolate) {
+                   const auto& [input, axes, mode, align_corners, antialias] = interpolate;
+                   return fmt::format("{} {} {} {}", axes, static_cast<int>(mode), align_corners,
+                                      antialias);
+                 },
+                 [](const op::AssertEqual&) { return std::string(); }},
+      operation);
 }
 
 void add_expressions(const Plan& plan, Digest& digest) {

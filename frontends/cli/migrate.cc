@@ -33,7 +33,8 @@ Examples:
 
 // Lets `migrate old.pt -o new.pt` use the folder's recipe.
 bool is_plainly_a_checkpoint(const Location& path) {
-  return has_checkpoint_ending(path.filename()) || (path / kConfigFile).exists();
+  return has_checkpoint_ending(path.filename()) || is_exported_model(path.filename()) ||
+         (path / kConfigFile).exists();
 }
 
 void read_operands(const Arguments& arguments, Request& request) {

@@ -9,7 +9,7 @@ const std::vector<Action>& all_actions() {
     std::vector<Action> all;
     for (const auto family :
          {name_actions, layout_actions, einops_actions, resize_actions, split_actions, join_actions,
-          value_actions, compute_actions, initializer_actions, expect_actions}) {
+          value_actions, compute_actions, initializer_actions, expect_actions, quantize_actions}) {
       std::ranges::move(family(), std::back_inserter(all));
     }
     return all;

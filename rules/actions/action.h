@@ -60,5 +60,7 @@ std::vector<Action> value_actions();
 std::vector<Action> compute_actions();
 std::vector<Action> initializer_actions();
 std::vector<Action> expect_actions();
+std::vector<Action> quantize_actions();
+Action dequantize_action();
 
 }  // namespace regraft

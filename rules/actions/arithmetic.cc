@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "rules/quantized/scheme.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {
@@ -9,7 +10,14 @@ namespace {
 
 using Arithmetic = op::Elementwise::Kind;
 
+void check_no_blocks(DType dtype) {
+  if (is_block_type(dtype))
+    refuse_quantized(fmt::format("it holds blocks of {}, and not numbers", dtype_name(dtype)),
+                     kThroughPlainHelp);
+}
+
 void check_castable(DType old, DType dtype) {
+  if (old != dtype) check_no_blocks(old);
   const DTypeKind from = kind_of(old);
   const DTypeKind to = kind_of(dtype);
   if (old != dtype && (from == DTypeKind::packed || to == DTypeKind::packed ||
@@ -25,6 +33,7 @@ DType working_dtype(std::span<const Expr> operands, bool needs_float, DType resu
   DType working = needs_float ? DType::float32 : DType::int64;
   for (const Expr operand : operands) {
     const DTypeKind kind = kind_of(operand->dtype);
+    check_no_blocks(operand->dtype);
     if (kind == DTypeKind::complex || kind == DTypeKind::packed) {
       reject(fmt::format("there is no arithmetic on {}", dtype_name(operand->dtype)),
              "leave such tensors out with `where` or `except`");

@@ -13,9 +13,30 @@
 namespace regraft {
 namespace {
 
+// One that dequantizes by hand gets the dtype that a cast of everything would have given it.
+Expr operand_value(Graph& graph, const Tensor& tensor) {
+  return checked_cast(graph, tensor.value, tensor.skipped_cast.value_or(tensor.value->dtype));
+}
+
+// Codes that meet a scale are a plain weight. If they meet anything else, they are spoilt.
+void combine_roles(Tensor& result, const std::vector<const Tensor*>& operands) {
+  result.skipped_cast.reset();
+  const auto codes = std::ranges::find_if(operands, &Tensor::holds_codes);
+  if (codes == operands.end()) return;
+  const auto is_foreign = [&](const Tensor* each) {
+    return each->role == Role::mixed_codes || !each->part_of ||
+           (each->holds_codes() && each->part_of != (*codes)->part_of);
+  };
+  const bool is_scaled = std::ranges::count(operands, Role::scale, &Tensor::role) > 0;
+  result.part_of = is_scaled ? nullptr : (*codes)->part_of;
+  result.role = is_scaled                                   ? Role::plain
+                : std::ranges::any_of(operands, is_foreign) ? Role::mixed_codes
+                                                            : Role::computed_codes;
+}
+
 // Defines x and the variables of `with`, and returns the tensors of the latter.
 std::vector<WorkingSet::Iterator> bind_operands(ActionContext& context, const Item& item) {
-  context.scope().define("x", Operand::of_tensor(item.tensor.value));
+  context.scope().define("x", Operand::of_tensor(operand_value(context.graph(), item.tensor)));
   const Argument* with = context.arguments().find("with");
   WorkingSet& tensors = context.workspace().tensors;
   std::vector<WorkingSet::Iterator> places;
@@ -26,7 +47,8 @@ std::vector<WorkingSet::Iterator> bind_operands(ActionContext& context, const It
       reject(fmt::format("there is no tensor {} for {}", name, with->variables[i]),
              context.workspace().nearest_help(name), with->span);
     }
-    context.scope().define(with->variables[i], Operand::of_tensor(place->value));
+    context.scope().define(with->variables[i],
+                           Operand::of_tensor(operand_value(context.graph(), *place)));
     places.push_back(place);
   }
   return places;
@@ -46,13 +68,18 @@ void lower_compute(ActionContext& context, const Item& item, const Args& args) {
   std::vector<const Lineage*> lineages = {&item.tensor.lineage};
   const std::vector<WorkingSet::Iterator> operands = bind_operands(context, item);
   if (context.arguments().has("into")) result.tensor.name = context.name(item, "into");
-  DType dtype = item.tensor.value->dtype;
+  Graph& graph = context.graph();
+  DType dtype = operand_value(graph, item.tensor)->dtype;
+  std::vector<const Tensor*> tensors = {&item.tensor};
   for (const WorkingSet::Iterator& operand : operands) {
+    tensors.push_back(&*operand);
     lineages.push_back(&operand->lineage);
     result.tensor.identity = derive_identity(result.tensor.identity, operand->identity);
     result.tensor.failed |= operand->failed;
     if (operand->name != result.tensor.name) continue;
-    dtype = operand->value->dtype;
+    dtype = operand_value(graph, *operand)->dtype;
+    result.tensor.role = operand->role;
+    result.tensor.part_of = operand->part_of;
     result.tensor.buffer = operand->buffer;
     result.place = operand;
     result.replaces = true;
@@ -61,13 +88,15 @@ void lower_compute(ActionContext& context, const Item& item, const Args& args) {
     context.pass(std::move(result));
     return;
   }
+  combine_roles(result.tensor, tensors);
   if (args.has("dtype")) {
     dtype = args.dtype("dtype");
+  } else if (is_float8(dtype) && result.tensor.holds_codes()) {
+    refuse_quantized("it holds codes, which mean nothing without their scales", kThroughPlainHelp);
   } else if (is_float8(dtype)) {
     reject(fmt::format("the result would be rounded to {}", dtype_name(dtype)),
            "say which dtype you want, as in `dtype: bfloat16`");
   }
-  Graph& graph = context.graph();
   const TensorAlgebra algebra(context.scope(), graph, dtype);
   const Expr value = evaluate_formula(context, algebra, "value");
   const bool asks_for_bool = dtype == DType::boolean && args.has("dtype");

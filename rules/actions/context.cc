@@ -6,6 +6,7 @@
 
 #include "engine/core/limits.h"
 #include "engine/core/text.h"
+#include "engine/plan/blocks.h"
 
 namespace regraft {
 
@@ -221,10 +222,32 @@ void ActionContext::emit(Item result, std::string note) {
   if (result.tensor.value && result.tensor.value->depth > kMaxDepth) {
     reject_recipe(fmt::format("a tensor would go through more than {} operations", kMaxDepth));
   }
+  if (const Expr value = result.tensor.value;
+      value && is_block_type(value->dtype) && !without_block_types(graph(), value)) {
+    refuse_quantized(fmt::format("this takes its blocks of {} apart", dtype_name(value->dtype)),
+                     kThroughPlainHelp);
+  }
   check_tensor_limit(1);
   had_effect_ = true;
   workspace().record(result.tensor, span_, call_.action->name, std::move(note));
   pass(std::move(result));
+}
+
+void ActionContext::emit_as(Item result, std::string name, std::string note) {
+  const Pattern* pattern = result.found->pattern();
+  result.tensor.name = std::move(name);
+  emit(std::move(result), std::move(note));
+  const std::string& lasting = workspace().arena.changes.back().name;
+  if (!pattern || pattern->occurs_in(lasting))
+    rule_.items.back().found = &rule_.selection.add(lasting, pattern);
+}
+
+void ActionContext::report_dead(std::string_view kind) const {
+  if (rule_.optional || items_.empty()) return;
+  workspace().diagnostics.push_back({.code = Code::dead_rule,
+                                     .message = fmt::format("this rule selects no {}", kind),
+                                     .span = span_,
+                                     .help = "if it need not always apply, add `optional: true`"});
 }
 
 void ActionContext::drop(const Item& item, std::string note) {

@@ -21,6 +21,8 @@ struct RuleRun {
   std::vector<Item> finished{};  // What later actions skip, such as the original of a copy.
   const Span* drops_unselected = nullptr;
   int64_t unselected_count = 0;
+  bool is_for_everything = false;                // Nothing but `except` limits it.
+  std::vector<WorkingSet::Iterator> consumed{};  // Unselected tensors that went into its results.
 };
 
 // The state of a running action, which takes the rule's items and emits their results.
@@ -37,6 +39,7 @@ class ActionContext {
   // The arguments, for when no tensor is selected.
   Args rule_args() const { return {call_.arguments, rule_.scope}; }
   bool is_optional() const { return rule_.optional; }
+  bool is_for_everything() const { return rule_.is_for_everything; }
 
   // Runs `body` with the arguments as this item sees them. If it rejects the item, that is
   // reported and this returns false.
@@ -56,11 +59,18 @@ class ActionContext {
   void check_tensor_limit(int64_t count) const;
   void emit(const Item& item, Expr value, std::string note = {});
   void emit(Item result, std::string note = {});
+  // Under a name that the action chooses. The rule's later actions see that name.
+  void emit_as(Item result, std::string name, std::string note);
+  void consume(const std::string& name) {
+    rule_.consumed.push_back(workspace().tensors.find(name));
+  }
   void pass(Item item) { rule_.items.push_back(std::move(item)); }
   void drop(const Item& item, std::string note = {});
   void drop_unselected() { rule_.drops_unselected = &span_; }
   // The diagnostic names the tensor as it was called when the rule selected it.
   void report(const Item& item, Diagnostic diagnostic);
+  // For a rule that selects tensors, but none of the kind that the action is for.
+  void report_dead(std::string_view kind) const;
 
  private:
   void finish(Item item) { rule_.finished.push_back(std::move(item)); }

@@ -63,6 +63,10 @@ Expr join_dedupe(Graph& graph, const Group& group, const Args& /*args*/) {
 }
 
 Expr join_average(Graph& graph, const Group& group, const Args& /*args*/) {
+  if (group.members.size() > 1 && std::ranges::any_of(group.members, [](const Item* each) {
+        return each->tensor.holds_codes();
+      }))
+    reject_mixed_codes();
   return average_of(graph, member_values(group));
 }
 
@@ -89,6 +93,9 @@ void lower_join(ActionContext& context) {
     for (const Item* member : group.members) {
       lineages.push_back(&member->tensor.lineage);
       identity = derive_identity(identity, member->tensor.identity);
+      if (member->tensor.role <= result.tensor.role) continue;
+      result.tensor.role = member->tensor.role;
+      result.tensor.part_of = member->tensor.part_of;
     }
     result.tensor.lineage = join_lineages(lineages);
     result.tensor.identity = identity;

@@ -35,6 +35,11 @@ Lineage lineage_of(int origin);
 // Keeps one change for each action of the recipe.
 Lineage join_lineages(const std::vector<const Lineage*>& lineages);
 
+struct StoredWeight;
+
+// What a tensor is to a quantized weight. From `codes` on, it holds them, or was made of them.
+enum class Role : uint8_t { plain, other, scale, codes, computed_codes, mixed_codes };
+
 // A member of the working set.
 struct Tensor {
   std::string name;
@@ -47,7 +52,12 @@ struct Tensor {
   int visibility = 0;        // How many enclosing `use` rules with a `match` have let it through.
   Lineage lineage{};
   bool is_extra_from_target = false;  // Then `extra` is in the target's tree.
+  Role role = Role::plain;
+  std::optional<DType>
+      skipped_cast{};  // A cast of everything, which only `compute` applies to a part.
+  const StoredWeight* part_of = nullptr;
 
+  bool holds_codes() const { return role >= Role::codes; }
   // Equal for tied tensors. It needs a value.
   uint64_t tie() const;
   bool is_vacant() const { return !value && !extra && !failed; }

@@ -13,7 +13,14 @@ void lower_cast(ActionContext& context, const Item& item, const Args& args) {
   const Expr value = item.tensor.value;
   DType dtype = value->dtype;
   if (args.value("to") != "target") {
-    if (kind_of(args.dtype("to")) == kind_of(dtype)) dtype = args.dtype("to");
+    const bool is_skipped = item.tensor.part_of && context.is_for_everything();
+    if (kind_of(args.dtype("to")) == kind_of(dtype) || is_block_type(dtype))
+      dtype = args.dtype("to");
+    if (is_skipped) {
+      Item skipped = item;
+      if (dtype != value->dtype) skipped.tensor.skipped_cast = dtype;
+      return context.pass(std::move(skipped));
+    }
   } else if (!context.workspace().target || context.workspace().target->find(item.tensor.name)) {
     const DType wanted = context.target_of(item)->dtype;
     if (wanted != DType::any_float || !is_floating(dtype))
@@ -27,7 +34,8 @@ void check_cast(const Arguments& arguments) {
   const std::optional<DType> dtype = to ? parse_dtype(text_of(*to)) : std::nullopt;
   if (dtype && kind_of(*dtype) == DTypeKind::packed) {
     reject(fmt::format("nothing can be cast to {}", text_of(*to)),
-           "packed dtypes can only be moved");
+           is_block_type(*dtype) ? "`quantize` makes q8_0 and q4_0"
+                                 : "packed dtypes can only be moved");
   }
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/plan/graph.h"
+#include "rules/actions/quantized_weights.h"
 #include "rules/actions/tensor.h"
 
 namespace regraft {
@@ -60,6 +61,7 @@ struct Target {
 struct Arena {
   Graph graph;
   std::deque<Change> changes;
+  std::deque<StoredWeight> quantized;
   int64_t action_index = 0;
   uint64_t identities_made = 0;
 
@@ -76,6 +78,7 @@ struct Workspace {
   WorkingSet tensors{};
   std::vector<Drop> drops{};
   int64_t names_searched = 0;
+  QuantizedWeights quantized{arena.graph, arena.quantized};
 
   DType concrete(DType dtype) const { return dtype == DType::any_float ? common_float : dtype; }
   // "the nearest name at this point is ...". Empty once many names have been searched, so that a

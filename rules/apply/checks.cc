@@ -272,8 +272,8 @@ void check_weights(Compilation& compilation, const OpenedRecipe& recipe,
   Diagnostics& diagnostics = compilation.report.diagnostics;
   check_unaveraged(recipe.parts().front(), result, diagnostics);
   check_ties(result, diagnostics);
-  check_bias_order(result, diagnostics);
-  check_pruning(result, diagnostics);
+  check_bias_order(result.as_plain(), diagnostics);
+  check_pruning(result.as_plain(), diagnostics);
   if (!recipe.is_source_absent()) check_copied(result, recipe.keys(), diagnostics);
   if (const Target* target = recipe.target(); target && !target->has_data) {
     check_target_values(result, *target, compilation.job.dry_run, is_last, diagnostics);

@@ -86,6 +86,7 @@ void commit(RuleRun& run, const std::vector<WorkingSet::Iterator>& selected, int
             bool overwrite) {
   Commit change(run, visibility, overwrite);
   for (const WorkingSet::Iterator& place : selected) change.retire(place);
+  for (const WorkingSet::Iterator& place : run.consumed) change.retire(place);
   if (run.drops_unselected) change.drop_unselected(*run.drops_unselected);
   for (Item& item : run.finished) change.add(item);
   for (Item& item : run.items) change.add(item);

@@ -81,6 +81,8 @@ std::vector<int> Provenance::origins_in(const Tensor& tensor) const {
   if (!tensor.value || tensor.failed || candidates.empty()) return candidates;
   if (candidates.size() == 1 && result_.origins[candidates[0]].value == tensor.value)
     return candidates;
+  // The shape that a scheme writes beside its codes stands for the old one.
+  if (tensor.part_of && tensor.role == Role::other && is<op::Fill>(tensor.value)) return candidates;
   std::vector<int> found;
   for (const Expr read : reads_of(tensor.value)) {
     const auto known = std::ssize(found);

@@ -19,6 +19,7 @@ struct SourceTensor {
   bool buffer = false;
   bool is_input = false;
   bool is_average = false;
+  bool is_quantized = false;  // Set only in a plain view.
 };
 
 std::vector<SourceTensor> origins_of(const std::vector<SourcePart>& parts, Graph& graph);
@@ -39,6 +40,12 @@ struct MigratedWeights {
     lost,        // The format of the target, or else of the source, has no order.
   };
   Order order = Order::as_written;
+  // If any weight is quantized: the same result with each as one tensor, of the plain weight's name
+  // and shape, which is how a config and a bias see it. Its values cannot be computed.
+  std::shared_ptr<const MigratedWeights> plain_view{};
+  Json quantization{};  // In that view: the source's quantization_config.
+
+  const MigratedWeights& as_plain() const { return plain_view ? *plain_view : *this; }
 
   // The first origin of a tensor that is from the source itself, and not from an input. Else null.
   const SourceTensor* origin_of(const Tensor& tensor) const;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "rules/apply/apply.h"
+#include "rules/apply/quantized.h"
 #include "rules/apply/select.h"
 #include "rules/syntax/functions.h"
 #include "rules/syntax/reject.h"
@@ -114,6 +115,8 @@ class RuleRunner {
 
     Selector selector(rule, scope);
     RuleRun run{Selection(workspace_), scope, around.optional};
+    run.is_for_everything =
+        !selector.is_narrow() && std::ranges::none_of(around.limits, &Selector::is_narrow);
     const int visibility = static_cast<int>(around.limits.size());
     if (!rule.actions.empty() || selector.limits_names()) {
       const size_t known = workspace_.diagnostics.size();
@@ -192,11 +195,14 @@ MigratedWeights apply_rules(Compilation& compilation, const OpenedRecipe& recipe
     }
     workspace.tensors.insert(workspace.tensors.end(), untouched(origin, i));
   }
+  QuantizedRun quantized(compilation, recipe, workspace, origins);
   RuleRunner(recipe.source_variables(), workspace)
       .run_all(recipe.recipe().rules, {&recipe.recipe(), &recipe.params()});
+  quantized.drop_run_time_scales();
   MigratedWeights result{.origins = std::move(origins)};
   if (!recipe.source().has_order) result.order = MigratedWeights::Order::lost;
   match_target(workspace, recipe.keys(), recipe.recipe().inputs, result);
+  quantized.finish(result);
   return result;
 }
 

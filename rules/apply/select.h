@@ -13,7 +13,8 @@ class Selector {
  public:
   Selector(const Rule& rule, const Scope& scope);
 
-  bool limits_names() const { return has_condition_ || !match_.empty() || !except_.empty(); }
+  bool is_narrow() const { return has_condition_ || !match_.empty(); }
+  bool limits_names() const { return is_narrow() || !except_.empty(); }
   // Whether a name passes `match` and `except`.
   bool admits(std::string_view name) const;
 

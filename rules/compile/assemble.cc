@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/conventions/gguf.h"
 #include "engine/conventions/transformers.h"
 #include "rules/compile/compile.h"
 #include "rules/parse/sections.h"
@@ -59,6 +60,21 @@ ValueId add_weights(Report& report, OutputBuilder& builder, const LoadedCheckpoi
                              weights, options.target_versions, report.diagnostics);
 }
 
+// A dry run that names no output may be for a GGUF.
+void check_blocks_are_stored(Compilation& compilation, const OutputOptions& options,
+                             const MigratedWeights& weights) {
+  if (options.format.name == kGgufFormat || (!compilation.job.model() && !options.path)) return;
+  for (const Tensor& tensor : weights.tensors) {
+    if (!tensor.value || tensor.failed || !is_block_type(tensor.value->dtype)) continue;
+    compilation.report.diagnostics.push_back(
+        {.code = Code::quantized,
+         .message = fmt::format("{} is {}, which only a GGUF can hold", tensor.name,
+                                dtype_name(tensor.value->dtype)),
+         .tensor = tensor.name,
+         .help = "write a .gguf, or `dequantize` it"});
+  }
+}
+
 }  // namespace
 
 MigratedCheckpoint assemble(Compilation& compilation, const LoadedCheckpoint& source,
@@ -79,6 +95,7 @@ MigratedCheckpoint assemble(Compilation& compilation, const LoadedCheckpoint& so
   builder->options.keeps_modules = (options.keeps_modules || keys.has("classes")) &&
                                    builder->options.format.name == "torch" &&
                                    !compilation.job.model();
+  if (options.is_last) check_blocks_are_stored(compilation, builder->options, weights);
   FollowOptions& dependents = options.dependents;
   dependents.target = options.target;
   complete(dependents, compilation, source, dropped_names(compilation.job, keys));

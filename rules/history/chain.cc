@@ -111,8 +111,8 @@ void RecipeChain::take_values_from_last_target() {
   std::vector<Expr> values;
   for (const PlannedTensor& tensor : output_.builder->tensors) values.push_back(tensor.value);
   values = in_origins(std::move(values));
-  Substitution substitute(graph,
-                          [&](Expr read) { return given.contains(read) ? given.at(read) : read; });
+  Substitution substitute(
+      graph, [&](Expr read) { return given.contains(read) ? given.at(read) : nullptr; });
   std::erase(values, nullptr);
   auto value = values.begin();
   for (PlannedTensor& tensor : output_.builder->tensors) {

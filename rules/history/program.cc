@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/core/text.h"
+#include "engine/plan/blocks.h"
 #include "rules/history/chain.h"
 #include "rules/syntax/reject.h"
 
@@ -129,7 +130,12 @@ CompiledPlan finish(Compilation& compilation, OutputBuilder& builder) {
   values.reserve(builder.tensors.size());
   for (const PlannedTensor& tensor : builder.tensors) values.push_back(tensor.value);
   values = compilation.substitute_intermediates(std::move(values));
-  for (size_t id = 0; id < values.size(); ++id) builder.tensors[id].value = values[id];
+  for (size_t id = 0; id < values.size(); ++id) {
+    if (!values[id]) continue;
+    builder.tensors[id].value = without_block_types(compilation.arena.graph, values[id]);
+    if (!builder.tensors[id].value)
+      refuse_quantized("the rules take the blocks of " + builder.tensors[id].name + " apart");
+  }
   return {
       {std::move(compilation.arena.graph), std::move(builder.output), std::move(builder.tensors)},
       std::move(builder.options)};

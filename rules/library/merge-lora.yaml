@@ -29,6 +29,9 @@ rules:
         merge-lora does not support layer_replication, target_parameters, QALoRA, BD-LoRA, aLoRA,
         Arrow or KaSA
 
+  - dequantize: true
+    optional: true
+
   - match: '^lora:base_model\.model\.'
     rename: 'lora:'
   - match: '^(lora:.*)\.base_layer\.'

@@ -22,14 +22,13 @@ Expr OutputBuilder::value_of(ValueId node) {
   const auto* tensor = output.tree.get<value::Tensor>(node);
   if (!tensor) return nullptr;
   PlannedTensor& planned = tensors[tensor->id];
-  const TensorInfo& info = output.tensors[tensor->id];
   if (!planned.value)
-    planned = {graph_.read(source_, tensor->id, info.shape, info.dtype), "an entry"};
+    planned = {graph_.read(source_, tensor->id, output.tensors[tensor->id]), "an entry"};
   return planned.value;
 }
 
 TensorId OutputBuilder::add_tensor(Expr value, std::string name, Span span, bool buffer) {
-  output.tensors.push_back({value->dtype, value->shape, buffer});
+  output.tensors.push_back({value->dtype, value->shape, buffer, known_content(value)});
   tensors.push_back({value, std::move(name), std::move(span)});
   return static_cast<TensorId>(tensors.size() - 1);
 }
@@ -45,8 +44,7 @@ ValueId OutputBuilder::graft(const OpenedCheckpoint& other, ValueId node, const 
   if (!is_new) return node + known->second;
   const auto first_tensor = static_cast<TensorId>(tensors.size());
   for (TensorId id = 0; id < std::ssize(grafted.tensors); ++id) {
-    const TensorInfo& info = grafted.tensors[id];
-    add_tensor(graph_.read(other.source, id, info.shape, info.dtype), name);
+    add_tensor(graph_.read(other.source, id, grafted.tensors[id]), name);
   }
   for (ValueId id = 0; id < std::ssize(grafted.tree); ++id) {
     Value copy = grafted.tree[id];

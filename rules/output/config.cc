@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engine/conventions/config_keys.h"
+#include "engine/conventions/gguf.h"
 #include "engine/conventions/peft.h"
 #include "engine/conventions/transformers.h"
 #include "engine/core/text.h"
@@ -51,7 +52,9 @@ bool has_same_signatures(const MigratedWeights& result) {
 }
 
 // An adapter's folder has a config of its own kind, unless the recipe is making a model of it.
-std::string config_to_edit(const Checkpoint& output, const Json& edits) {
+std::string config_to_edit(const OutputBuilder& builder, const Json& edits) {
+  const Checkpoint& output = builder.output;
+  if (builder.options.format.name == kGgufFormat) return kGgufMetadataFile;
   if (output.side_file(kConfigFile)) return kConfigFile;
   const std::optional<Json> adapter = read_config(output, kAdapterConfigFile);
   const auto is_its = [&](const auto& edit) {
@@ -60,6 +63,44 @@ std::string config_to_edit(const Checkpoint& output, const Json& edits) {
   return adapter && std::all_of(edits.items().begin(), edits.items().end(), is_its)
              ? kAdapterConfigFile
              : kConfigFile;
+}
+
+// The dtype that most elements of the matrices have.
+std::optional<DType> commonest_in_matrices(const std::vector<Expr>& values) {
+  std::map<DType, double> elements;
+  for (const Expr value : values) {
+    if (value->shape.size() > 1)
+      elements[value->dtype] += static_cast<double>(element_count(value->shape));
+  }
+  if (elements.empty()) return std::nullopt;
+  return std::ranges::max_element(elements, {}, [](const auto& each) { return each.second; })
+      ->first;
+}
+
+// Returns the key that now names another dtype, if any does.
+std::optional<EntryRow> retype(Json& config, const std::string& name,
+                               const MigratedWeights& result) {
+  const bool is_gguf = name == kGgufMetadataFile;
+  const MigratedWeights& weights = is_gguf ? result : result.as_plain();
+  const auto commonest = is_gguf ? commonest_in_matrices : commonest_float;
+  const std::optional<DType> dtype = commonest(values_of(weights.tensors));
+  if (!dtype || dtype == DType::any_float ||
+      (!config.empty() && dtype == commonest(values_of(weights.origins))))
+    return std::nullopt;
+  if (is_gguf && gguf_file_type(*dtype)) {
+    config[kGgufFileTypeKey] = gguf_file_type(*dtype).value();
+  } else if (is_gguf ? config.erase(kGgufFileTypeKey) == 0 : !update_dtypes(config, *dtype)) {
+    return std::nullopt;
+  }
+  return EntryRow{"config", is_gguf ? kGgufFileTypeKey : "dtype", EntryRow::Change::set,
+                  std::string(dtype_name(*dtype))};
+}
+
+// check_quantization judges these tables, if the weights are known.
+Json without_quantization(Json config, const MigratedWeights& result) {
+  for (const Json::json_pointer& place : quantization_places(result.plain_view ? config : Json()))
+    config[place.parent_pointer()].erase(place.back());
+  return config;
 }
 
 // Another config of the same kind of model should differ only where the weights do.
@@ -148,7 +189,7 @@ void edit_config(Compilation& compilation, OutputBuilder& builder, const Migrate
   Checkpoint& output = builder.output;
   std::vector<EntryRow>& rows = compilation.report.entries;
   const Json edits = keys.value("config");
-  const std::string name = config_to_edit(output, edits);
+  const std::string name = config_to_edit(builder, edits);
   const std::optional<Json> old_config = read_config(output, name);
   const auto removes = [](const Json& edit) { return edit.is_null(); };
   if (!old_config &&
@@ -159,12 +200,8 @@ void edit_config(Compilation& compilation, OutputBuilder& builder, const Migrate
     if (edits.is_null()) return;
     reject(name + " holds no table of keys", "", {}, Code::bad_input);
   }
-  const std::optional<DType> dtype = commonest_float(values_of(result.tensors));
-  const bool is_retyped = dtype && dtype != DType::any_float &&
-                          dtype != commonest_float(values_of(result.origins)) &&
-                          update_dtypes(config, *dtype);
-  if (is_retyped)
-    rows.push_back({"config", "dtype", EntryRow::Change::set, std::string(dtype_name(*dtype))});
+  const std::optional<EntryRow> retyped = retype(config, name, result);
+  if (retyped) rows.push_back(*retyped);
   for (const auto& edit : edits.items()) {
     const Json old =
         at(keys.span("config"), [&] { return set_config_key(config, edit.key(), edit.value()); });
@@ -176,10 +213,11 @@ void edit_config(Compilation& compilation, OutputBuilder& builder, const Migrate
                       (old.is_null() ? "" : quote(old) + " -> ") + quote(edit.value())});
     }
   }
-  if (is_retyped || !edits.is_null()) put_file(output, {name, {}, dump_json(config, 2) + "\n"});
+  if (retyped || !edits.is_null()) put_file(output, {name, {}, dump_json(config, 2) + "\n"});
   if (old_config && !compilation.job.model()) {
-    check_config(compilation, result, name, sources_config.value_or(*old_config), config, edits,
-                 sources_config.has_value());
+    check_config(compilation, result.as_plain(), name,
+                 without_quantization(sources_config.value_or(*old_config), result),
+                 without_quantization(config, result), edits, sources_config.has_value());
   }
   if (config.value(kTieConfigKey, Json()) == false) builder.options.stores_tied_names = true;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/checkpoint/plain_data.h"
+#include "engine/conventions/gguf.h"
 #include "rules/output/output.h"
 #include "rules/parse/sections.h"
 #include "rules/syntax/reject.h"
@@ -97,7 +98,9 @@ void choose_options(Compilation& compilation, OutputBuilder& builder,
     format = text_of(at(keys.span("format"), [&] { return normalize(key, keys.value("format")); }));
   }
   options.format = compilation.loader.output_format(format, path, builder.output);
-  options.shard_size_bytes = keys.integer("shard-size");
+  const bool is_one_file =
+      options.format.name == kGgufFormat && !keys.arguments().has("shard-size");
+  options.shard_size_bytes = is_one_file ? INT64_MAX : keys.integer("shard-size");
 }
 
 void place_weights(Report& report, Checkpoint& output, const std::string& from,

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "engine/checkpoint/plain_data.h"
+#include "engine/conventions/gguf.h"
 #include "engine/conventions/transformers.h"
 #include "engine/conventions/weight_files.h"
 #include "engine/core/text.h"
@@ -30,7 +31,13 @@ class SideFiles {
       return compilation_.loader.output_format({}, {}, checkpoint).is_folder;
     };
     // A single file has none, although its description may hold the config that lies beside it.
-    if (!is_folder(output_) && !source_.is_step_result) output_.side_files.clear();
+    const bool is_gguf = builder_.options.format.name == kGgufFormat;
+    if (!is_gguf && output_.side_file(kGgufMetadataFile) && output_.format == kGgufFormat)
+      builder_.options.not_stored.emplace_back("the GGUF metadata");
+    std::erase_if(output_.side_files, [&](const SideFile& file) {
+      if (file.name == kGgufMetadataFile && output_.format == kGgufFormat) return !is_gguf;
+      return !is_folder(output_) && !source_.is_step_result;
+    });
     if (target && is_folder(*target->checkpoint) && builder_.options.format.is_folder) {
       // Of a folder's files, a description holds only the config.
       if (target->checkpoint->has_data)
@@ -131,7 +138,8 @@ class SideFiles {
   void leave_out_all() {
     std::vector<std::string> lost;
     for (const SideFile& file : std::exchange(output_.side_files, {})) {
-      const bool is_edited = file.name == kConfigFile && keys_.has("config");
+      const bool is_edited = file.name == kConfigFile && keys_.has("config") &&
+                             builder_.options.format.name != kGgufFormat;
       if (is_edited) output_.side_files.push_back(file);
       if (!is_edited && !is_within_any(file.name, keys_.texts("copy"))) lost.push_back(file.name);
     }
@@ -193,8 +201,10 @@ void arrange_side_files(Compilation& compilation, OutputBuilder& builder,
   std::optional<Json> sources_config;
   if (files.is_config_renewed())
     sources_config = read_config(*source.checkpoint, kConfigFile).value_or(Json::object());
+  if (!sources_config) update_quantization(compilation.report, builder.output, result);
   edit_config(compilation, builder, result, keys, sources_config);
-  check_plain_files(compilation, builder.output, source, result, keys);
+  check_quantization(compilation.report.diagnostics, builder.output, result);
+  check_plain_files(compilation, builder.output, source, result.as_plain(), keys);
   drop_weight_hashes(compilation.report, builder.output, result);
   builder.options.stores_tied_names |= has_ties_of_its_own(result, target);
 }

@@ -321,7 +321,7 @@ class KeyJudge {
                               old_head->value && old->value->shape == old_head->value->shape &&
                               old->value->dtype == old_head->value->dtype;
       Substitution as_twin(graph_, [&](Expr read) {
-        return were_twins && read == old_head->value ? old->value : read;
+        return were_twins && read == old_head->value ? old->value : nullptr;
       });
       return without_casts(as_twin(head->value)) == without_casts(other.value);
     };

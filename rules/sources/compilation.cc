@@ -18,9 +18,9 @@ std::vector<Expr> Compilation::substitute_intermediates(std::vector<Expr> values
   for (int index = static_cast<int>(intermediates.size()); index-- > 0;) {
     const SourceId source{index, true};
     if (source == kept) continue;
-    Substitution substitute(arena.graph, [&](Expr leaf) {
-      const auto& read = std::get<op::Read>(leaf->op);
-      return read.source == source ? intermediates[index][read.tensor] : leaf;
+    Substitution substitute(arena.graph, [&](Expr node) {
+      const auto* read = std::get_if<op::Read>(&node->op);
+      return read && read->source == source ? intermediates[index][read->tensor] : nullptr;
     });
     for (Expr& value : values) {
       if (value) value = substitute(value);

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "engine/checkpoint/plain_data.h"
+#include "engine/conventions/gguf.h"
 #include "engine/conventions/pytorch.h"
 #include "engine/conventions/transformers.h"
 #include "engine/core/checked.h"
@@ -14,8 +15,7 @@
 namespace regraft {
 
 Expr LoadedCheckpoint::read(Graph& graph, TensorId tensor) const {
-  const TensorInfo& info = checkpoint->tensors[tensor];
-  return graph.read(source, tensor, info.shape, info.dtype);
+  return graph.read(source, tensor, checkpoint->tensors[tensor]);
 }
 
 std::optional<SideFile> LoadedCheckpoint::file(const std::string& name) const {
@@ -25,7 +25,8 @@ std::optional<SideFile> LoadedCheckpoint::file(const std::string& name) const {
 }
 
 std::optional<SideFile> LoadedCheckpoint::config_file(const Args& keys) const {
-  if (!keys.has("config")) return file(kConfigFile);
+  if (!keys.has("config"))
+    return file(checkpoint->format == kGgufFormat ? kGgufMetadataFile : kConfigFile);
   if (std::optional<SideFile> named = file(keys.text("config"))) return named;
   // A description written by hand has a config, but no name for it.
   if (!checkpoint->has_data) return file(kConfigFile);
@@ -52,8 +53,7 @@ CheckpointRow LoadedCheckpoint::row(std::string role) const {
     if (!seen.insert(*weight.tensor).second) continue;
     const TensorInfo& info = checkpoint->tensors[*weight.tensor];
     const int64_t count = element_count(info.shape);
-    const std::optional<int64_t> bytes =
-        checked_add(row.size_bytes, count * size_bytes(info.dtype));
+    const std::optional<int64_t> bytes = checked_add(row.size_bytes, info.size_bytes());
     if (!bytes) throw BadInput(row.path + " describes more bytes than any disk holds");
     row.elements += count;
     row.size_bytes = *bytes;

@@ -37,6 +37,9 @@ def old(value):
     return {"old.pt": value}
 
 
+FP8 = old({"weight": numbered(4, 3).to(torch.float8_e4m3fn), "weight_scale": numbered(4, 1)})
+
+
 def trained(**weights):
     """A checkpoint with the state of Adam after one step."""
     parameters = [torch.nn.Parameter(tensor.clone()) for tensor in weights.values()]
@@ -173,6 +176,10 @@ CASES = [
           files={"models.py": MODELS + "run = lambda m: m(torch.randn(3))"}, command="verify"),
     warning("not-exercised", "no floating output depends on bias",
             files={"models.py": MODELS + "run = lambda m: m.weight * 2"}, command="verify"),
+    error("quantized", "its codes are cast", "rules: [{match: weight$, cast: float32}]", files=FP8),
+    warning("quantized", "is parted from", "rules: [{match: scale, drop: true}]", files=FP8),
+    warning("requantized", "rounded anew", files=FP8,
+            recipe="rules: [{dequantize: true}, {compute: x * 3}, {quantize: source}]"),
     warning("unchecked", "nothing to try it on", command="check"),
 ]
 # fmt: on

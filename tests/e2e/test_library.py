@@ -220,9 +220,9 @@ def test_dequantize_fp8(bench):
     assert_bits(bench.load("new"), wanted)
     assert json.loads((bench / "new/config.json").read_text()) == {"model_type": "any"}
     report = bench.json("dequantize-fp8", "old", "--dry-run", "--set", "rows=8", status=1)
-    assert list(codes(report)) == ["expectation"]
+    assert list(codes(report)) == ["quantized"]
     packed = {"weight": torch.zeros(4, 4, dtype=torch.uint8), "weight_scale": torch.ones(4, 1)}
-    assert codes(bench.fail(using("dequantize-fp8"), packed)) == {"expectation": ["weight"]}
+    assert codes(bench.fail(using("dequantize-fp8"), packed)) == {"quantized": ["weight"]}
 
 
 def test_dequantize_fp8_as_transformers_does(bench):

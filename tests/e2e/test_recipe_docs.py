@@ -11,7 +11,8 @@ from workbench import ROOT
 SCHEMA = json.loads((ROOT / "schemas/recipe.schema.json").read_text())
 VALIDATOR = jsonschema.Draft7Validator(SCHEMA)
 MANUAL = "".join(
-    (ROOT / f"docs/{page}.md").read_text() for page in ("recipes", "state", "lifecycle")
+    (ROOT / f"docs/{page}.md").read_text()
+    for page in ("recipes", "state", "lifecycle", "quantized")
 )
 BLOCKS = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)
 RECIPES = [

@@ -148,7 +148,7 @@ def test_an_outputs_name_never_belies_its_format(bench):
     job = bench.recipe("rules: []"), bench.save({"w": numbered(2)}, "old.safetensors")
     bench.run(*job, "-o", "best.pth.tar")
     assert_bits(bench.load("best.pth.tar"), {"w": numbered(2)})
-    for name in "new.GGUF", "new.onnx", "migrate.yaml":
+    for name in "new.TFLITE", "new.onnx", "migrate.yaml":
         assert "cannot be written" in bench.run(*job, "-o", name, "--force", status=2).stderr
     bench.run(*job, "-o", "new.h5", "--format=torch")
     assert_bits(bench.load("new.h5"), {"w": numbered(2)})

@@ -85,7 +85,7 @@ void write_everywhere(Checkpoint output, const Weights& weights) {
 void read_small_tensors(const Source& source) {
   const std::vector<TensorInfo>& tensors = source.checkpoint().tensors;
   for (TensorId id = 0; id < std::min<int64_t>(std::ssize(tensors), 16); ++id) {
-    const int64_t size_bytes = tensor_bytes(tensors[id]);
+    const int64_t size_bytes = tensors[id].size_bytes();
     if (size_bytes == 0 || size_bytes > kSmallBytes) continue;
     std::vector<std::byte> values(size_bytes);
     source.read(id, whole_box(tensors[id].shape), values.data());

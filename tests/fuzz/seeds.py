@@ -13,6 +13,7 @@ import warnings
 import zipfile
 from pathlib import Path
 
+import gguf
 import numpy as np
 import safetensors.torch
 import torch
@@ -105,6 +106,24 @@ def npy_seeds(_):
     yield saved(np.savez_compressed, **arrays)
 
 
+def gguf_seeds(scratch):
+    for alignment in [32, 8]:
+        writer = gguf.GGUFWriter(scratch / "seed.gguf", "llama")
+        writer.add_custom_alignment(alignment)
+        writer.add_float32("rate", 0.5)
+        writer.add_array("words", ["a", "é"])
+        writer.add_array("nested", [[1, 2], [3]])
+        writer.add_string("regraft", '{"version": 1, "recipes": []}')
+        kind = gguf.GGMLQuantizationType.Q4_0
+        writer.add_tensor("w", gguf.quantize(np.ones((2, 32), "f4"), kind), raw_dtype=kind)
+        writer.add_tensor("w.weight_shape", np.ones(2, "i4"))
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        yield (scratch / "seed.gguf").read_bytes()
+
+
 def varint(data, at):
     number = shift = 0
     while True:
@@ -189,6 +208,8 @@ RULES = rb"""{match: 'q\.', rename: v., overwrite: true}
 {match: weight, add: {name: gate, shape: [2, 2, 1], method: identity, groups: 2}}
 {initialize: {method: kaiming_normal, mode: fan_out, existing: replace}}
 {copy-if-shape-equal: {else: {method: trunc_normal, std: 0.1}}}
+{match: weight, do: [{quantize: nf4}, {dequantize: true}, {flip: [0]}, {quantize: source}]}
+{match: weight, do: [{quantize: {to: int4, group-size: 2}}, {slice: {dim: 0, stop: 1}}]}
 {match: '(?P<i>\d)', expect: {count: 5, shape: [-1, 6], that: ordinal(i) < count(i)}}"""
 
 

@@ -36,7 +36,7 @@ void encode_block(DType dtype, const Wide* __restrict values, std::byte* out, in
   });
 }
 
-// The greatest magnitude that rounds to zero.
+// The greatest magnitude that rounds to zero in a floating dtype.
 double underflow_threshold(DType dtype) {
   switch (dtype) {
       // clang-format off
@@ -47,7 +47,7 @@ double underflow_threshold(DType dtype) {
     case DType::float8_e5m2: return 0x1p-17;
     case DType::float8_e4m3fnuz: return 0x1p-11;
     case DType::float8_e5m2fnuz: return 0x1p-18;
-    default: return is_integer(dtype) ? 1 - 0x1p-53 : 0;
+    default: return 0;
       // clang-format on
   }
 }
@@ -57,7 +57,8 @@ struct DTypeRange {
   explicit DTypeRange(DType dtype)
       : lowest(static_cast<Wide>(lowest_value(dtype))),
         highest(static_cast<Wide>(highest_value(dtype))),
-        underflow(static_cast<Wide>(underflow_threshold(dtype))),
+        underflow(is_integer(dtype) ? std::nextafter(Wide{1}, Wide{0})
+                                    : static_cast<Wide>(underflow_threshold(dtype))),
         integer(is_integer(dtype)),
         has_infinity(holds_exactly(dtype, DType::float8_e5m2)) {
     if (dtype == DType::boolean) highest = std::numeric_limits<Wide>::max();
@@ -138,7 +139,7 @@ void convert_reals(const Conversion& cast, const std::byte* values, std::byte* o
   const auto fits = [&](DType wide) {
     return holds_exactly(wide, cast.from) && (!is_integer(cast.to) || holds_exactly(wide, cast.to));
   };
-  if (fits(DType::float32) && !is_integer(cast.to) && cast.to != DType::float64) {
+  if (fits(DType::float32) && cast.to != DType::float64) {
     convert_through_float(cast, values, out, count);
   } else if (fits(DType::float64)) {
     convert_through<double>(cast, values, out, count);

@@ -98,6 +98,10 @@ void fill_values(const op::Fill& fill, const Node& node, const Box& box, std::by
                  [&](const op::Fill::Identity& identity) {
                    fill_identity(identity.groups, node, box, out);
                  },
+                 [&](const op::Fill::Literal& literal) {
+                   std::memcpy(out, &literal.bytes[size_bytes(node.dtype, box.start[0])],
+                               size_bytes(node.dtype, box.size[0]));
+                 },
                  [&](const op::Fill::Uniform& uniform) { fill_uniform(uniform, node, box, out); },
                  [&](const op::Fill::Normal& normal) { fill_normal(normal, node, box, out); },
              },

@@ -13,6 +13,7 @@
 #include "engine/formats/description/document.h"
 #include "engine/formats/description/tensor_table.h"
 #include "engine/formats/folder.h"
+#include "engine/formats/gguf/gguf.h"
 #include "engine/formats/huggingface/huggingface.h"
 #include "engine/formats/probe.h"
 #include "engine/formats/reading.h"
@@ -21,9 +22,9 @@ namespace regraft {
 namespace {
 
 constexpr std::string_view kDescriptionKeys[] = {
-    "version", "description", "format",  "ordered",         "weights", "weights-file",
-    "stamp",   "metadata",    "files",   "left-out",        "config",  "config-file",
-    "entries", "tensors",     "$schema", "module-versions", "traits",  "classes"};
+    "version",  "description",     "format",   "ordered", "weights",     "weights-file", "stamp",
+    "metadata", "files",           "left-out", "config",  "config-file", "entries",      "tensors",
+    "$schema",  "module-versions", "traits",   "classes", "config-types"};
 
 // Makes a tree that holds what `entries` tells of the real one.
 class EntriesReader {
@@ -157,13 +158,21 @@ void read_side_files(const Yaml& document, Checkpoint& checkpoint) {
   for (std::string& name : texts_under(document, "files")) files.push_back({std::move(name)});
   if (const Yaml* config = document.find("config")) {
     const Yaml* file = document.find("config-file");
-    const std::string name = file ? expect_text(*file, "`config-file`") : kConfigFile;
+    const std::string name = file ? expect_text(*file, "`config-file`")
+                             : checkpoint.format == kGgufFormat ? kGgufMetadataFile
+                                                                : kConfigFile;
     const Json content = to_json(*config);
     if (!checkpoint.side_file(name)) files.push_back({name});
     const bool is_json =
         lower_case(name).ends_with(".json") || !content.is_object() || content.empty();
     std::ranges::find(files, name, &SideFile::name)->content =
         is_json ? dump_json(content, 2) + "\n" : print_document(content, false);
+  }
+  if (const Yaml* types = document.find("config-types")) {
+    for (const Yaml& type : expect_kind(*types, Yaml::Kind::map, "`config-types`").items) {
+      if (!to_json(type).is_string()) fail_at(type, "a type is a name, such as u32");
+    }
+    checkpoint.format_details[kGgufTypesDetail] = dump_json(to_json(*types));
   }
   checkpoint.left_out = texts_under(document, "left-out");
   if (const Yaml* file = document.find("weights-file")) {

@@ -4,21 +4,42 @@
 
 #include <unordered_map>
 
+#include "engine/conventions/quantization.h"
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
+#include "engine/formats/bytes.h"
 #include "engine/formats/description/braces.h"
 #include "engine/formats/description/document.h"
 
 namespace regraft {
 namespace {
 
-constexpr std::string_view kRowKeys[] = {"dtype", "shape", "buffer", "tied", "tensor"};
+constexpr std::string_view kRowKeys[] = {"dtype",  "shape",  "buffer", "tied",
+                                         "tensor", "values", "text"};
 
 [[noreturn]] void fail_too_many(const Yaml& node) {
   fail_at(node,
           fmt::format(
               "the description is past the limit of {} tensors, {} of names or {} levels of braces",
               kMaxTensors, size_text(kMaxTextBytes), kMaxNesting));
+}
+
+// A vector of bytes is given as text, and other integers as a list.
+bool is_text(const TensorInfo& info) { return info.dtype == DType::uint8 && !info.shape.empty(); }
+
+std::string described_content(const Yaml& node, const TensorInfo& info, const std::string& name) {
+  std::string bytes = node.text;
+  for (const Yaml& item : node.items) {
+    const Json number = to_json(item);
+    if (!number.is_number_integer() || size_bytes(info.dtype) > 8)
+      fail_at(item, "`values` are whole numbers");
+    append_little_endian(bytes, number.get<int64_t>(), static_cast<int>(size_bytes(info.dtype)));
+  }
+  if (std::ssize(bytes) != info.size_bytes() || !is_integer(info.dtype)) {
+    fail_at(node, fmt::format("this does not fit the dtype and shape of {}", name),
+            "describe the checkpoint again");
+  }
+  return bytes;
 }
 
 TensorInfo described_info(const Yaml& row, const std::string& name) {
@@ -38,12 +59,24 @@ TensorInfo described_info(const Yaml& row, const std::string& name) {
     const Json size = to_json(item);
     info.shape.push_back(size.is_number_integer() ? size.get<int64_t>() : -1);
   }
-  if (!is_valid(info.shape)) {
+  if (!is_valid(info.shape) ||
+      (info.shape.empty() ? 1 : info.shape.back()) % block_elements(info.dtype) != 0) {
     fail_at(*shape, fmt::format("{} has an impossible shape", name),
             fmt::format("give at most {} whole numbers, none negative, as in [768, 3]", kMaxRank));
   }
   if (const Yaml* buffer = row.find("buffer")) info.buffer = expect_flag(*buffer, "buffer");
+  if (const Yaml* content = row.find(is_text(info) ? "text" : "values"))
+    info.content = std::make_shared<const std::string>(described_content(*content, info, name));
   return info;
+}
+
+void add_content(const TensorInfo& info, Json& row) {
+  if (!info.content) return;
+  if (!is_text(info)) {
+    row["values"] = content_integers(*info.content, info.dtype);
+  } else if (is_utf8(*info.content)) {
+    row["text"] = *info.content;
+  }
 }
 
 struct TiedName {
@@ -182,6 +215,7 @@ Json tensor_table(const Checkpoint& checkpoint, std::span<const Weight> weights)
       row = is_first ? tensor_row(checkpoint.tensors[*weight.tensor])
                      : Json{{"tied", escape_braces(first->second)}};
       if (is_first && weight.buffer) row["buffer"] = true;
+      if (is_first) add_content(checkpoint.tensors[*weight.tensor], row);
     }
     rows.emplace_back(escape_braces(weight.name), std::move(row));
   }

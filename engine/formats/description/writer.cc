@@ -12,6 +12,7 @@
 #include "engine/formats/description/document.h"
 #include "engine/formats/description/tensor_table.h"
 #include "engine/formats/folder.h"
+#include "engine/formats/gguf/gguf.h"
 #include "engine/formats/huggingface/huggingface.h"
 
 namespace regraft {
@@ -132,13 +133,17 @@ void describe_folder(const Checkpoint& checkpoint, std::string_view config_name,
       checkpoint.side_file(kAdapterConfigFile)) {
     config_name = kAdapterConfigFile;
   }
+  if (checkpoint.side_file(kGgufMetadataFile)) config_name = kGgufMetadataFile;
   const std::optional<Json> config = read_config(checkpoint, config_name);
   for (const SideFile& file : checkpoint.side_files) {
     if (!config || file.name != config_name) document["files"].push_back(file.name);
   }
   if (!config) return;
-  if (config_name != kConfigFile) document["config-file"] = config_name;
+  if (config_name != kConfigFile && config_name != kGgufMetadataFile)
+    document["config-file"] = config_name;
   document["config"] = *config;
+  if (details.contains(kGgufTypesDetail))
+    document["config-types"] = parse_json(details.at(kGgufTypesDetail), checkpoint.path.string());
 }
 
 }  // namespace

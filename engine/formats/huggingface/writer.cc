@@ -100,7 +100,7 @@ Shards share_out(const Checkpoint& output, std::vector<Weight> weights, int64_t 
   for (const Weight& weight : weights) {
     const bool is_first =
         weight.tensor && first_places.emplace(*weight.tensor, sizes_bytes.size()).second;
-    sizes_bytes.push_back(is_first ? tensor_bytes(output.tensors[*weight.tensor]) : 0);
+    sizes_bytes.push_back(is_first ? output.tensors[*weight.tensor].size_bytes() : 0);
   }
   const std::vector<size_t> ends = shard_ends(sizes_bytes, shard_size_bytes);
   Shards shards(ends.size());
@@ -136,7 +136,7 @@ std::string index_text(const Checkpoint& output, const Shards& shards, const Out
   Json::object_t weight_map;
   for (size_t i = 0; i < shards.size(); ++i) {
     for (const Placement& placement : layout.files[i].placements) {
-      total_bytes = add_output_bytes(total_bytes, tensor_bytes(output.tensors[placement.tensor]));
+      total_bytes = add_output_bytes(total_bytes, output.tensors[placement.tensor].size_bytes());
       total_elements += element_count(output.tensors[placement.tensor].shape);
     }
     for (const Weight& weight : shards[i])

@@ -26,7 +26,7 @@ constexpr std::string_view kStampComment = "regraft:";
 void add_array(StoredCheckpoint& stored, const std::string& name, const NpyHeader& header,
                int64_t header_bytes, Record record) {
   TensorInfo info{*header.dtype, header.shape};
-  if (header_bytes + tensor_bytes(info) > record.size_bytes) {
+  if (header_bytes + info.size_bytes() > record.size_bytes) {
     fail_cut_off(stored.checkpoint.path, fmt::format("{} is shorter than its shape", name));
   }
   Chunk chunk = add_record(stored, std::move(record), whole_box(info.shape));
@@ -102,7 +102,7 @@ OutputLayout lay_out_npz(const Checkpoint& output, const WriteOptions& options) 
     if (weight.tensor) {
       const TensorInfo& info = output.tensors[*weight.tensor];
       zip.add(std::move(member), make_npy_header(info, weight.name), *weight.tensor,
-              tensor_bytes(info));
+              info.size_bytes());
     } else if (bytes && bytes->bytes.starts_with(kNpyMagic)) {
       zip.add(std::move(member), bytes->bytes);
     } else if (!is_carried_unseen(output, weight, "npz")) {

@@ -35,7 +35,7 @@ TensorInfo row_info(const SafetensorsRow& row, const Location& path) {
   }
   const int64_t begin = row.offsets_bytes[0];
   const int64_t end = row.offsets_bytes[1];
-  if (begin < 0 || end < begin || end - begin != tensor_bytes(info)) {
+  if (begin < 0 || end < begin || end - begin != info.size_bytes()) {
     fail_damaged(path, fmt::format("the offsets of {} do not fit its shape and dtype", row.name));
   }
   return info;

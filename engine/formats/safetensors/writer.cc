@@ -33,7 +33,7 @@ std::string header_row(const std::string& name, const TensorInfo& info, int64_t 
   }
   return fmt::format(R"({}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
                      json_string(name), type->name, fmt::join(shape, ","), offset_bytes,
-                     offset_bytes + tensor_bytes(info));
+                     offset_bytes + info.size_bytes());
 }
 
 }  // namespace
@@ -62,7 +62,7 @@ FileLayout lay_out_safetensors_file(std::string name, const Checkpoint& output,
   };
   std::vector<DataItem> items(weights.size());
   for (size_t i = 0; i < weights.size(); ++i) {
-    items[i] = {tensor_bytes(info(i)), size_bytes(info(i).dtype)};
+    items[i] = {info(i).size_bytes(), size_bytes(info(i).dtype)};
     if (!options.source_offset_bytes) continue;
     if (const std::optional<int64_t> offset = options.source_offset_bytes(*weights[i].tensor))
       items[i].wanted_phase_bytes = *offset % kBlockBytes;
@@ -72,7 +72,7 @@ FileLayout lay_out_safetensors_file(std::string name, const Checkpoint& output,
   int64_t data_bytes = 0;
   for (const size_t i : data_order) {
     offsets_bytes[i] = data_bytes;
-    data_bytes = add_output_bytes(data_bytes, tensor_bytes(info(i)));
+    data_bytes = add_output_bytes(data_bytes, info(i).size_bytes());
   }
 
   std::vector<std::string> notes;

@@ -34,7 +34,7 @@ std::vector<BundleRow> weight_rows(const Checkpoint& output, OutputLayout& layou
       const std::optional<uint64_t> dtype = tensorflow_dtype(info.dtype);
       if (!dtype) fail_dtype("TensorFlow", weight.name, info.dtype);
       rows.push_back({std::move(weight.name),
-                      {.dtype = *dtype, .shape = info.shape, .size_bytes = tensor_bytes(info)},
+                      {.dtype = *dtype, .shape = info.shape, .size_bytes = info.size_bytes()},
                       weight.tensor});
     } else if (auto variable = opaque_variable(output.tree, weight.value)) {
       rows.push_back({std::move(weight.name), std::move(variable->entry), std::nullopt,

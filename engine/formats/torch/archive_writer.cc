@@ -88,7 +88,7 @@ class TensorPickler {
     }
     out.text(std::to_string(key->second));
     out.text("cpu");
-    out.integer(typed ? element_count(info.shape) : tensor_bytes(info));
+    out.integer(typed ? element_count(info.shape) : info.size_bytes());
     out.opcode(Opcode::tuple);
     out.opcode(Opcode::binpersid);
   }
@@ -131,7 +131,7 @@ FileLayout lay_out_torch_file(std::string name, const Tree& tree, ValueId root,
   zip.add(prefix + "byteorder", "little");
   for (size_t key = 0; key < tensor_pickler.storages().size(); ++key) {
     const TensorId id = tensor_pickler.storages()[key];
-    zip.add(prefix + "data/" + std::to_string(key), "", id, tensor_bytes(tensors[id]));
+    zip.add(prefix + "data/" + std::to_string(key), "", id, tensors[id].size_bytes());
   }
   zip.add(prefix + "version", "3\n");
   if (!stamp.empty()) zip.add(prefix + std::string(kTorchStampMember), stamp_json(stamp));

@@ -30,7 +30,7 @@ constexpr std::pair<std::string_view, DType> kStorageClasses[] = {
 };
 
 bool torch_has(DType dtype) {
-  return dtype != DType::float6_e2m3fn && dtype != DType::float6_e3m2fn;
+  return dtype != DType::float6_e2m3fn && dtype != DType::float6_e3m2fn && !is_block_type(dtype);
 }
 
 }  // namespace
@@ -53,6 +53,7 @@ std::optional<DType> torch_dtype(const Tree& tree, ValueId node) {
   const auto* global = tree.get<value::Global>(node);
   if (!global || global->module != "torch") return std::nullopt;
   const std::optional<DType> dtype = parse_dtype(global->name);
+  if (dtype && is_block_type(*dtype)) return std::nullopt;
   return dtype == DType::any_float ? DType::float32 : dtype;
 }
 

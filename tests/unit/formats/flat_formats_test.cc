@@ -86,7 +86,6 @@ TEST_CASE("what is no checkpoint is refused by name") {
       {"Entry not found", "text, not a checkpoint"},
       {"version: 1\nrules: []\n", "a recipe"},
       {"\x89HDF\r\n\x1a\n" + padding, "HDF5"},
-      {"GGUF" + padding, "GGUF"},
       {"\x08\x07\x12\x07pytorch" + padding, "ONNX"},
       {"\x1f\x8b" + padding, "gzip"},
       {padding.substr(0, 257) + "ustar\0"s, "tar archive"},

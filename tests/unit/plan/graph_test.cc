@@ -38,7 +38,8 @@ TEST_CASE_FIXTURE(Matrix, "zeros of either sign are different constants") {
 
 TEST_CASE_FIXTURE(Matrix, "substitution folds across the seam") {
   const Expr placeholder = graph.read({0, true}, 0, {6, 4}, DType::float32);
-  Substitution substitute(graph, [&](Expr) { return graph.permute(w, kSwap); });
+  Substitution substitute(
+      graph, [&](Expr node) { return node == placeholder ? graph.permute(w, kSwap) : nullptr; });
   CHECK(substitute(graph.permute(placeholder, kSwap)) == w);
 }
 

@@ -1,4 +1,4 @@
-#include "engine/execute/reshape_groups.h"
+#include "engine/plan/reshape_groups.h"
 
 namespace regraft {
 
