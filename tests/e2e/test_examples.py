@@ -1,6 +1,7 @@
 """The conversions in examples/, with a small random model in the place of each download."""
 
 import json
+import re
 
 import pytest
 import timm
@@ -182,6 +183,34 @@ def test_llama(bench):
     example.save(example.load(files[1]) | {"norm.weight": torch.ones(64)}, files[1])
     report = example.json("migrate.yaml", "out/meta", "-o", "out/mixed", status=1)
     assert list(codes(report)) == ["not-equal"]
+
+
+@pytest.mark.parametrize("layers", [[1], [2], [0, 3]])
+def test_quantized(bench, layers):
+    example = copy_example(bench, "quantized")
+    follow_readme(example)
+    example.run("diff", "plain.yaml", "out/plain")
+    example.run("diff", "fp8.yaml", "out/fp8")
+    example.run("migrate.yaml", "out/fp8", "-o", "out/new", "--strict", f"--set=layers={layers}")
+
+    kept = [i for i in range(4) if i not in layers]
+    old, new = example.load("out/fp8"), example.load("out/new")
+    for name, tensor in new.items():
+        source = re.sub(r"\d+", lambda number: str(kept[int(number[0])]), name)
+        assert_bits(tensor, old[source])
+    config = json.loads((example / "out/new/config.json").read_text())
+    plain = [
+        f"model.layers.{kept.index(2)}.mlp.{p}_proj" for p in ("down", "gate", "up") if 2 in kept
+    ]
+    assert config["quantization_config"]["modules_to_not_convert"] == ["lm_head", *plain]
+
+    load = transformers.AutoModelForCausalLM.from_pretrained
+    want = load(example / "out/fp8")
+    want.model.layers = nn.ModuleList(want.model.layers[i] for i in kept)
+    got, loading = load(example / "out/new", output_loading_info=True)
+    assert not any(loading.values()), loading
+    ids = torch.arange(32).view(2, 16)
+    assert_bits(got(ids, use_cache=False).logits, want(ids, use_cache=False).logits)
 
 
 def test_experts(bench):
