@@ -2,7 +2,7 @@
 # make demo   catches and mends a mistake in a recipe, and migrates a small model with it
 # make test   runs the unit and end-to-end tests
 # make test-hub  runs the examples on pretrained models, which it downloads (1.6 GB)
-# make test-peers  resumes training from migrated checkpoints, in the libraries that wrote them
+# make test-peers  resumes training and reads quantized weights, in the libraries that wrote them
 # make bench  times it beside a plain copy, Python scripts and other tools
 # make bench-verify  measures `verify` and `suggest` on real pairs of models
 # make install  installs the command and the C++ library under PREFIX
@@ -14,6 +14,7 @@
 #
 # Each installs what it needs into .env, once. SETUP says how: a conda tool, `debian` for -dev
 # packages and a virtual environment, or `none` to use what is already on the path.
+# llama.cpp needs a conda tool, or LLAMA_CPP set to a folder with its programs.
 SETUP ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))) debian)
 JOBS ?= $(shell nproc)
 BUILD ?= build
@@ -38,6 +39,7 @@ LINT_TOOLS := $(STAMP)-lint.stamp
 TENSORFLOW := .env/tensorflow.stamp
 PEERS := .env/peers.stamp
 PEERS_PYTHON ?= $(CURDIR)/.env/peers/bin/python
+LLAMA_TOOLS := $(if $(LLAMA_CPP),,.env/llama-cpp.stamp)
 XFS := .env/xfs.stamp
 PAIRS := .env/pairs.stamp
 PAIRS_PYTHON ?= $(CURDIR)/.env/pairs/bin/python
@@ -52,6 +54,7 @@ FUZZ_CXX ?= clang++
 WHEEL_PYTHON ?= python3
 PEERS_PYTHON ?= python3
 PAIRS_PYTHON ?= python3
+export override LLAMA_CPP := $(abspath $(or $(LLAMA_CPP),.env/llama-cpp/bin))
 export MIGRATE := $(abspath $(BUILD))/migrate
 
 CONFIGURE = cmake -G Ninja --log-level=WARNING $(FIND_TOOLS) \
@@ -105,10 +108,10 @@ test-unit: all
 test-e2e: all $(TEST_TOOLS) $(TENSORFLOW)
 	OMP_NUM_THREADS=1 python3 -m pytest --numprocesses $(JOBS) --dist loadfile
 
-test-hub: all $(TEST_TOOLS)
+test-hub: $(LLAMA_TOOLS) all $(TEST_TOOLS)
 	python3 -m pytest -m hub --capture=no
 
-test-peers: all $(PEERS)
+test-peers: $(LLAMA_TOOLS) all $(PEERS)
 	OMP_NUM_THREADS=1 $(PEERS_PYTHON) -m pytest tests/peers --numprocesses $(JOBS) --dist loadfile
 
 # On a machine with a GPU. CUDA_PYTHON has a CUDA build of torch, pytest and safetensors.
@@ -192,8 +195,12 @@ $(TENSORFLOW): tests/environment-tensorflow.yml
 	@bash cmake/setup.sh tensorflow "$(SETUP)" "$(CURDIR)/.env/tensorflow"
 	@touch $@
 
-$(PEERS): $(TEST_TOOLS) tests/peers/requirements.txt
+$(PEERS): $(TEST_TOOLS) $(wildcard tests/peers/requirements*.txt)
 	@bash cmake/setup.sh peers "$(SETUP)" "$(CURDIR)/.env/peers"
+	@touch $@
+
+.env/llama-cpp.stamp: tests/peers/environment-llama-cpp.yml
+	@bash cmake/setup.sh llama-cpp "$(SETUP)" "$(CURDIR)/.env/llama-cpp"
 	@touch $@
 
 $(XFS):

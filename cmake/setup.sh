@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs one tier of tools for the Makefile:
-#   setup.sh build|test|lint|tensorflow|peers|xfs|pairs|fuzz|wheel ROUTE FOLDER
+#   setup.sh build|test|lint|tensorflow|peers|llama-cpp|xfs|pairs|fuzz|wheel ROUTE FOLDER
 # ROUTE is a conda tool, or `debian` for Debian's or Ubuntu's packages and a virtual environment.
 set -euo pipefail
 tier=$1 route=$2 folder=$3
@@ -73,6 +73,7 @@ case $route,$tier in
     with_xfsprogs
     on_top_of_python
     with_pip -r tests/peers/requirements.txt
+    BUILD_CUDA_EXT=0 with_pip --no-deps -r tests/peers/requirements-no-deps.txt
     ;;
   *,pairs)
     on_top_of_python
@@ -89,6 +90,11 @@ case $route,$tier in
     with_apt python3-venv
     with_pip 'tensorflow-cpu==2.19.*'
     ;;
+  debian,llama-cpp)
+    echo "llama.cpp comes from conda-forge. Install a conda tool such as micromamba, or set" \
+      "LLAMA_CPP to a folder with llama-quantize and its other programs." >&2
+    exit 1
+    ;;
   debian,fuzz) with_apt clang-19 libclang-rt-19-dev ;;
   *,build)
     command -v "${CXX:-c++}" >/dev/null || with_apt g++
@@ -100,5 +106,6 @@ case $route,$tier in
     ;;
   *,lint) with_conda tests/environment-lint.yml ;;
   *,tensorflow) with_conda tests/environment-tensorflow.yml ;;
+  *,llama-cpp) with_conda tests/peers/environment-llama-cpp.yml ;;
   *,fuzz) with_conda tests/fuzz/environment.yml ;;
 esac
