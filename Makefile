@@ -126,8 +126,8 @@ test-gpu: $(BUILD_TOOLS)
 # docs/performance.md has the method. BENCH_FOLDER is on the disk to measure, and needs 32 GB.
 BENCH_FOLDER ?= $(BUILD)/bench
 BENCH_FLAGS ?= --rivals .env/rivals
-bench: all $(TEST_TOOLS) $(XFS)
-	python3 tests/bench/bench.py --migrate $(MIGRATE) --folder $(BENCH_FOLDER) $(BENCH_FLAGS)
+bench: all $(PEERS) $(XFS)
+	PEERS_PYTHON=$(PEERS_PYTHON) python3 tests/bench/bench.py --migrate $(MIGRATE) --folder $(BENCH_FOLDER) $(BENCH_FLAGS)
 
 bench-suggest: all $(TEST_TOOLS)
 	python3 tests/bench/suggest/score.py

@@ -10,6 +10,8 @@ inline constexpr const char* kGgufFormat = "gguf";
 // A GGUF's metadata is held as a side file of this name, so that it is a config like any other.
 inline constexpr const char* kGgufMetadataFile = "metadata.gguf.json";
 inline constexpr const char* kGgufFileTypeKey = "general.file_type";
+// The format asks for this of any file with block types. Those that are written are at version 2.
+inline constexpr const char* kGgufBlocksVersionKey = "general.quantization_version";
 
 // llama.cpp's number for a model that is mostly of one dtype, among those that rules can make.
 inline std::optional<int> gguf_file_type(DType dtype) {

@@ -31,10 +31,22 @@ bool is_token_embedding(std::string_view name) {
          !RE2::PartialMatch(std::string(name), others);
 }
 
-bool may_be_linear_layer(std::string_view name) {
+bool is_embedding_table(std::string_view name) {
+  static const RE2 tables(
+      R"((emb(ed(ding)?)?s?|embed_(tokens|in|positions)\w*|wte|wpe|shared|relative_attention_bias)(\.\d+)?\.weight$)");
+  return RE2::PartialMatch(std::string(name), tables);
+}
+
+bool may_be_quantized(std::string_view name) {
   static const RE2 others(
-      R"((emb(ed(ding)?)?s?|embed_(tokens|in|positions)\w*|wte|wpe|shared|relative_attention_bias|router|(^|\.)gate)(\.\d+)?\.weight$)");
-  return name.ends_with(".weight") && !RE2::PartialMatch(std::string(name), others);
+      R"(router\.|(^|\.)gate\.weight$|embed_out|\.lm_head\.|DenseReluDense\.wo\.)");
+  return name.ends_with(".weight") && !is_embedding_table(name) &&
+         !RE2::PartialMatch(std::string(name), others);
+}
+
+bool is_llama_layer(std::string_view name) {
+  static const RE2 layers(R"((model\.layers\.\d+\.(self_attn|mlp)\.\w+_proj|lm_head)\.weight)");
+  return RE2::FullMatch(std::string(name), layers);
 }
 
 bool has_conv1d_layers(const Json& config) {

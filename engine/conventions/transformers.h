@@ -41,8 +41,12 @@ bool update_dtypes(Json& config, DType dtype);
 
 inline constexpr const char* kLmHeadName = "lm_head.weight";
 bool is_token_embedding(std::string_view name);
-// False for a matrix that, by its name, is an embedding, a router, or no module's weight.
-bool may_be_linear_layer(std::string_view name);
+// By its name, the weight of any nn.Embedding.
+bool is_embedding_table(std::string_view name);
+// False for what loaders take only plain: embeddings, routers, T5's `wo`, a head that they rename.
+bool may_be_quantized(std::string_view name);
+// Such a weight is that of an nn.Linear, which has the same name once it is loaded.
+bool is_llama_layer(std::string_view name);
 // GPT-2 and its kin have these in the place of nn.Linear.
 bool has_conv1d_layers(const Json& config);
 

@@ -17,7 +17,8 @@ bool op::Fill::Constant::operator==(const Constant& other) const {
 
 std::shared_ptr<const std::string> known_content(Expr expr) {
   if (const auto* read = std::get_if<op::Read>(&expr->op)) return read->content;
-  if (is<op::AssertEqual>(expr)) return known_content(inputs(expr).front());
+  if (is<op::AssertEqual>(expr) || is<op::Reshape>(expr))
+    return known_content(inputs(expr).front());
   const auto* fill = std::get_if<op::Fill>(&expr->op);
   const auto* literal = fill ? std::get_if<op::Fill::Literal>(&fill->method) : nullptr;
   return literal ? std::make_shared<const std::string>(literal->bytes) : nullptr;

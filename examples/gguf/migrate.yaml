@@ -60,7 +60,6 @@ output:
          special_tokens_map.json, added_tokens.json, chat_template.jinja, README.md, .gitattributes]
   config:
     general.architecture: llama
-    general.quantization_version: 2
     llama.block_count: ${config.num_hidden_layers}
     llama.context_length: ${config.max_position_embeddings}
     llama.embedding_length: ${config.hidden_size}

@@ -15,20 +15,38 @@ namespace {
 
 using Decoded = QuantizedWeights::Decoded;
 
+// With no GPU, transformers takes the size of an FP8 block from the shapes.
+bool has_partial_fp8_block(const StoredWeight& weight) {
+  const Form& form = weight.form.value();
+  const auto is_whole = [](int64_t size, int64_t block) {
+    return size < block || size % block == 0;
+  };
+  return quantization_method(*weight.settings) == "fp8" &&
+         !std::ranges::equal(form.shape, form.scale.block, is_whole);
+}
+
 // `lineages` are those of the parts, if they are the source's own.
 void emit_parts(ActionContext& context, const Item& item, StoredWeight made,
                 const std::string& note, const std::map<std::string, Lineage>& lineages = {}) {
   Graph& graph = context.graph();
   made.name = item.tensor.name;
   made.plain = graph.cast(item.tensor.value, kQuantizedDType);
-  made.problem.clear();
   for (const auto& [role, value] : made.parts) {
     if (name_of_part(made.name, role)) continue;
     refuse_quantized(
         fmt::format("{} keeps its {} beside a module's `weight`", made.scheme->name, role),
         "give it a name that ends in .weight");
   }
+  const bool was_partial = !made.is_new && has_partial_fp8_block(made);
   made.form = made.scheme->read(graph, made);
+  if (!was_partial && has_partial_fp8_block(made)) {
+    context.report(
+        item, {.severity = Severity::warning,
+               .code = Code::quantized,
+               .message = made.name +
+                          " ends in a partial block, which transformers misreads if it has no GPU",
+               .help = "choose a multiple of the block's size, or add `allow: [quantized]`"});
+  }
   const StoredWeight* weight = context.workspace().quantized.add(std::move(made));
   for (const auto& [role, value] : weight->parts) {
     Item result = item;
@@ -127,7 +145,7 @@ bool quantize_as_preset(ActionContext& context, const Item& item, const Args& ar
       element_count(value->shape) == 0)
     return false;
   if (!preset.is_for_gguf()) {
-    if (value->shape.size() > 2 || !may_be_linear_layer(tensor.name)) return false;
+    if (value->shape.size() > 2 || !may_be_quantized(tensor.name)) return false;
     const Json& config = context.workspace().quantized.config();
     if (tensor.name.ends_with(kLmHeadName) && config.is_object() &&
         config.value(kTieConfigKey, Json()) == true)
@@ -146,8 +164,6 @@ bool quantize_as_preset(ActionContext& context, const Item& item, const Args& ar
   Graph& graph = context.graph();
   const Expr wide = is_float8(value->dtype) ? graph.cast(value, DType::bfloat16) : value;
   StoredWeight made = sketch_weight(graph, preset, tensor.name, wide, group_size);
-  if (!made.problem.empty())
-    context.report(item, {Severity::warning, Code::quantized, tensor.name + ": " + made.problem});
   made.parts = made.scheme->write(graph, round_anew(graph, value, made.form.value()), made);
   emit_parts(context, item, std::move(made), fmt::format("to {}", preset.name));
   return true;

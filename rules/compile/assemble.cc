@@ -60,18 +60,24 @@ ValueId add_weights(Report& report, OutputBuilder& builder, const LoadedCheckpoi
                              weights, options.target_versions, report.diagnostics);
 }
 
-// A dry run that names no output may be for a GGUF.
-void check_blocks_are_stored(Compilation& compilation, const OutputOptions& options,
-                             const MigratedWeights& weights) {
-  if (options.format.name == kGgufFormat || (!compilation.job.model() && !options.path)) return;
+// A dry run that names no output may be for any format.
+void check_codes_are_stored(Compilation& compilation, const OutputOptions& options,
+                            const MigratedWeights& weights) {
+  const bool is_gguf = options.format.name == kGgufFormat;
+  if (!is_gguf && !compilation.job.model() && !options.path) return;
   for (const Tensor& tensor : weights.tensors) {
-    if (!tensor.value || tensor.failed || !is_block_type(tensor.value->dtype)) continue;
+    if (!tensor.value || tensor.failed) continue;
+    const bool has_blocks = is_block_type(tensor.value->dtype);
+    if (is_gguf ? has_blocks || !tensor.holds_codes() : !has_blocks) continue;
     compilation.report.diagnostics.push_back(
         {.code = Code::quantized,
-         .message = fmt::format("{} is {}, which only a GGUF can hold", tensor.name,
-                                dtype_name(tensor.value->dtype)),
+         .message = is_gguf ? fmt::format("{} holds codes of {}, which llama.cpp cannot read",
+                                          tensor.name, tensor.part_of->scheme->name)
+                            : fmt::format("{} is {}, which only a GGUF can hold", tensor.name,
+                                          dtype_name(tensor.value->dtype)),
          .tensor = tensor.name,
-         .help = "write a .gguf, or `dequantize` it"});
+         .help = is_gguf ? "`dequantize` it, and then `quantize` to q8_0 or q4_0"
+                         : "write a .gguf, or `dequantize` it"});
   }
 }
 
@@ -95,7 +101,7 @@ MigratedCheckpoint assemble(Compilation& compilation, const LoadedCheckpoint& so
   builder->options.keeps_modules = (options.keeps_modules || keys.has("classes")) &&
                                    builder->options.format.name == "torch" &&
                                    !compilation.job.model();
-  if (options.is_last) check_blocks_are_stored(compilation, builder->options, weights);
+  if (options.is_last) check_codes_are_stored(compilation, builder->options, weights);
   FollowOptions& dependents = options.dependents;
   dependents.target = options.target;
   complete(dependents, compilation, source, dropped_names(compilation.job, keys));

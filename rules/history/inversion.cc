@@ -81,6 +81,10 @@ class Inversion {
       tensor.value =
           graph_.constant(int64_t{0}, old.value->shape,
                           old.value->dtype == DType::any_float ? DType::float32 : old.value->dtype);
+    } else if (const auto content = old.value ? known_content(old.value) : nullptr) {
+      const Shape count = {element_count(old.value->shape)};
+      tensor.value = graph_.reshape(
+          graph_.fill({op::Fill::Literal{*content}}, count, old.value->dtype), old.value->shape);
     } else if (!old.value && direct != known.by_name.end()) {
       tensor.extra = result.origins[direct->second].node;
     } else {

@@ -73,9 +73,10 @@ std::vector<Loss> find_losses(const MigratedWeights& result, const RecipeChain& 
   std::map<int, std::vector<Life>> lost;
   for (int i = 0; i < std::ssize(result.origins) && lost.size() < most; ++i) {
     const SourceTensor& origin = result.origins[i];
-    const bool is_kept =
-        origin.value ? element_count(origin.value->shape) == 0 || recoverable.contains(origin.value)
-                     : kept_extras.contains(i);
+    const bool is_kept = origin.value
+                             ? element_count(origin.value->shape) == 0 ||
+                                   recoverable.contains(origin.value) || known_content(origin.value)
+                             : kept_extras.contains(i);
     if (!origin.is_input && (!is_kept || origin.is_average)) lost[i];
   }
   const auto note = [&](const Life& life) {

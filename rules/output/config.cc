@@ -65,35 +65,12 @@ std::string config_to_edit(const OutputBuilder& builder, const Json& edits) {
              : kConfigFile;
 }
 
-// The dtype that most elements of the matrices have.
-std::optional<DType> commonest_in_matrices(const std::vector<Expr>& values) {
-  std::map<DType, double> elements;
-  for (const Expr value : values) {
-    if (value->shape.size() > 1)
-      elements[value->dtype] += static_cast<double>(element_count(value->shape));
-  }
-  if (elements.empty()) return std::nullopt;
-  return std::ranges::max_element(elements, {}, [](const auto& each) { return each.second; })
-      ->first;
-}
-
-// Returns the key that now names another dtype, if any does.
-std::optional<EntryRow> retype(Json& config, const std::string& name,
-                               const MigratedWeights& result) {
-  const bool is_gguf = name == kGgufMetadataFile;
-  const MigratedWeights& weights = is_gguf ? result : result.as_plain();
-  const auto commonest = is_gguf ? commonest_in_matrices : commonest_float;
-  const std::optional<DType> dtype = commonest(values_of(weights.tensors));
-  if (!dtype || dtype == DType::any_float ||
-      (!config.empty() && dtype == commonest(values_of(weights.origins))))
+std::optional<EntryRow> update_dtype(Json& config, const MigratedWeights& result) {
+  const std::optional<DType> dtype = commonest_float(values_of(result.tensors));
+  if (!dtype || dtype == DType::any_float || dtype == commonest_float(values_of(result.origins)) ||
+      !update_dtypes(config, *dtype))
     return std::nullopt;
-  if (is_gguf && gguf_file_type(*dtype)) {
-    config[kGgufFileTypeKey] = gguf_file_type(*dtype).value();
-  } else if (is_gguf ? config.erase(kGgufFileTypeKey) == 0 : !update_dtypes(config, *dtype)) {
-    return std::nullopt;
-  }
-  return EntryRow{"config", is_gguf ? kGgufFileTypeKey : "dtype", EntryRow::Change::set,
-                  std::string(dtype_name(*dtype))};
+  return EntryRow{"config", "dtype", EntryRow::Change::set, std::string(dtype_name(*dtype))};
 }
 
 // check_quantization judges these tables, if the weights are known.
@@ -200,7 +177,9 @@ void edit_config(Compilation& compilation, OutputBuilder& builder, const Migrate
     if (edits.is_null()) return;
     reject(name + " holds no table of keys", "", {}, Code::bad_input);
   }
-  const std::optional<EntryRow> retyped = retype(config, name, result);
+  const bool is_gguf = name == kGgufMetadataFile;
+  const std::optional<EntryRow> retyped =
+      is_gguf ? update_file_type(config, result) : update_dtype(config, result.as_plain());
   if (retyped) rows.push_back(*retyped);
   for (const auto& edit : edits.items()) {
     const Json old =
@@ -215,10 +194,13 @@ void edit_config(Compilation& compilation, OutputBuilder& builder, const Migrate
   }
   if (retyped || !edits.is_null()) put_file(output, {name, {}, dump_json(config, 2) + "\n"});
   if (old_config && !compilation.job.model()) {
-    check_config(compilation, result.as_plain(), name,
+    check_config(compilation, result.as_plain(), is_gguf ? "the GGUF metadata" : name,
                  without_quantization(sources_config.value_or(*old_config), result),
                  without_quantization(config, result), edits, sources_config.has_value());
   }
+  if (is_gguf)
+    check_for_llama_cpp(compilation.report.diagnostics, result, old_config.value_or(Json::object()),
+                        config);
   if (config.value(kTieConfigKey, Json()) == false) builder.options.stores_tied_names = true;
 }
 

@@ -11,11 +11,11 @@ void put_file(Checkpoint& output, SideFile file);
 void edit_config(Compilation& compilation, OutputBuilder& builder, const MigratedWeights& result,
                  const Args& keys, const std::optional<Json>& sources_config);
 
-// Rewrites, writes or removes the quantization_config, and the files that repeat it.
-void update_quantization(Report& report, Checkpoint& output, const MigratedWeights& result);
-// Warns if it then does not fit the weights.
-void check_quantization(Diagnostics& diagnostics, const Checkpoint& output,
-                        const MigratedWeights& result);
+// Sets general.file_type, if the commonest dtype of the matrices has changed.
+std::optional<EntryRow> update_file_type(Json& metadata, const MigratedWeights& result);
+// Warns of what llama.cpp would refuse.
+void check_for_llama_cpp(Diagnostics& diagnostics, const MigratedWeights& result,
+                         const Json& old_metadata, const Json& metadata);
 
 using StaleKeys = std::vector<std::pair<std::string, std::string>>;  // Each with the reason.
 // The keys of `config` that do not fit the weights. Those in `edited` are the user's, and are

@@ -3,14 +3,18 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "engine/conventions/transformers.h"
+
 namespace regraft {
 
 ModuleNames::ModuleNames(const MigratedWeights& view, bool of_quantized) {
+  const auto is_head = [](const Tensor& tensor) { return tensor.name.ends_with(kLmHeadName); };
+  const bool has_head = std::ranges::any_of(view.tensors, is_head);
   for (const SourceTensor& origin : view.origins) {
     // A head that loses its tensor is tied, and is still a module.
     const std::string module = layer_name(origin.name);
     if (origin.is_quantized == of_quantized)
-      add(module, module.ends_with("lm_head") && !of_quantized ? module : "");
+      add(module, origin.name.ends_with(kLmHeadName) && !has_head && !of_quantized ? module : "");
   }
   for (const Tensor& tensor : view.tensors) {
     for (const int index : tensor.lineage.origin_list()) {

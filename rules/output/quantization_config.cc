@@ -1,10 +1,9 @@
-// Keeps a quantization_config true of the weights beside it.
+#include "rules/output/quantization_config.h"
 
 #include <fmt/format.h>
 #include <re2/re2.h>
 
 #include <algorithm>
-#include <set>
 
 #include "engine/conventions/transformers.h"
 #include "rules/output/config.h"
@@ -13,58 +12,34 @@
 namespace regraft {
 namespace {
 
-constexpr const char* kComfyMetadataKey = "_quantization_metadata";
-
-bool is_plain_layer(const Tensor& tensor) {
-  return !tensor.part_of && tensor.value && tensor.value->shape.size() == 2 &&
-         tensor.name.ends_with(".weight") &&
-         (!is_token_embedding(tensor.name) || may_be_linear_layer(tensor.name));
-}
-
-// Those that the config must speak of. GGUF has none, and ComfyUI's FP8 needs none.
-std::vector<const Tensor*> configured_weights(const MigratedWeights& view) {
-  std::vector<const Tensor*> weights;
-  for (const Tensor& tensor : view.tensors) {
-    if (tensor.holds_codes() && !quantization_method(*tensor.part_of->settings).empty())
-      weights.push_back(&tensor);
-  }
-  return weights;
-}
-
-bool has_lost_its_scheme(const MigratedWeights& view) {
-  const auto keeps_it = [](const Tensor& tensor) {
-    return tensor.part_of ? !tensor.part_of->is_new : is_name_of_a_part(tensor.name);
-  };
-  return std::ranges::any_of(view.origins, &SourceTensor::is_quantized) &&
-         std::ranges::none_of(view.tensors, keeps_it);
-}
-
 // A loader expects codes for each linear layer that the table does not list.
 void list_plain_layers(Json& table, const std::string& method, const MigratedWeights& view,
                        bool is_new) {
+  if (method == "mlx" || method.empty()) return;
   Json named = table;
   named[kMethodKey] = method;
   const QuantizationConfig config(named);
   const char* key = plain_layers_key(method);
-  // A list replaces the default, which is the head, tied or not.
-  const bool needs_head = !table.value(key, Json()).is_array() && method != "gptq";
+  // A new list replaces the default, which is the head.
+  const bool lists_all = is_new || (!table.value(key, Json()).is_array() && method != "gptq");
   std::vector<std::string> layers;
   bool has_change = is_new;
-  bool has_head = false;
   for (const Tensor& tensor : view.tensors) {
-    has_head |= tensor.name == kLmHeadName;
     if (!is_plain_layer(tensor) || !config.settings_of(layer_name(tensor.name))) continue;
-    const SourceTensor* origin = view.origin_of(tensor);
-    const bool is_changed =
-        std::ranges::any_of(tensor.lineage.origin_list(),
-                            [&](int i) { return view.origins[i].is_quantized; }) ||
-        !origin;
-    has_change |= is_changed;
-    if (is_changed || needs_head) layers.push_back(layer_name(tensor.name));
+    has_change |= has_become_plain(tensor, view);
+    if (lists_all || has_become_plain(tensor, view)) layers.push_back(layer_name(tensor.name));
   }
-  if (!has_change || method == "mlx" || method.empty()) return;
-  if (needs_head && !has_head) layers.push_back(layer_name(kLmHeadName));
-  if (needs_head) table[key] = Json::array();
+  // A head that has no tensor is tied, and is still a linear layer.
+  const std::string head = layer_name(kLmHeadName);
+  if (std::ranges::count(view.tensors, kLmHeadName, &Tensor::name) == 0 &&
+      config.settings_of(head)) {
+    const auto old = std::ranges::find(view.origins, kLmHeadName, &SourceTensor::name);
+    const bool was_quantized = old != view.origins.end() && old->is_quantized;
+    has_change |= was_quantized;
+    if (lists_all || was_quantized) layers.push_back(head);
+  }
+  if (!has_change) return;
+  if (lists_all && !table[key].is_array()) table[key] = Json::array();
   for (const std::string& layer : layers) {
     if (method != "gptq") {
       table[key].push_back(layer);
@@ -101,71 +76,111 @@ void follow_names(Json& table, const std::string& method, const MigratedWeights&
   list_plain_layers(table, method, view, false);
 }
 
-Json new_table(const std::vector<const Tensor*>& weights, const MigratedWeights& view) {
-  const Json& first = *weights.front()->part_of->settings;
-  const std::string method = quantization_method(first);
+// `Linear` would take in layers that the checkpoint does not show, such as a tied head, and
+// transformers adds or removes the first segments of a name as it loads.
+std::string target_of(const std::string& weight, bool is_llama) {
+  std::string layer = layer_name(weight);
+  if (is_llama) return layer;
+  RE2::Replace(&layer, R"(^(model\.|language_model\.)*)", "");
+  return R"(re:(model\.|language_model\.)*)" + RE2::QuoteMeta(layer) + "$";
+}
+
+void add_groups(Json& table, const std::vector<const Tensor*>& weights,
+                const MigratedWeights& view) {
+  const bool is_llama = !unfamiliar_layer(view);
   std::map<Json, Json> targets;  // By their settings.
   for (const Tensor* weight : weights) {
+    if (weight->part_of->is_new)
+      targets[*weight->part_of->settings].push_back(target_of(weight->name, is_llama));
+  }
+  const Json old_format = table.value("format", Json());
+  Json groups = table.value("config_groups", Json());
+  if (!groups.is_object()) groups = Json::object();
+  for (Json& group : groups) {
+    if (group.is_object() && group["format"].is_null()) group["format"] = old_format;
+  }
+  const bool is_one = groups.size() + targets.size() == 1;
+  for (const auto& [settings, layers] : targets) {
+    size_t number = groups.size();
+    while (groups.contains(fmt::format("group_{}", number))) ++number;
+    groups[fmt::format("group_{}", number)] = {
+        {"targets", is_one && is_llama ? Json::array({"Linear"}) : layers},
+        {"format", settings["format"]},
+        {"weights", settings["weights"]}};
+    table["format"] = is_one ? settings["format"] : Json("mixed-precision");
+  }
+  table["config_groups"] = std::move(groups);
+}
+
+// `table` is null if no weight keeps the source's scheme.
+void add_new_weights(Json& table, const std::vector<const Tensor*>& weights,
+                     const MigratedWeights& view) {
+  const Json& first = *weights.front()->part_of->settings;
+  const std::string method = quantization_method(first);
+  for (const Tensor* weight : weights) {
     const Json& settings = *weight->part_of->settings;
-    if (!weight->part_of->is_new || quantization_method(settings) != method) {
-      refuse_quantized(
-          fmt::format("{} and {} are quantized by different methods, and a config holds one",
-                      weights.front()->name, weight->name),
-          "`dequantize` all of the model first, and keep to one library's schemes");
-    }
-    targets[settings].push_back(layer_name(weight->name));
-  }
-  Json table = first;
-  if (method == kCompressedTensors) {
-    table = {{kMethodKey, method},
-             {"format", targets.size() > 1 ? Json("mixed-precision") : first["format"]},
-             {"quantization_status", "compressed"}};
-    for (const auto& [settings, layers] : targets) {
-      table["config_groups"]["group_" + std::to_string(table["config_groups"].size())] = {
-          {"targets", targets.size() > 1 ? layers : Json::array({"Linear"})},
-          {"format", settings["format"]},
-          {"weights", settings["weights"]}};
-    }
-  }
-  list_plain_layers(table, method, view, true);
-  return table;
-}
-
-// The settings that tell how codes are read.
-Json reading_of(const Json& settings) {
-  nlohmann::json reading;
-  for (const char* key : {kMethodKey, "bits", "group_size", "desc_act", "checkpoint_format", "mode",
-                          "weights", "weight_block_size", "load_in_4bit"})
-    reading[key] = settings.value(key, Json());
-  return reading;
-}
-
-std::optional<std::string> why_table_is_stale(const Json& table, const MigratedWeights& view) {
-  const QuantizationConfig now(table);
-  const QuantizationConfig before(view.quantization);
-  for (const Tensor& tensor : view.tensors) {
-    const bool is_quantized = tensor.holds_codes() && tensor.part_of->form;
-    if (!is_quantized && (!is_plain_layer(tensor) || quantization_method(table) == "mlx")) continue;
-    const SourceTensor* origin = view.origin_of(tensor);
-    const std::string module = layer_name(tensor.name);
-    const LayerSettings settings = now.settings_of(module);
-    if (!now.unread_pattern().empty() && origin && origin->name != tensor.name)
-      return fmt::format("it is not known whether {} matches {}", now.unread_pattern(), module);
-    // Where the source's config seems wrong already, its loader goes by something else.
-    if (origin && !view.quantization.empty() && origin->is_quantized == is_quantized &&
-        !(is_quantized && tensor.part_of->is_new) &&
-        !before.settings_of(layer_name(origin->name)) == is_quantized)
+    if (quantization_method(settings) == method &&
+        (method == kCompressedTensors || reading_of(settings) == reading_of(first)))
       continue;
-    if (!is_quantized && settings) return fmt::format("it takes in {}, which is plain", module);
-    if (is_quantized && !settings)
-      return fmt::format("it leaves out {}, which is quantized", module);
-    if (is_quantized && reading_of(*settings) != reading_of(*tensor.part_of->settings))
-      return fmt::format("it gives {} other settings than its codes have", module);
+    refuse_quantized(
+        fmt::format("{} and {} are quantized by different methods, and a config holds one",
+                    weights.front()->name, weight->name),
+        "`dequantize` all of the model first, and keep to one library's schemes");
   }
-  return std::nullopt;
+  const bool is_new = !table.is_object();
+  if (is_new)
+    table = method == kCompressedTensors
+                ? Json{{kMethodKey, method}, {"quantization_status", "compressed"}}
+                : first;
+  if (method == kCompressedTensors) add_groups(table, weights, view);
+  if (is_new) list_plain_layers(table, method, view, true);
 }
 
 }  // namespace
+
+bool is_plain_layer(const Tensor& tensor) {
+  return !tensor.part_of && tensor.value && tensor.value->shape.size() == 2 &&
+         tensor.name.ends_with(".weight") && !is_embedding_table(tensor.name);
+}
+
+bool has_become_plain(const Tensor& tensor, const MigratedWeights& view) {
+  const auto was_quantized = [&](int index) { return view.origins[index].is_quantized; };
+  return is_plain_layer(tensor) &&
+         (!view.origin_of(tensor) ||
+          std::ranges::any_of(tensor.lineage.origin_list(), was_quantized));
+}
+
+const Tensor* unfamiliar_layer(const MigratedWeights& view) {
+  const auto found = std::ranges::find_if(view.tensors, [](const Tensor& tensor) {
+    return (tensor.holds_codes() || is_plain_layer(tensor)) && !is_llama_layer(tensor.name);
+  });
+  return found == view.tensors.end() ? nullptr : &*found;
+}
+
+std::vector<const Tensor*> configured_weights(const MigratedWeights& view) {
+  std::vector<const Tensor*> weights;
+  for (const Tensor& tensor : view.tensors) {
+    if (tensor.holds_codes() && !quantization_method(*tensor.part_of->settings).empty())
+      weights.push_back(&tensor);
+  }
+  return weights;
+}
+
+bool has_lost_its_scheme(const MigratedWeights& view) {
+  const auto keeps_it = [](const Tensor& tensor) {
+    return tensor.part_of ? !tensor.part_of->is_new : is_name_of_a_part(tensor.name);
+  };
+  return std::ranges::any_of(view.origins, &SourceTensor::is_quantized) &&
+         std::ranges::none_of(view.tensors, keeps_it);
+}
+
+Json reading_of(const Json& settings) {
+  nlohmann::json reading;
+  for (const char* key : {kMethodKey, "bits", "group_size", "desc_act", "checkpoint_format", "mode",
+                          "weights", "weight_block_size", "load_in_4bit", "bnb_4bit_quant_type"})
+    reading[key] = settings.value(key, Json());
+  return reading;
+}
 
 void update_quantization(Report& report, Checkpoint& output, const MigratedWeights& result) {
   if (!result.plain_view || std::ranges::any_of(result.tensors, &Tensor::failed)) return;
@@ -210,67 +225,15 @@ void update_quantization(Report& report, Checkpoint& output, const MigratedWeigh
   const std::vector<const Tensor*> weights = configured_weights(view);
   if (config.is_object() &&
       std::ranges::any_of(weights, [](const Tensor* each) { return each->part_of->is_new; })) {
-    config[kQuantizationKey] = new_table(weights, view);
-    note("config", kQuantizationKey, quantization_method(config[kQuantizationKey]));
+    const bool keeps_some =
+        std::ranges::any_of(weights, [](const Tensor* each) { return !each->part_of->is_new; });
+    const std::vector<Json::json_pointer> places = quantization_places(config);
+    Json& table =
+        keeps_some && !places.empty() ? config[places[0]] : config[kQuantizationKey] = nullptr;
+    add_new_weights(table, weights, view);
+    note("config", kQuantizationKey, quantization_method(table));
   }
   if (config != old) put_file(output, {kConfigFile, {}, dump_json(config, 2) + "\n"});
-}
-
-void check_quantization(Diagnostics& diagnostics, const Checkpoint& output,
-                        const MigratedWeights& result) {
-  if (has_errors(diagnostics) || (!result.plain_view && !output.side_file(kConfigFile))) return;
-  const MigratedWeights& view = result.as_plain();
-  const Json config = read_config(output, kConfigFile).value_or(Json());
-  const std::vector<Json::json_pointer> places = quantization_places(config);
-  const std::vector<const Tensor*> weights = configured_weights(view);
-  const auto warn = [&](Code code, std::string message, std::string help) {
-    diagnostics.push_back({.severity = Severity::warning,
-                           .code = code,
-                           .message = std::move(message),
-                           .help = std::move(help)});
-  };
-  const auto stale = [&](const std::string& what, const std::string& reason) {
-    warn(Code::stale_config, fmt::format("{} may be stale: {}", what, reason),
-         "set it under `output.config`, or add `allow: [stale-config]`");
-  };
-  const auto is_renamed = [&](const Tensor& tensor) {
-    return tensor.holds_codes() && view.origin_of(tensor) &&
-           view.origin_of(tensor)->name != tensor.name;
-  };
-  if (output.metadata.contains(kComfyMetadataKey) && std::ranges::any_of(view.tensors, is_renamed))
-    stale(fmt::format("the metadata {}", kComfyMetadataKey),
-          "it names layers that the rules rename");
-  if (places.empty()) {
-    const bool has_file = std::ranges::any_of(
-        kQuantizationFiles, [&](const auto& each) { return output.side_file(each.first); });
-    if (weights.empty() || has_file) return;
-    if (!config.is_null())
-      return stale(kConfigFile, fmt::format("it has no {}, and {} is quantized", kQuantizationKey,
-                                            weights[0]->name));
-    if (!weights[0]->part_of->is_new) return;
-    return warn(Code::not_stored,
-                fmt::format("the output has no {} for the {} that a loader needs", kConfigFile,
-                            kQuantizationKey),
-                "migrate a model's folder to a folder, or add `allow: [not-stored]`");
-  }
-  const Json& table = config.at(places[0]);
-  const std::string what = fmt::format("{} in {}", places[0].to_string().substr(1), kConfigFile);
-  if (has_lost_its_scheme(view) && weights.empty()) return stale(what, "no weight is quantized");
-  if (result.plain_view) {
-    if (const auto reason = why_table_is_stale(table, view)) stale(what, *reason);
-    return;
-  }
-  const auto has_new_value = [&](const Tensor& tensor) {
-    return !result.origin_of(tensor) || result.origin_of(tensor)->value != tensor.value ||
-           result.origin_of(tensor)->is_average;
-  };
-  const auto changed = std::ranges::find_if(result.tensors, has_new_value);
-  if (changed == result.tensors.end() || table.empty()) return;
-  warn(Code::quantized,
-       fmt::format("{} says that the model is quantized ({}), in tensors that are not known, and "
-                   "the rules change {}",
-                   kConfigFile, quantization_method(table), changed->name),
-       "dequantize it with its own library first, or add `allow: [quantized]`");
 }
 
 }  // namespace regraft

@@ -10,6 +10,7 @@
 #include "engine/conventions/weight_files.h"
 #include "engine/core/text.h"
 #include "rules/output/config.h"
+#include "rules/output/quantization_config.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {
@@ -149,7 +150,8 @@ class SideFiles {
          .code = Code::not_stored,
          .message = fmt::format("the {} format has no place for the side files {}",
                                 builder_.options.format.name, list_text(lost)),
-         .help = "write a folder, name them in `output.copy`, or add `allow: [not-stored]`"});
+         .help = "write a folder, name them in `output.copy` or `output.drop`, or add `allow: "
+                 "[not-stored]`"});
   }
 
   Compilation& compilation_;
@@ -203,7 +205,8 @@ void arrange_side_files(Compilation& compilation, OutputBuilder& builder,
     sources_config = read_config(*source.checkpoint, kConfigFile).value_or(Json::object());
   if (!sources_config) update_quantization(compilation.report, builder.output, result);
   edit_config(compilation, builder, result, keys, sources_config);
-  check_quantization(compilation.report.diagnostics, builder.output, result);
+  if (!compilation.job.reverse)
+    check_quantization(compilation.report.diagnostics, builder.output, result);
   check_plain_files(compilation, builder.output, source, result.as_plain(), keys);
   drop_weight_hashes(compilation.report, builder.output, result);
   builder.options.stores_tied_names |= has_ties_of_its_own(result, target);

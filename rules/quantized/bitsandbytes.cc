@@ -92,9 +92,7 @@ Form read_8bit(Graph& graph, const StoredWeight& weight) {
 }
 
 Parts write_8bit(Graph& graph, const Form& form, const StoredWeight& like) {
-  Parts parts = {{"*", form.codes.value}, {"SCB", write_like(graph, form.scale, like, "SCB")}};
-  if (const Expr layout = like.find("weight_format")) parts["weight_format"] = layout;
-  return parts;
+  return {{"*", form.codes.value}, {"SCB", write_like(graph, form.scale, like, "SCB")}};
 }
 
 }  // namespace
@@ -112,7 +110,7 @@ std::vector<Scheme> bitsandbytes_schemes() {
       {"bitsandbytes' int8",
        "*",
        {"SCB"},
-       {"weight_format"},
+       {},
        {"", "bitsandbytes"},
        nullptr,
        read_8bit,

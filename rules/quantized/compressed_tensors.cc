@@ -57,6 +57,7 @@ Form read_packed(Graph& graph, const StoredWeight& weight) {
 }
 
 Parts write_packed(Graph& graph, const Form& form, const StoredWeight& like) {
+  check_compressed_groups(form, *like.settings);
   const Expr old_shape = like.part("*_shape");
   const Expr shape = graph.literal<int64_t>(form.shape, DType::int64);
   Parts parts = {{"*_packed", graph.pack(form.codes.value, {form.bits}, DType::int32)},
@@ -75,6 +76,12 @@ Json compressed_weights(const Json& settings) {
   const Json weights = settings.value("weights", Json());
   if (!weights.is_object()) refuse_quantized("none of the config_groups is known to be about it");
   return weights;
+}
+
+void check_compressed_groups(const Form& form, const Json& settings) {
+  if (const Json weights = compressed_weights(settings);
+      !weights.is_null() && weights.value("strategy", Json()) != "block")
+    check_whole_groups(form.shape.back(), form.scale.block.back());
 }
 
 Shape compressed_blocks(const Json& weights) {

@@ -39,10 +39,6 @@ void sketch_by_row(Graph& graph, Expr plain, int64_t /*group_size*/, StoredWeigh
 
 void sketch_fp8_block(Graph& graph, Expr plain, int64_t /*group_size*/, StoredWeight& weight) {
   const Shape block = {128, 128};
-  // transformers takes the size of a block from the shapes, which is right only for whole ones.
-  if (std::ranges::any_of(plain->shape,
-                          [&](int64_t size) { return size > block[0] && size % block[0] != 0; }))
-    weight.problem = "its last block is partial, which transformers misreads when it has no GPU";
   weight.settings = std::make_shared<const Json>(Json{{kMethodKey, "fp8"},
                                                       {"fmt", "e4m3"},
                                                       {"activation_scheme", "dynamic"},
@@ -52,7 +48,6 @@ void sketch_fp8_block(Graph& graph, Expr plain, int64_t /*group_size*/, StoredWe
 }
 
 void sketch_int4(Graph& graph, Expr plain, int64_t group_size, StoredWeight& weight) {
-  check_whole_groups(plain->shape[1], group_size);
   weight.settings = compressed_settings("pack-quantized", 4, "int", group_size);
   weight.parts = {
       {"*_packed", blank(graph, block_counts(plain->shape, {1, 8}), DType::int32)},

@@ -20,8 +20,7 @@ struct Preset {
 };
 const std::vector<Preset>& all_presets();
 
-// A weight that is stored as the preset would store `plain`, but has no values yet. A `problem` is
-// one that some loaders will have.
+// A weight that is stored as the preset would store `plain`, but has no values yet.
 StoredWeight sketch_weight(Graph& graph, const Preset& preset, const std::string& name, Expr plain,
                            int64_t group_size);
 

@@ -54,12 +54,14 @@ const std::vector<LayerExtra>& layer_extras() {
   using Kind = op::Elementwise::Kind;
   static const std::vector<LayerExtra> extras = {{"input_scale", Kind::maximum},
                                                  {"scale_input", Kind::maximum},
+                                                 {"qscale_act", Kind::maximum},
                                                  {"activation_scale", Kind::maximum},
                                                  {"output_scale", Kind::maximum},
                                                  {"input_global_scale", Kind::minimum},
                                                  {"input_zero_point"},
                                                  {"output_zero_point"},
-                                                 {"comfy_quant"}};
+                                                 {"comfy_quant"},
+                                                 {"weight_format"}};
   return extras;
 }
 
@@ -109,7 +111,7 @@ std::vector<FoundWeight> find_quantized(
 
 bool is_name_of_a_part(std::string_view name) {
   static const RE2 names(
-      R"((^|[.:])(qweight|qzeros|SCB|scale_weight|W_q|weight[._](packed|scale|scale_inv|scale_2|global_scale|zero_point|absmax|quant_state\..*))$|_scale_inv$)");
+      R"((^|[.:])(qweight|qzeros|SCB|scale_weight|W_q|weight[._](packed|scale|scale_inv|scale_2|global_scale|zero_point|absmax|quant_state\..*))$|_scale_inv$|\.(act|act_fn|gelu_impl)\.scales$)");
   return RE2::PartialMatch(std::string(name), names);
 }
 

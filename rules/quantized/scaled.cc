@@ -69,6 +69,7 @@ Form read_scaled(Graph& graph, const StoredWeight& weight) {
 }
 
 Parts write_scaled(Graph& graph, const Form& form, const StoredWeight& like) {
+  check_compressed_groups(form, *like.settings);
   const std::string role(like.scale_role());
   Parts parts = {{"*", form.codes.value}, {role, write_like(graph, form.scale, like, role)}};
   if (form.zero.value) parts["*_zero_point"] = write_like(graph, form.zero, like, "*_zero_point");
@@ -78,7 +79,8 @@ Parts write_scaled(Graph& graph, const Form& form, const StoredWeight& like) {
 }  // namespace
 
 std::vector<Scheme> scaled_schemes() {
-  const std::vector<std::string_view> scales = {"*_scale_inv", "*_scale", "scale_weight", "scale"};
+  const std::vector<std::string_view> scales = {"*_scale_inv", "*_scale", "scale_weight",
+                                                "qscale_weight", "scale"};
   return {
       {"fp8",
        "*",

@@ -91,6 +91,8 @@ Expr e2m1_table(Graph& graph);
 
 // compressed-tensors' settings for weights, if it is that method. Refuses a rotated model.
 Json compressed_weights(const Json& settings);
+// Refuses a partial group, which that library does not load.
+void check_compressed_groups(const Form& form, const Json& settings);
 // The blocks that those give a matrix.
 Shape compressed_blocks(const Json& weights);
 

@@ -15,6 +15,7 @@ import torch
 import xfs
 from loading import Weights, time_loading
 from measure import measure, prepare_cache, sync, take_turns, timed
+from quantized import QuantizedJobs
 from report import GOALS, Outcome
 from safetensors.torch import load_file, save_file
 
@@ -160,7 +161,12 @@ def main() -> None:
     jobs = Jobs(options)
     shutil.rmtree(jobs.scratch, ignore_errors=True)
     jobs.scratch.mkdir(parents=True)
-    outcome = getattr(jobs, options.job.replace("-", "_"))()
+    if "/" in options.job:
+        scheme, against = options.job.split("/")
+        quantized = QuantizedJobs(jobs.migrate, jobs.inputs, jobs.scratch, jobs.side)
+        outcome = quantized.race(scheme, against, jobs.turns)
+    else:
+        outcome = getattr(jobs, options.job.replace("-", "_"))()
     shutil.rmtree(jobs.scratch)
     json.dump(vars(outcome), sys.stdout)
 

@@ -17,6 +17,14 @@ GOALS = {
     "extents": ("Renaming and dropping on XFS, over a durable copy", 0.02),
     "fused": ("Take, transpose and take, over the steps run apart", 1.5),
     "unstack": ("Unstacking columns, over rows", 3),
+    "int4/write": ("Dequantizing int4 to 1.6 GB, over writing as many bytes", 1.3),
+    "nf4/write": ("The same from NF4", 1.3),
+    "gptq/write": ("The same from GPTQ, which is stored transposed", 1.3),
+    "fp8-block/write": ("The same from FP8 blocks", 1.3),
+    "int4/script": ("Dequantizing int4, over a script with compressed-tensors", 0.333),
+    "nf4/script": ("Dequantizing NF4, over a script with bitsandbytes", 0.333),
+    "fp8-block/script": ("Dequantizing FP8 blocks, over a script with transformers", 0.333),
+    "q8_0/script": ("Writing 1.6 GB as q8_0, over a script with `gguf`", 0.333),
 }
 COLORS = {
     "regraft": "#0969da",

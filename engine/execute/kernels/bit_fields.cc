@@ -129,8 +129,9 @@ REGRAFT_VECTORIZED void find_nearest(std::span<const float> table, std::span<con
     for (int entry = 0; entry < std::ssize(table); ++entry) {
       for (int64_t i = 0; i < step; ++i) {
         const float distance = std::abs(values[done + i] - table[entry]);
-        best[i] = distance < least[i] ? entry : best[i];
-        least[i] = distance < least[i] ? distance : least[i];
+        // Later entries are larger, and a maximum is vectorized where a conditional store is not.
+        best[i] = std::max(best[i], entry * static_cast<int>(distance < least[i]));
+        least[i] = std::min(distance, float{least[i]});
       }
     }
     std::copy_n(best.begin(), step, indices + done);

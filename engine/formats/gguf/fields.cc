@@ -120,13 +120,15 @@ void append_text(std::string& out, std::string_view text) {
   out += text;
 }
 
-std::string usual_type(const Json& value) {
+std::string usual_type(const std::string& key, const Json& value) {
   if (value.is_array()) {
     if (std::all_of(value.begin(), value.end(), std::mem_fn(&Json::is_number_integer)))
       return "[i32]";
     return value[0].is_number() ? "[f32]" : value[0].is_boolean() ? "[bool]" : "[string]";
   }
-  if (value.is_number_integer()) return value < 0 ? "i32" : "u32";
+  static const RE2 fractions("(factor|epsilon|freq_base|[._]scale|softcapping)$");
+  if (value.is_number_integer() && !RE2::PartialMatch(key, fractions))
+    return value < 0 ? "i32" : "u32";
   return value.is_number() ? "f32" : value.is_boolean() ? "bool" : "string";
 }
 

@@ -60,7 +60,7 @@ class HeaderReader {
 
 void append_text(std::string& out, std::string_view text);
 // The type that a new key with this value gets.
-std::string usual_type(const Json& value);
+std::string usual_type(const std::string& key, const Json& value);
 // The type's number and the value. Throws BadInput if the value does not fit the type.
 std::string value_bytes(const std::string& key, const Json& value, std::string_view type);
 

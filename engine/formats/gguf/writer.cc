@@ -38,7 +38,7 @@ GgufKeyList model_keys(const Checkpoint& output, const Json& metadata) {
     }
     const auto stored = details.find(gguf::kBytesDetail + key);
     if (stored == details.end()) {
-      keys.add(key, value, types.value(key, gguf::usual_type(value)));
+      keys.add(key, value, types.value(key, gguf::usual_type(key, value)));
       continue;
     }
     const auto file = memory_input(output.path, stored->second);
