@@ -74,7 +74,7 @@ class QuantizedJobs:
         name = "model.gguf" if encodes else "model.safetensors"
         ours, theirs = self.scratch / "ours" / name, self.scratch / "theirs" / name
         recipe = self.recipe(scheme) if encodes else "dequantize"
-        command = [self.migrate, recipe, source, "-o", ours, "--device=cpu"]
+        command: list[object] = [self.migrate, recipe, source, "-o", ours, "--device=cpu"]
         other: list[object] = [*SCRIPT, scheme, source, theirs]
         if against == "write":
             blocks = math.ceil(2 * len(self.names) * self.rows * self.columns / 2**24)
