@@ -30,7 +30,10 @@ else()
   set_property(DIRECTORY PROPERTY regraft_sources ${PROJECT_SOURCE_DIR}/engine/platform/linux.cc)
 endif()
 regraft_component(platform engine/platform PUBLIC regraft_core ${CMAKE_DL_LIBS})
-regraft_component(storage engine/storage PUBLIC regraft_platform PRIVATE PkgConfig::isal)
+regraft_component(storage engine/storage PUBLIC regraft_platform Threads::Threads
+                  PRIVATE Boost::headers PkgConfig::isal)
+# libcurl is loaded when it is needed, so only its headers are used here.
+target_include_directories(regraft_storage SYSTEM PRIVATE ${curl_headers})
 regraft_component(checkpoint engine/checkpoint PUBLIC regraft_storage PRIVATE PkgConfig::isal)
 regraft_component(conventions engine/conventions PUBLIC regraft_checkpoint PRIVATE PkgConfig::re2)
 regraft_component(formats engine/formats PUBLIC regraft_conventions

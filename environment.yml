@@ -11,6 +11,7 @@ dependencies:
   - yaml-cpp
   - re2
   - libutf8proc
+  - libcurl
   - libboost-devel
   - doctest
   - nlohmann_json

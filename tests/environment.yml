@@ -3,3 +3,4 @@ channels: [conda-forge]
 dependencies:
   - pytorch=2.13.*=cpu*
   - torchvision
+  - minio-server

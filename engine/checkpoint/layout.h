@@ -33,8 +33,10 @@ struct FileLayout {
   std::string name;  // Relative to the layout's folder.
   int64_t size_bytes = 0;
   std::vector<Placement> placements{};  // In order of offset.
-  // All other bytes that are not zero, given each tensor's checksum by TensorId. Called once every
-  // tensor is written; the patches' places do not depend on the checksums.
+  // All other bytes that are not zero, given each tensor's checksum by TensorId. The patches'
+  // places do not depend on the checksums. Those before a placement depend only on its checksum and
+  // on the previous one's, and those after the last only on the file's own, so that a file can be
+  // streamed.
   std::function<std::vector<Patch>(std::span<const uint32_t>)> framing{};
   std::optional<Location> copy_from{};  // A side file, in the place of placements and framing.
   // Loaders start from this file, so it is moved aside first and in last.

@@ -21,6 +21,9 @@ class Source {
   // from many threads.
   virtual void read(TensorId tensor, const Box& box, std::byte* out) const = 0;
 
+  // Whether each read waits for a server, so that reads should be few, long and side by side.
+  virtual bool is_remote() const { return false; }
+
   // The strides of the stored tensor, in elements. A box reads fastest if it is long on the axes
   // whose strides are small.
   virtual Shape strides(TensorId tensor) const {

@@ -51,6 +51,8 @@ class StoredSource : public Source {
     }
   }
 
+  bool is_remote() const override { return std::ranges::any_of(files_, &InputFile::is_remote); }
+
   Shape strides(TensorId tensor) const override {
     if (tensor >= std::ssize(stored_.chunks) || stored_.chunks[tensor].empty()) {
       return Source::strides(tensor);
@@ -79,10 +81,11 @@ class StoredSource : public Source {
       PartialChecksum sum = unchecked->second;
       if (!sum.covers(record.size_bytes)) {
         sum = PartialChecksum(record.checksum_kind);
-        buffer.resize(kReadStepBytes);
-        for (int64_t at = 0; at < record.size_bytes; at += kReadStepBytes) {
+        const int64_t step_bytes = (record.file->is_remote() ? 8 : 1) * kReadStepBytes;
+        buffer.resize(step_bytes);
+        for (int64_t at = 0; at < record.size_bytes; at += step_bytes) {
           poll();
-          const int64_t count = std::min(kReadStepBytes, record.size_bytes - at);
+          const int64_t count = std::min(step_bytes, record.size_bytes - at);
           read_and_sum(record, {{{record.offset_bytes + at, std::span(buffer).first(count)}}}, sum);
         }
       }

@@ -19,12 +19,19 @@ Destination destination_of(const OutputLayout& layout, bool force) {
 }  // namespace
 
 Resources estimate(const Plan& plan, Sources sources, const ExecuteOptions& options,
-                   bool is_dry_run) {
+                   bool is_dry_run, int64_t part_bytes) {
   std::vector<Part> parts;
   for (TensorId tensor = 0; tensor < std::ssize(plan.tensors); ++tensor) {
     if (plan.tensors[tensor].value != nullptr) parts.push_back({tensor});
   }
-  return Run(plan, sources, std::move(parts), options, is_dry_run).resources();
+  return Run(plan, sources, std::move(parts), options, part_bytes, is_dry_run).resources();
+}
+
+int64_t part_bytes_of(const OutputLayout& layout) {
+  int64_t largest_bytes = 0;
+  for (const FileLayout& file : layout.files)
+    largest_bytes = std::max(largest_bytes, file.size_bytes);
+  return layout.folder.storage().part_bytes(largest_bytes);
 }
 
 void check_destination(const OutputLayout& layout, bool force) {
@@ -46,7 +53,7 @@ std::unique_ptr<PendingOutput> begin_output(const OutputLayout& layout, bool for
 Resources write_output(const Plan& plan, Sources sources, const OutputLayout& layout,
                        const ExecuteOptions& options,
                        const std::function<bool(Diagnostics)>& accept) {
-  const Run run(plan, sources, FileSink::parts_of(layout.files), options);
+  const Run run(plan, sources, FileSink::parts_of(layout.files), options, part_bytes_of(layout));
   const std::unique_ptr<PendingOutput> output = begin_output(layout, options.force);
   int64_t total_bytes = 0;
   for (const FileLayout& file : layout.files) total_bytes += file.size_bytes;

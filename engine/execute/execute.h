@@ -45,7 +45,9 @@ struct Resources {
 // Reads no tensor data, so it works on descriptions too. Throws BadInput if the memory cap is too
 // low, or if the requested device cannot be used. A dry run starts no GPU to find that out.
 Resources estimate(const Plan& plan, Sources sources, const ExecuteOptions& options,
-                   bool is_dry_run);
+                   bool is_dry_run, int64_t part_bytes = 0);
+// How much of an output is uploaded at once, or 0 if it is not streamed.
+int64_t part_bytes_of(const OutputLayout& layout);
 
 // Where a file has the value as it is, if the value is large enough to be worth cloning.
 std::optional<StoredRange> unchanged_bytes(Expr value, Sources sources);

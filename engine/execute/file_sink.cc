@@ -41,11 +41,14 @@ FileSink::FileSink(const Checkpoint& output, ChecksumKind checksum_kind,
       checksums_(output.tensors.size(), PartialChecksum(checksum_kind)) {
   for (const FileLayout& layout : files) {
     File& file = files_.emplace_back(File{&layout});
+    if (pending.is_streamed()) file.gaps.emplace(layout, output.tensors);
     for (const Placement& placement : layout.placements) {
       file.left_bytes += output.tensors[placement.tensor].size_bytes();
       offsets_.push_back({placement.tensor, &file, placement.offset_bytes});
     }
   }
+  for (size_t id = 0; pending.is_streamed() && id < output.tensors.size(); ++id)
+    unwritten_bytes_.push_back(output.tensors[id].size_bytes());
   std::ranges::stable_sort(offsets_, {}, &FileOffset::tensor);
 }
 
@@ -105,9 +108,26 @@ void FileSink::write(const Part& part, const Node& value, const Box& box, const 
                         count_written(*place.file, std::ssize(bytes));
                       }
                     });
-  if (checksum_kind_ == ChecksumKind::none) return;
-  const std::scoped_lock lock(mutex_);
-  checksums_[part.tensor].merge(sum);
+  if (checksum_kind_ != ChecksumKind::none) {
+    const std::scoped_lock lock(mutex_);
+    checksums_[part.tensor].merge(sum);
+  }
+  if (pending_.is_streamed())
+    write_known_gaps(part.tensor, element_count(box.size) * size_bytes(value.dtype));
+}
+
+void FileSink::write_known_gaps(TensorId tensor, int64_t count_bytes) {
+  std::unique_lock lock(mutex_);
+  if ((unwritten_bytes_[tensor] -= count_bytes) > 0) return;
+  for (const FileOffset& place : offsets_of(tensor)) {
+    StreamedGaps& gaps = place.file->gaps.value();
+    if (!gaps.finish(place.offset_bytes)) continue;
+    const std::vector<Patch> known = gaps.take(checksums());
+    lock.unlock();
+    for (const Patch& gap : known)
+      open(*place.file)->write(gap.offset_bytes, std::as_bytes(std::span(gap.bytes)));
+    lock.lock();
+  }
 }
 
 std::shared_ptr<OutputFile> FileSink::open(File& file) {
@@ -144,8 +164,9 @@ void FileSink::finish(std::span<const uint32_t> checksums, const Poll& poll) {
       output->write(offset_bytes, std::as_bytes(std::span(bytes)));
       from.file->check_unchanged();
     }
-    if (file.layout->framing) {
-      for (const Patch& patch : file.layout->framing(checksums)) {
+    if (file.gaps || file.layout->framing) {
+      for (const Patch& patch :
+           file.gaps ? file.gaps->take(checksums) : file.layout->framing(checksums)) {
         poll();
         output->write(patch.offset_bytes, std::as_bytes(std::span(patch.bytes)));
       }

@@ -6,6 +6,7 @@
 
 #include "engine/checkpoint/layout.h"
 #include "engine/execute/execute.h"
+#include "engine/execute/streamed_gaps.h"
 #include "engine/execute/workers.h"
 #include "engine/storage/storage.h"
 
@@ -45,6 +46,7 @@ class FileSink : public Sink {
     int64_t left_bytes = 0;  // The tensor bytes that are still to be written.
     std::shared_ptr<OutputFile> open{};
     std::vector<Edge> edges{};
+    std::optional<StreamedGaps> gaps{};
   };
   struct FileOffset {
     TensorId tensor = 0;
@@ -55,6 +57,7 @@ class FileSink : public Sink {
   std::span<const FileOffset> offsets_of(TensorId tensor) const;
   std::shared_ptr<OutputFile> open(File& file);
   void count_written(File& file, int64_t count_bytes);
+  void write_known_gaps(TensorId tensor, int64_t count_bytes);
 
   ChecksumKind checksum_kind_;
   PendingOutput& pending_;
@@ -63,6 +66,7 @@ class FileSink : public Sink {
   std::mutex mutex_;
   std::deque<File> files_;
   std::vector<PartialChecksum> checksums_;  // Indexed by TensorId.
+  std::vector<int64_t> unwritten_bytes_;    // Likewise, for a streamed output.
 };
 
 }  // namespace regraft

@@ -6,6 +6,7 @@
 
 #include "engine/core/errors.h"
 #include "engine/execute/evaluator.h"
+#include "engine/execute/fetched_sources.h"
 #include "engine/execute/task_queue.h"
 #include "engine/execute/workers.h"
 
@@ -37,14 +38,15 @@ int64_t process_tile(const TaskQueue::Task& task, const Part& part, Sink& sink, 
 }  // namespace
 
 Run::Run(const Plan& plan, Sources sources, std::vector<Part> parts, const ExecuteOptions& options,
-         bool is_dry_run)
+         int64_t part_bytes, bool is_dry_run)
     : plan_(plan),
       sources_(sources),
       parts_(std::move(parts)),
       options_(options),
       schedule_(plan, sources, parts_),
       devices_(options, schedule_.gains_from_gpu, is_dry_run),
-      requirements_(requirements_of(plan, sources, parts_, schedule_, devices_.gpu_use())),
+      requirements_(
+          requirements_of(plan, sources, parts_, schedule_, devices_.gpu_use(), part_bytes)),
       budget_(make_budget(requirements_, options, devices_.gpu_use())) {
   if (requirements_.needs_backend && !is_dry_run) devices_.load();
 }
@@ -56,6 +58,7 @@ Resources Run::resources() const {
 
 Diagnostics Run::execute(Sink& sink) const {
   SharedValues shared(schedule_.shared);
+  FetchedSources fetched(sources_, schedule_, budget_.fetched_bytes);
   std::atomic<int64_t> done_bytes = 0;
   TaskQueue queue(schedule_.passes, budget_, shared, [&](const Pass& pass) {
     std::shared_ptr<Tiling> tiling;
@@ -74,7 +77,7 @@ Diagnostics Run::execute(Sink& sink) const {
     const int64_t scratch_bytes = std::max(requirements_.scratch_bytes, Sink::kPageBytes);
     Scratch scratch(scratch_bytes);
     const auto gpu = requirements_.uses_gpu ? devices_.open_queue(scratch_bytes) : nullptr;
-    Evaluator evaluator({sources_, shared, devices_, gpu.get(), scratch, poll});
+    Evaluator evaluator({fetched.sources(), shared, devices_, gpu.get(), scratch, poll});
     try {
       while (const std::optional<TaskQueue::Task> task = queue.take()) {
         const Pass& pass = task->open->pass;

@@ -11,7 +11,7 @@ class Run {
  public:
   // Parts are started in the given order. Each tensor must have a value.
   Run(const Plan& plan, Sources sources, std::vector<Part> parts, const ExecuteOptions& options,
-      bool is_dry_run = false);
+      int64_t part_bytes = 0, bool is_dry_run = false);
 
   // Verifies the sources after computing. Returns the findings about the data, at most one per
   // tensor, in the plan's order.

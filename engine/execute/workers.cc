@@ -36,6 +36,7 @@ void run_workers(int count, const std::function<void(const Poll& poll)>& work, c
     try {
       while (std::ssize(threads) < count) {
         threads.emplace_back([&] {
+          const ThreadPoll waits(poll);
           guarded([&] { work(poll); });
           const std::scoped_lock lock(mutex);
           ++ended_count;

@@ -136,21 +136,25 @@ OutputLayout lay_out_own_values(const Checkpoint& output, const WriteOptions& op
 // Quantization schemes keep a weight's shape in the data of a tensor. That counts as header.
 StoredCheckpoint with_contents(StoredCheckpoint stored) {
   Checkpoint& checkpoint = stored.checkpoint;
-  std::unique_ptr<Source> source;
+  std::set<TensorId> found;
   for (ValueId node = 0; checkpoint.has_data && node < std::ssize(checkpoint.tree); ++node) {
     const Items* items = checkpoint.tree.items(node);
     for (size_t i = 0; items && i < items->size(); ++i) {
       const auto* tensor = checkpoint.tree.get<value::Tensor>((*items)[i].second);
-      if (!tensor || !holds_weight_shape(checkpoint.tree.text((*items)[i].first).value_or(""),
-                                         checkpoint.tensors[tensor->id]))
-        continue;
-      if (!source) source = make_source(stored);
-      TensorInfo& info = checkpoint.tensors[tensor->id];
-      std::string bytes(info.size_bytes(), '\0');
-      source->read(tensor->id, whole_box(info.shape), reinterpret_cast<std::byte*>(bytes.data()));
-      info.content = std::make_shared<const std::string>(std::move(bytes));
+      if (tensor && holds_weight_shape(checkpoint.tree.text((*items)[i].first).value_or(""),
+                                       checkpoint.tensors[tensor->id]))
+        found.insert(tensor->id);
     }
   }
+  if (found.empty()) return stored;
+  const std::unique_ptr<Source> source = make_source(stored);
+  const std::vector<TensorId> ids(found.begin(), found.end());
+  for_each_index(ids.size(), source->is_remote(), [&](size_t i) {
+    TensorInfo& info = checkpoint.tensors[ids[i]];
+    std::string bytes(info.size_bytes(), '\0');
+    source->read(ids[i], whole_box(info.shape), reinterpret_cast<std::byte*>(bytes.data()));
+    info.content = std::make_shared<const std::string>(std::move(bytes));
+  });
   return stored;
 }
 

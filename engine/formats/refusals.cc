@@ -104,8 +104,10 @@ bool is_refused_kind(const Probe& probe) { return refusal_by_signature(probe) !=
 
 void refuse(const Probe& probe) {
   if (probe.is_folder) refuse_folder(probe.path);
-  if (!probe.file && probe.path.path().string().find("://") != std::string::npos) {
-    refuse_as(probe, "a URL, and only local files are read", "download it first");
+  if (!probe.file && !probe.path.is_remote() &&
+      probe.path.path().string().find("://") != std::string::npos) {
+    refuse_as(probe, "a URL that is not read from here",
+              "hf:// and s3:// are read anywhere, and http and https from the command line");
   }
   if (!probe.file) {
     probe.path.open();  // This throws with the system's reason, unless the file has just appeared.

@@ -19,6 +19,7 @@ class WatchedSource : public Source {
       : source_(source), progressed_(progressed) {}
 
   const Checkpoint& checkpoint() const override { return source_.checkpoint(); }
+  bool is_remote() const override { return source_.is_remote(); }
   Shape strides(TensorId tensor) const override { return source_.strides(tensor); }
   void read(TensorId tensor, const Box& box, std::byte* out) const override {
     source_.read(tensor, box, out);
@@ -74,7 +75,8 @@ class ShardWriter {
     // Create every Run first, since a Run's budget counts the process's peak memory so far.
     std::deque<Run> runs;
     for (const size_t shard : shards) {
-      runs.emplace_back(work_.plan, sources_, FileSink::parts_of(file(shard)), options_);
+      runs.emplace_back(work_.plan, sources_, FileSink::parts_of(file(shard)), options_,
+                        part_bytes_of(work_.layout));
       total_bytes_ += runs.back().output_bytes();
     }
     for (size_t i = 0; i < shards.size(); ++i) {

@@ -176,7 +176,8 @@ std::string render_checkpoints(std::span<const CheckpointRow> checkpoints, const
         rows.push_back({{}, {fmt::format("and {} more", end - i)}});
         break;
       }
-      const std::string entry = row.entry.empty() || row.entry == "/" ? "" : ", " + row.entry;
+      std::string entry = row.entry.empty() || row.entry == "/" ? "" : ", " + row.entry;
+      if (!row.revision.empty()) entry += ", commit " + row.revision.substr(0, 10);
       const std::string kind = row.format.empty() ? "" : fmt::format("({}{})", row.format, entry);
       const char* gap = row.path.empty() || kind.empty() ? "" : " ";
       rows.push_back({{printable(row.role), Color::faint},

@@ -76,9 +76,10 @@ std::string entry_json(const EntryRow& row) {
 
 std::string checkpoint_json(const CheckpointRow& row) {
   return fmt::format(R"({{"role": {}, "path": {}, "format": {}, "entry": {}, )"
-                     R"("tensors": {}, "elements": {}, "bytes": {}}})",
+                     R"("tensors": {}, "elements": {}, "bytes": {}{}}})",
                      json_string(row.role), text_or_null(row.path), text_or_null(row.format),
-                     text_or_null(row.entry), row.tensors, row.elements, row.size_bytes);
+                     text_or_null(row.entry), row.tensors, row.elements, row.size_bytes,
+                     row.revision.empty() ? "" : R"(, "revision": )" + json_string(row.revision));
 }
 
 std::string diagnostic_json(const Diagnostic& diagnostic, const std::string& recipe) {

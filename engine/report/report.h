@@ -66,6 +66,7 @@ struct CheckpointRow {
   int64_t tensors = 0;
   int64_t elements = 0;
   int64_t size_bytes = 0;
+  std::string revision{};  // The commit, for a model on the hub.
 };
 
 struct Reversibility {

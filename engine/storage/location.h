@@ -25,9 +25,10 @@ struct FolderItem {
 // A path together with the storage that holds it. Methods are named as in std::filesystem::path.
 class Location {
  public:
-  // A plain path means the local disk.
-  template <std::convertible_to<Path> Text = Path>
-  Location(Text path = {}) : path_(std::move(path)) {}
+  Location() = default;
+  // As a user gives it: hf://, s3://, http:// or https://, or else a path on the local disk.
+  template <std::convertible_to<Path> Text>
+  Location(Text text) : Location(from_text(Path(std::move(text)))) {}
   Location(std::shared_ptr<Storage> storage, Path path)
       : storage_(std::move(storage)), path_(std::move(path)) {}
 
@@ -35,8 +36,12 @@ class Location {
   const Path& path() const { return path_; }
   std::string string() const;  // The path or URL, as the user would write it.
 
-  // The location that `string` spells so: in this one's storage, or else on the local disk.
+  // The location that `string` spells so: in this one's storage if it can be. It is never a URL.
   Location parse(const std::string& text) const;
+  // What a file in this folder means by the text. Throws BadInput for a URL, so that reading a
+  // stranger's recipe calls no stranger's server.
+  Location resolve(const std::string& text) const;
+  bool is_remote() const;
   Location with_path(Path path) const { return {storage_, std::move(path)}; }
   Location operator/(const Path& name) const { return with_path(path_ / name); }
   Location parent_path() const { return with_path(path_.parent_path()); }
@@ -62,6 +67,8 @@ class Location {
   bool operator==(const Location&) const = default;
 
  private:
+  static Location from_text(Path text);
+
   std::shared_ptr<Storage> storage_;  // Null for the local disk.
   Path path_;
 };

@@ -3,6 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <semaphore>
+#include <thread>
 
 #include "engine/core/errors.h"
 #include "engine/core/limits.h"
@@ -27,7 +32,49 @@ class MemoryInputFile : public InputFile {
   std::string content_;
 };
 
+Poll& poll_of_thread() {
+  thread_local Poll poll;
+  return poll;
+}
+
 }  // namespace
+
+ThreadPoll::ThreadPoll(Poll poll) : outer_(std::exchange(poll_of_thread(), std::move(poll))) {}
+ThreadPoll::~ThreadPoll() { poll_of_thread() = std::move(outer_); }
+
+void ThreadPoll::check() {
+  if (poll_of_thread()) poll_of_thread()();
+}
+
+void for_each_index(size_t count, bool is_remote, const std::function<void(size_t)>& body) {
+  std::atomic<size_t> next = 0;
+  std::mutex mutex;
+  std::map<size_t, std::exception_ptr> failures;
+  const auto work = [&] {
+    for (size_t index = next++; index < count; index = next++) {
+      try {
+        body(index);
+      } catch (...) {
+        const std::scoped_lock lock(mutex);
+        failures[index] = std::current_exception();
+        next = count;
+      }
+    }
+  };
+  {
+    // Calls nest, so all of them share one allowance of threads.
+    static std::counting_semaphore<> spare(kMaxRequestsAtOnce - 1);
+    std::vector<std::jthread> threads;
+    while (is_remote && threads.size() + 1 < count && spare.try_acquire()) {
+      threads.emplace_back([&] {
+        work();
+        spare.release();
+      });
+    }
+    work();
+  }
+  if (!failures.empty()) std::rethrow_exception(failures.begin()->second);
+}
 
 void InputFile::check_range(int64_t offset_bytes, int64_t count_bytes) const {
   if (offset_bytes >= 0 && count_bytes >= 0 && offset_bytes <= size_bytes() &&

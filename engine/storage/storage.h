@@ -13,6 +13,24 @@ namespace regraft {
 // A callback that long operations call often. It may throw to cancel them.
 using Poll = std::function<void()>;
 
+// While this lives, its poll can cancel the thread's waits for a server.
+class ThreadPoll {
+ public:
+  explicit ThreadPoll(Poll poll);
+  ThreadPoll(const ThreadPoll&) = delete;
+  ThreadPoll& operator=(const ThreadPoll&) = delete;
+  ~ThreadPoll();
+  static void check();
+
+ private:
+  Poll outer_;
+};
+
+inline constexpr int kMaxRequestsAtOnce = 32;
+// Calls `body` with each index. For work that waits for a server, the calls run side by side. The
+// error of the lowest index is thrown.
+void for_each_index(size_t count, bool is_remote, const std::function<void(size_t)>& body);
+
 struct ReadRange {
   int64_t offset_bytes = 0;
   std::span<std::byte> out;
@@ -40,6 +58,8 @@ class InputFile {
   // override this to merge neighbouring ranges and fetch them in parallel.
   virtual void read_ranges(std::span<const ReadRange> ranges,
                            const std::function<void(const ReadRange&)>& on_read) const;
+  // Whether each read is a request to a server.
+  virtual bool is_remote() const { return false; }
   // The file's version at the time when it was opened.
   virtual Version version() const { return {}; }
   // Throws BadInput if the file was written to since it was opened.
@@ -96,6 +116,9 @@ struct SharedJob {
 class PendingOutput {
  public:
   virtual ~PendingOutput() = default;
+  // If so, bytes wait in memory until those around them have come, so every byte, zeros too, must
+  // be written, and soon after its neighbours.
+  virtual bool is_streamed() const { return false; }
   // Throws OutsideFailure if less than `size_bytes` is free.
   virtual void check_free_space(int64_t /*size_bytes*/) const {}
   // Opens one of the destination's files, keeping whatever was already written to it.
@@ -128,10 +151,15 @@ class Storage {
  public:
   virtual ~Storage() = default;
   virtual std::string url_of(const Path& path) const = 0;
+  virtual bool is_remote() const { return false; }
+  // The commit that all reads are pinned to, if there is one.
+  virtual std::string revision() const { return {}; }
+  // For streamed outputs: how much of a file of this size is sent at once. Else 0.
+  virtual int64_t part_bytes(int64_t /*file_bytes*/) const { return 0; }
   virtual Path absolute_path(const Path& path) const { return path.lexically_normal(); }
   // Like absolute_path, but with links resolved.
   virtual Path real_path(const Path& path) const { return absolute_path(path); }
-  // A path that cannot be inspected is reported as absent.
+  // A path that cannot be inspected is reported as absent. A server that refuses throws BadInput.
   virtual FileStatus status(const Path& path) const = 0;
   // Returns the items sorted by name, each with its status, so that a walk needs only one request
   // per folder. Throws BadInput.

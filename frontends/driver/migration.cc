@@ -138,8 +138,8 @@ void Migration::prepare_output() {
          .help = "delete what is out of date, or write to a new folder"});
   }
   if (group_) report_.notes.push_back(sharing_note(layout.files, group_->launch().size));
-  const Resources needs =
-      estimate(compiled_->plan, loader_.sources(), request_.execution, request_.dry_run);
+  const Resources needs = estimate(compiled_->plan, loader_.sources(), request_.execution,
+                                   request_.dry_run, part_bytes_of(layout));
   report_.memory_bytes = needs.memory_bytes;
   note_device(needs);
   if (!request_.dry_run && output_path_) check_destination(layout, request_.execution.force);

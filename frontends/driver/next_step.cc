@@ -59,7 +59,7 @@ void NextStep::find_last_version() {
   const Json* named =
       chain_->blank ? &last.source.constant("like")->front() : last.target.constant("path");
   if (named) {
-    const OpenedCheckpoint opened = loader_.open((last.folder / text_of(*named)).simplified());
+    const OpenedCheckpoint opened = loader_.open(last.folder.resolve(text_of(*named)));
     const Json* entries = last.target.constant("weights");
     last_version_ = load_weights(
         opened, entries ? entries->get<std::vector<std::string>>() : std::vector<std::string>());

@@ -121,7 +121,7 @@ Assignments library_sets() {
 void fill_from_check(const Recipe& recipe, const Arguments& check, Job& job) {
   const Scope no_names;
   const Args keys(check, no_names);
-  const auto beside = [&](const std::string& path) { return (recipe.folder / path).simplified(); };
+  const auto beside = [&](const std::string& path) { return recipe.folder.resolve(path); };
   const auto lacks = [](const Assignments& given, const std::string& name) {
     return std::ranges::count(given, name, &Assignments::value_type::first) == 0;
   };

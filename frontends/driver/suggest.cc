@@ -11,6 +11,7 @@ namespace {
 
 // Links in the last part are kept: in a Hugging Face cache they lead to nameless blobs.
 std::string recipe_path(const Location& path, const Location& recipe_folder) {
+  if (path.is_remote()) return yaml_string(path.string());
   const Path real = path.parent_path().real_location().path() / path.filename();
   return yaml_string(real.lexically_proximate(recipe_folder.real_location().path()).string());
 }

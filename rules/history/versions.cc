@@ -59,9 +59,8 @@ void Versions::find_by_planning(size_t version) {
     const BoundRecipe step(trial, chain_.step_before(version));
     const Args keys(step.recipe().target, step.params());
     if (!keys.has("path")) return;
-    known_[version] = signatures_of(
-        load_weights(loader_.open((step.recipe().folder / keys.text("path")).simplified()),
-                     keys.texts("weights")));
+    known_[version] = signatures_of(load_weights(
+        loader_.open(step.recipe().folder.resolve(keys.text("path"))), keys.texts("weights")));
   });
 }
 

@@ -46,6 +46,7 @@ Json LoadedCheckpoint::config(const Args& keys) const {
 CheckpointRow LoadedCheckpoint::row(std::string role) const {
   CheckpointRow row{std::move(role), checkpoint->path.string(), checkpoint->format,
                     weights.entry == "/" ? "" : weights.entry};
+  row.revision = checkpoint->path.storage().revision();
   std::unordered_set<TensorId> seen;
   for (const Weight& weight : weights.items) {
     if (!weight.tensor) continue;

@@ -14,9 +14,10 @@ namespace regraft {
 namespace {
 
 // A description may hold the weights under another entry than the checkpoints do.
-LoadedCheckpoint load_like(Compilation& compilation, const Location& path, const Args& keys) {
+LoadedCheckpoint load_like(Compilation& compilation, const Location& folder,
+                           const std::string& path, const Args& keys) {
   return at(keys.span("like"), [&] {
-    const OpenedCheckpoint opened = compilation.loader.open(path.simplified());
+    const OpenedCheckpoint opened = compilation.loader.open(folder.resolve(path));
     std::vector<std::string> entries = keys.texts("weights");
     if (compilation.job.weights) entries.insert(entries.begin(), *compilation.job.weights);
     if (opened.checkpoint->weights_entry) entries.push_back(*opened.checkpoint->weights_entry);
@@ -161,7 +162,7 @@ std::vector<LoadedCheckpoint> open_files(Compilation& compilation,
   }
   if (!paths.empty()) return files;
   for (const std::string& like : keys.texts("like")) {
-    files.push_back(load_like(compilation, recipe_folder / like, keys));
+    files.push_back(load_like(compilation, recipe_folder, like, keys));
   }
   if (files.size() == 1) files.resize(expected_file_count(keys), LoadedCheckpoint(files.front()));
   return files;
@@ -179,7 +180,7 @@ Diagnostics check_against_like(Compilation& compilation, std::vector<LoadedCheck
   Diagnostics differences;
   for (size_t i = 0; !likes.empty() && i < files.size(); ++i) {
     const LoadedCheckpoint like =
-        load_like(compilation, recipe_folder / likes[i % likes.size()], keys);
+        load_like(compilation, recipe_folder, likes[i % likes.size()], keys);
     if (like.checkpoint == files[i].checkpoint) continue;
     const SignatureCheck how{files[i].checkpoint->path.string(), like.checkpoint->path.string(),
                              keys.span("like")};

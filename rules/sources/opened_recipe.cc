@@ -151,7 +151,7 @@ void OpenedRecipe::open_target(Compilation& compilation, bool is_last) {
   std::optional<CheckpointRef> target = is_last ? compilation.job.target : std::nullopt;
   const Span span = target ? Span() : keys.span("path");
   if (!target && !recipe_.is_identity && keys.has("path"))
-    target = (recipe_.folder / keys.text("path")).simplified();
+    target = at(span, [&] { return recipe_.folder.resolve(keys.text("path")); });
   if (!target) return;
   target_file_ = at(span, [&] {
     return load_weights(compilation.loader.open(*target), keys.texts("weights"),

@@ -148,9 +148,13 @@ StoredCheckpoint read_huggingface(const Probe& probe) {
     for (const auto& [name, file] : weight_map) files.insert(file);
   }
   std::unordered_set<std::string> names;
-  for (const std::string& file : files) {
-    add_shard(stored, read_shard(open_named_file(listing, file)), file, weight_map, names);
-  }
+  const std::vector<std::string> in_order(files.begin(), files.end());
+  std::vector<StoredCheckpoint> shards(files.size());
+  if (folder.is_remote()) folder.list();  // One request then tells of all the shards.
+  for_each_index(files.size(), folder.is_remote(),
+                 [&](size_t i) { shards[i] = read_shard(open_named_file(listing, in_order[i])); });
+  for (size_t i = 0; i < shards.size(); ++i)
+    add_shard(stored, std::move(shards[i]), in_order[i], weight_map, names);
   for (const auto& [name, file] : weight_map) {
     if (!names.contains(name)) {
       fail_damaged(listing, fmt::format("it lists {} in {}, which lacks it", name, file));

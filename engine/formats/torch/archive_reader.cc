@@ -58,13 +58,14 @@ StoredCheckpoint read_torch_range(std::shared_ptr<InputFile> file, int64_t start
 
   Pickle pickle = unpickle(*memory_input(path, zip.read(*zip.find(prefix + "data.pkl"))));
   TorchStorages storages = resolve_storages(pickle, path);
-  for (Record& record : storages.records) {
+  for_each_index(storages.records.size(), path.is_remote(), [&](size_t i) {
+    Record& record = storages.records[i];
     const ZipMember* member = zip.find(prefix + "data/" + record.name);
     if (!member || member->size_bytes < record.size_bytes) {
       fail_damaged(path, fmt::format("storage {} is missing or too short", record.name));
     }
     record = zip.locate(*member);
-  }
+  });
   const ZipMember* byte_order = zip.find(prefix + "byteorder");
   const bool big_endian = byte_order && zip.read(*byte_order) == "big";
   StoredCheckpoint stored =

@@ -37,6 +37,12 @@ void check_output_folder(const Path& folder) {
                      "move it away, or choose another output");
     }
   }
+  // pathlib turns s3://bucket into s3:/bucket.
+  if (!folder.empty() && folder.begin()->string().ends_with(':') && !name_exists(*folder.begin())) {
+    throw BadInput(
+        folder.string() + " looks like a URL, and only local paths and s3:// are written",
+        "in Python, give it as a string and not as a Path");
+  }
   if (in_hub_cache(folder)) {
     throw BadInput(fmt::format("{} is inside a Hugging Face cache, which other programs share",
                                folder.empty() ? "the current folder" : folder.string()),

@@ -96,7 +96,11 @@ class LocalInputFile : public InputFile {
         "fetch the file again, or copy its folder with `cp -L`");
   }
   if (error == ENOENT) {
-    throw BadInput(fmt::format("{} does not exist", path.string()), "check the path");
+    const bool may_be_on_hub = path.is_relative() && std::distance(path.begin(), path.end()) == 2 &&
+                               !exists(path.parent_path(), no_link);
+    throw BadInput(fmt::format("{} does not exist", path.string()),
+                   may_be_on_hub ? "check the path; a model on the hub is hf://" + path.string()
+                                 : "check the path");
   }
   throw BadInput(
       fmt::format("cannot open {}: {}", path.string(), std::generic_category().message(error)),
