@@ -9,3 +9,10 @@ foreach(path IN LISTS library_sets)
 endforeach()
 file(CONFIGURE OUTPUT generated/library_sets.inc CONTENT "@library_rows@" @ONLY)
 target_include_directories(regraft_language PRIVATE ${PROJECT_BINARY_DIR}/generated)
+
+# Likewise the table of transformers' names, as one string.
+set(names_table ${PROJECT_SOURCE_DIR}/engine/conventions/transformers_names.json)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${names_table})
+file(READ ${names_table} text)
+file(CONFIGURE OUTPUT generated/transformers_names.inc CONTENT "R\"json(@text@)json\"\n" @ONLY)
+target_include_directories(regraft_conventions PRIVATE ${PROJECT_BINARY_DIR}/generated)

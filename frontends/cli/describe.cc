@@ -15,6 +15,7 @@ Examples:
   migrate describe model.safetensors
   migrate describe run/last.ckpt --weights state_dict -o old.yaml
   migrate describe run/ --recipe migrate.yaml -o old.yaml
+  migrate describe config.json --from-config -o new.yaml
 )";
 
 bool holds_description(const Path& path) {
@@ -29,8 +30,12 @@ int run_describe(const Arguments& arguments, Console& console) {
   const Path checkpoint = arguments.operands(1, 1)[0];
   const std::optional<std::string> output = arguments.text("output");
   const bool as_json = arguments.has("json") || (output && lower_case(*output).ends_with(".json"));
-  const std::string text =
-      describe_checkpoint(checkpoint, arguments.text("weights"), arguments.text("recipe"), as_json);
+  const bool is_config = arguments.has("from-config");
+  if (is_config && (arguments.has("weights") || arguments.has("recipe")))
+    throw FatalError(Code::usage, "--from-config cannot go with --weights or --recipe");
+  const std::string text = is_config ? describe_config(checkpoint, as_json)
+                                     : describe_checkpoint(checkpoint, arguments.text("weights"),
+                                                           arguments.text("recipe"), as_json);
   deliver_text(text, arguments, console, output && holds_description(*output));
   return 0;
 }
@@ -45,6 +50,7 @@ Command describe_command() {
           .options = {{"output", 'o', "FILE", "default: standard output"},
                       kWeightsOption,
                       {"recipe", 0, "FILE", "find the weights and the config as this recipe does"},
+                      {"from-config", 0, "", "build the model of a transformers config.json"},
                       {"json", 0, "", "write JSON"},
                       {"force", 0, "", "replace FILE even if it is no description"},
                       kReportOption,

@@ -1,6 +1,9 @@
+#include "engine/conventions/quantization.h"
+#include "engine/conventions/transformers.h"
 #include "engine/core/errors.h"
 #include "engine/formats/formats.h"
 #include "frontends/driver/migration.h"
+#include "frontends/driver/python_models.h"
 #include "frontends/driver/recipe_files.h"
 
 namespace regraft {
@@ -33,6 +36,20 @@ std::string describe_checkpoint(const Location& path, const std::optional<std::s
   if (recipe) return describe_as_recipe_sees(path, {.weights = weights}, *recipe, loader, as_json);
   const LoadedCheckpoint loaded =
       load_weights(loader.open(path), weights ? std::vector{*weights} : std::vector<std::string>());
+  return describe(*loaded.checkpoint, loaded.weights, as_json);
+}
+
+std::string describe_config(const Location& path, bool as_json) {
+  const Location file = path.is_folder() ? path / kConfigFile : path;
+  const Json config = parse_json(read_text_file(file)->text, file.string());
+  if (!config.is_object()) throw BadInput(file.string() + " is no config of transformers");
+  if (!quantization_places(config).empty()) {
+    throw BadInput(file.string() + " is of a quantized model, whose tensors it does not tell",
+                   "describe the folder itself, or take the quantization out of the config");
+  }
+  FileLoader loader;
+  loader.put_text(file, describe_from_config(config, NameSet::saved));
+  const LoadedCheckpoint loaded = load_weights(loader.open(file), {});
   return describe(*loaded.checkpoint, loaded.weights, as_json);
 }
 

@@ -47,8 +47,8 @@ bool FileLoader::may_hold_tensors(const std::string& file_name) const {
 OpenedCheckpoint FileLoader::describe_model(const Json& config) {
   std::shared_ptr<Source>& model = models_[dump_json(config)];
   if (!model)
-    model = make_source(open_checkpoint(
-        probe_file(memory_input("the config's model", describe_from_config(config)))));
+    model = make_source(open_checkpoint(probe_file(
+        memory_input("the config's model", describe_from_config(config, NameSet::loaded)))));
   return open(model);
 }
 

@@ -75,6 +75,8 @@ class Migration {
 // FatalError.
 std::string describe_checkpoint(const Location& path, const std::optional<std::string>& weights,
                                 const std::optional<std::string>& recipe, bool as_json);
+// The same for the folder that transformers would save, from a config.json or its folder.
+std::string describe_config(const Location& path, bool as_json);
 
 // The library sets: each one's name and its description.
 Assignments library_sets();

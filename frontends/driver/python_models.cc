@@ -31,20 +31,38 @@ constexpr const char* kConfigScript = R"(
 import json, os, sys
 sys.path[:] = filter(None, sys.path)  # Import nothing from the current folder.
 os.environ.update(HF_HUB_OFFLINE="1", TRANSFORMERS_VERBOSITY="error")
-def serve(table):
+def serve(request):
     import torch, transformers
-    kind = getattr(transformers, table["architectures"][0])
-    if not issubclass(kind, transformers.PreTrainedModel):
-        raise TypeError(f"{kind.__name__} is no model")
+    table, as_saved = request["config"], request["as_saved"]
+    name = (table.get("architectures") or [""])[0]
+    kind = getattr(transformers, name, None)
+    if transformers.PreTrainedModel not in getattr(kind, "__mro__", ()):
+        raise TypeError(f"`architectures` names no model of transformers: {name!r}")
+    config = kind.config_class.from_dict(json.loads(json.dumps(table)), attn_implementation="eager")
+    if as_saved and table.get("model_type") not in transformers.CONFIG_MAPPING:
+        raise TypeError(f"transformers has no model_type {table.get('model_type')!r}")
     with torch.device("meta"):
-        model = kind(kind.config_class.from_dict(table, attn_implementation="eager"))
-    rows, first_names = {}, {}
-    for name, tensor in model.state_dict(keep_vars=True).items():
+        model = kind._from_config(config) if as_saved else kind(config)
+    state = model.state_dict(keep_vars=True)
+    document = {"version": 1}
+    if as_saved:
+        loaded = list(state)
+        for name in model._keys_to_ignore_on_save or ():
+            state.pop(name, None)
+        state = transformers.modeling_utils.remove_tied_weights_from_state_dict(state, model)
+        state = transformers.core_model_loading.revert_weight_conversion(model, state)
+        if set(state) <= set(loaded):
+            state = {name: state[name] for name in loaded if name in state}
+        else:
+            document["ordered"] = False
+        document["config"] = table
+    rows, first_names, buffers = {}, {}, set(map(id, model.buffers()))
+    for name, tensor in state.items():
         first = first_names.setdefault(id(tensor), name)
-        is_buffer = not isinstance(tensor, torch.nn.Parameter)
+        is_buffer = id(tensor) in buffers
         row = {"dtype": str(tensor.dtype), "shape": list(tensor.shape), "buffer": is_buffer}
         rows[name] = row if first == name else {"tied": first}
-    return json.dumps({"version": 1, "tensors": rows})
+    return json.dumps(document | {"tensors": rows})
 )";
 
 constexpr const char* kModelsScript = R"(
@@ -70,8 +88,10 @@ Json run_script(const std::string& script, const Json& argument, const std::stri
 
 }  // namespace
 
-std::string describe_from_config(const Json& config) {
-  return run_script(kConfigScript, config, "the config's model cannot be built").get<std::string>();
+std::string describe_from_config(const Json& config, NameSet names) {
+  return run_script(kConfigScript, {{"config", config}, {"as_saved", names == NameSet::saved}},
+                    "the config's model cannot be built")
+      .get<std::string>();
 }
 
 std::string describe_from_code(const Location& models) {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "engine/core/json.h"
+#include "engine/conventions/transformers_names.h"
 #include "engine/storage/location.h"
 
 namespace regraft {
@@ -11,7 +11,7 @@ namespace regraft {
 // with Python's own error.
 
 // Describes a config's model. It runs transformers' own code, and none that the config names.
-std::string describe_from_config(const Json& config);
+std::string describe_from_config(const Json& config, NameSet names);
 // Describes the module that `new()` in this Python file returns.
 std::string describe_from_code(const Location& models);
 

@@ -62,5 +62,6 @@ std::vector<Action> initializer_actions();
 std::vector<Action> expect_actions();
 std::vector<Action> quantize_actions();
 Action dequantize_action();
+Action transformers_names_action();
 
 }  // namespace regraft

@@ -59,6 +59,7 @@ std::vector<Action> name_actions() {
       row("copy", Kind::name, lower_copy, nullptr, "Adds an independent copy under a new name.",
           true),
       row("tie", Kind::name, lower_tie, nullptr, "Adds a second name for the same tensor.", true),
+      transformers_names_action(),
   };
 }
 

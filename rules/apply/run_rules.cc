@@ -1,6 +1,7 @@
 
 #include <algorithm>
 
+#include "rules/actions/name_sets.h"
 #include "rules/apply/apply.h"
 #include "rules/apply/quantized.h"
 #include "rules/apply/select.h"
@@ -89,6 +90,40 @@ bool expects_none(const Rule& rule, const Scope& scope) {
   });
 }
 
+bool looks_at_target(const Rule& rule) {
+  const auto reads_it = [](const Argument& argument) {
+    const Json* constant = argument.data ? argument.data->constant() : nullptr;
+    const std::vector<std::string> names = argument.names_used();
+    return (constant && *constant == "target") || std::ranges::count(names, "target") > 0 ||
+           std::ranges::count(names, "in_target") > 0;
+  };
+  return std::ranges::any_of(rule.keys.all(), reads_it) ||
+         std::ranges::any_of(rule.actions, [&](const ActionCall& call) {
+           return call.action->selects == Action::Selects::target ||
+                  call.action->selects == Action::Selects::both ||
+                  std::ranges::any_of(call.arguments.all(), reads_it);
+         });
+}
+
+// Returns whether any tensor has changed.
+bool give_loaded_names(Workspace& workspace, const ModelNames& model, const Scope& scope,
+                       const Span& span) {
+  RuleRun run{Selection(workspace), scope};
+  std::vector<WorkingSet::Iterator> selected;
+  for (auto place = workspace.tensors.begin(); place != workspace.tensors.end(); ++place) {
+    run.items.push_back({*place, &run.selection.add(place->name, nullptr), place});
+    selected.push_back(place);
+  }
+  run.items = results_of(convert_names(workspace.arena.graph, model, NameSet::loaded, run.items));
+  if (std::ranges::none_of(run.items, is_converted)) return false;
+  ++workspace.arena.action_index;
+  for (Item& item : run.items) {
+    if (is_converted(item)) workspace.record(item.tensor, span, kNamesAction, "loaded");
+  }
+  commit(run, selected, 0, false);
+  return true;
+}
+
 class RuleRunner {
  public:
   RuleRunner(const Scope& source_variables, Workspace& workspace)
@@ -104,11 +139,16 @@ class RuleRunner {
     }
   }
 
+  // Called once, before the first rule that looks at the target and has no limit around it.
+  std::function<void()> before_target{};
+
  private:
   void run(const Rule& rule, Surroundings around) {
     const WorkspaceScope scope(*around.scope, workspace_);
     const Args keys(rule.keys, scope);
     if (!keys.holds("when")) return;
+    if (before_target && around.limits.empty() && looks_at_target(rule))
+      std::exchange(before_target, {})();
     around.optional = around.optional || keys.boolean("optional");
     around.overwrite = around.overwrite || keys.boolean("overwrite");
     check_constant_arguments(rule, *around.recipe, scope);
@@ -180,10 +220,9 @@ class RuleRunner {
   Workspace& workspace_;
 };
 
-}  // namespace
-
-MigratedWeights apply_rules(Compilation& compilation, const OpenedRecipe& recipe,
-                            std::vector<SourceTensor> origins, Diagnostics& diagnostics) {
+MigratedWeights run_recipe(Compilation& compilation, const OpenedRecipe& recipe,
+                           std::vector<SourceTensor> origins, Diagnostics& diagnostics,
+                           const std::function<void(Workspace&)>& before_target = {}) {
   Workspace workspace{compilation.arena, diagnostics, recipe.target(),
                       compilation.job.seed.value_or(recipe.keys().integer("seed")),
                       commonest_float(values_of(origins)).value_or(DType::float32)};
@@ -196,13 +235,51 @@ MigratedWeights apply_rules(Compilation& compilation, const OpenedRecipe& recipe
     workspace.tensors.insert(workspace.tensors.end(), untouched(origin, i));
   }
   QuantizedRun quantized(compilation, recipe, workspace, origins);
-  RuleRunner(recipe.source_variables(), workspace)
-      .run_all(recipe.recipe().rules, {&recipe.recipe(), &recipe.params()});
+  RuleRunner runner(recipe.source_variables(), workspace);
+  if (before_target) runner.before_target = [&] { before_target(workspace); };
+  runner.run_all(recipe.recipe().rules, {&recipe.recipe(), &recipe.params()});
+  if (runner.before_target) runner.before_target();
   quantized.drop_run_time_scales();
   MigratedWeights result{.origins = std::move(origins)};
   if (!recipe.source().has_order) result.order = MigratedWeights::Order::lost;
   match_target(workspace, recipe.keys(), recipe.recipe().inputs, result);
   quantized.finish(result);
+  return result;
+}
+
+// `copy-if-shape-equal` drops without a word what has another name in the target.
+int64_t count_misfits(const MigratedWeights& result, const Diagnostics& diagnostics) {
+  return std::ssize(diagnostics) +
+         std::ranges::count(result.drops, "copy-if-shape-equal", &Drop::action);
+}
+
+}  // namespace
+
+MigratedWeights apply_rules(Compilation& compilation, const OpenedRecipe& recipe,
+                            std::vector<SourceTensor> origins, Diagnostics& diagnostics) {
+  const Json* config = recipe.model_config();
+  if (!config) return run_recipe(compilation, recipe, std::move(origins), diagnostics);
+  Diagnostics found;
+  MigratedWeights result = run_recipe(compilation, recipe, origins, found);
+  // A model of transformers may take these tensors better under their loaded names.
+  if (const int64_t misfits = count_misfits(result, found); misfits > 0) {
+    Diagnostics bridged_found;
+    Diagnostics refusals;
+    bool is_bridged = false;
+    MigratedWeights bridged = run_recipe(
+        compilation, recipe, std::move(origins), bridged_found, [&](Workspace& workspace) {
+          attempt(refusals, [&] {
+            is_bridged = give_loaded_names(workspace, ModelNames(*config), recipe.params(),
+                                           recipe.keys().span("rules"));
+          });
+        });
+    if (is_bridged && count_misfits(bridged, bridged_found) < misfits) {
+      result = std::move(bridged);
+      found = std::move(bridged_found);
+    }
+    if (has_errors(found)) std::ranges::move(refusals, std::back_inserter(diagnostics));
+  }
+  std::ranges::move(found, std::back_inserter(diagnostics));
   return result;
 }
 

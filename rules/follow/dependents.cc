@@ -10,6 +10,7 @@
 #include "engine/conventions/weight_files.h"
 #include "engine/core/errors.h"
 #include "rules/follow/entry_search.h"
+#include "rules/follow/loaded_view.h"
 
 namespace regraft {
 namespace {
@@ -140,7 +141,9 @@ class Dependents {
     if (const std::optional<std::string> tie = tie_that_the_target_lacks())
       flag(Code::maybe_stale, path, *tie);
     if (item) {
-      optimizers_.emplace_back(path, follow_optimizer(context_, optimizer, *item, path));
+      const auto& view = views_.emplace_back(loaded_view(context_, path, false));
+      optimizers_.emplace_back(
+          path, follow_optimizer(view ? view->context : context_, optimizer, *item, path));
       note_followed(path);
       return true;
     }
@@ -351,6 +354,7 @@ class Dependents {
   std::unordered_set<ValueId> optimizers_seen_;
   std::unordered_set<ValueId> passed_over_;
   std::vector<std::pair<std::string, FollowedOptimizer>> optimizers_;
+  std::vector<std::unique_ptr<LoadedView>> views_;  // `optimizers_` points into them.
   ShapeCounts other_shapes_;
   int optimizer_count_ = 0;
   std::vector<GroupList> group_lists_;

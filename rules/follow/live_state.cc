@@ -6,6 +6,7 @@
 #include "engine/conventions/transformers.h"
 #include "engine/core/text.h"
 #include "rules/follow/entry_search.h"
+#include "rules/follow/loaded_view.h"
 
 namespace regraft {
 namespace {
@@ -89,11 +90,14 @@ void warn_of_schedulers(const FollowContext& context) {
       "migrate the file first, which moves a scheduler's lists, or build the scheduler anew");
 }
 
-void follow_the_optimizer(const FollowContext& context) {
+void follow_the_optimizer(const FollowContext& context, bool is_last) {
   OutputBuilder& builder = context.builder;
   const SavedOptimizer chosen = choose_optimizer(context);
+  std::unique_ptr<LoadedView> view;
   const FollowedOptimizer followed = while_following(chosen.path, &chosen.item, [&] {
-    return follow_optimizer(context, chosen.optimizer, chosen.item, chosen.path);
+    view = loaded_view(context, chosen.path, is_last);
+    return follow_optimizer(view ? view->context : context, chosen.optimizer, chosen.item,
+                            chosen.path);
   });
   Tree& tree = builder.tree();
   if (!std::ranges::equal(followed.old_groups,
@@ -153,7 +157,7 @@ void follow_live_state(Compilation& compilation, OutputBuilder& builder,
   const ModelOutput& model = *compilation.job.model();
   if (is_last && !model.with_optimizer && !model.with_ema) return;
   const FollowContext context{compilation, builder, source, result, options};
-  if (model.with_optimizer) follow_the_optimizer(context);
+  if (model.with_optimizer) follow_the_optimizer(context, is_last);
   if (is_last && !model.with_ema) return;
   const auto copies = follow_the_copies(context, is_last);
   if (!is_last) return;

@@ -41,6 +41,7 @@ rules:
   - match: '^lora:.*\.(modules_to_save|original_module)\.(.*\.)?bias$'
     drop: true
     optional: true
+  - transformers-names: {to: loaded, for: lora}
   # A model saved without its head lacks the first part of each name, as GPT-2 lacks `transformer.`.
   - match: '^lora:(?P<top>[^.]+\.)(?P<layer>.+?)(?P<rest>\.lora_.*|\.weight|\.bias)$'
     where: has(str(layer) + '.weight') and not has(top + str(layer) + '.weight')
@@ -99,3 +100,5 @@ rules:
         else x)
       into: ${layer}.weight
     optional: true
+
+  - transformers-names: source

@@ -9,6 +9,7 @@
 #include "engine/conventions/peft.h"
 #include "engine/conventions/transformers.h"
 #include "engine/core/text.h"
+#include "rules/actions/name_sets.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {
@@ -109,10 +110,26 @@ StaleKeys judge_replacement(Graph& graph, const MigratedWeights& result, const J
   return found;
 }
 
+// Both of transformers' sets of names are those of the config's model.
+bool is_same_model(const MigratedWeights& result) {
+  const auto is_harmless = [](const Change* change) {
+    return change->action == kNamesAction || change->action == "cast" ||
+           change->action == "dequantize";
+  };
+  return result.drops.empty() && std::ranges::all_of(result.tensors, [&](const Tensor& tensor) {
+           const SourceTensor* origin = result.origin_of(tensor);
+           const auto& changes = tensor.lineage.changes;
+           // A target may add a tied name, which no rule records.
+           return origin && std::ranges::all_of(changes, is_harmless) &&
+                  (origin->name == tensor.name ||
+                   std::ranges::count(changes, kNamesAction, &Change::action) > 0);
+         });
+}
+
 void check_config(Compilation& compilation, const MigratedWeights& result, const std::string& name,
                   const Json& old_config, const Json& config, const Json& edits, bool is_replaced) {
   const WeightChanges changes(result, Parameters(result));
-  if (!changes.any() && edits.is_null()) return;
+  if (edits.is_null() && (!changes.any() || (!is_replaced && is_same_model(result)))) return;
   const auto warn = [&](std::string message) {
     compilation.report.diagnostics.push_back(
         {.severity = Severity::warning,

@@ -30,6 +30,7 @@ struct FileOutput {
 struct ModelOutput {
   bool with_optimizer = false;
   bool with_ema = false;
+  Json config{};  // If it is a model of transformers.
 };
 
 // All that a plan depends on, beside its recipes and the files that they name.

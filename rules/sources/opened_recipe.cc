@@ -153,6 +153,9 @@ void OpenedRecipe::open_target(Compilation& compilation, bool is_last) {
   if (!target && !recipe_.is_identity && keys.has("path"))
     target = at(span, [&] { return recipe_.folder.resolve(keys.text("path")); });
   if (!target) return;
+  if (const ModelOutput* model = compilation.job.model();
+      is_last && model && !model->config.empty())
+    model_config_ = &model->config;
   target_file_ = at(span, [&] {
     return load_weights(compilation.loader.open(*target), keys.texts("weights"),
                         std::get_if<Location>(&*target));

@@ -102,6 +102,9 @@ class OpenedRecipe : public BoundRecipe {
   const LoadedCheckpoint* target_file() const { return target_file_ ? &*target_file_ : nullptr; }
   const Target* target() const { return target_ ? &*target_ : nullptr; }
 
+  // Null unless the target is a live model of transformers.
+  const Json* model_config() const { return model_config_; }
+
   // Gives the `output` section its view: `shapes` is called if it reads those of the result.
   void define_output_variables(const std::function<Json()>& shapes);
 
@@ -114,6 +117,7 @@ class OpenedRecipe : public BoundRecipe {
   bool is_source_absent_ = false;
   std::optional<LoadedCheckpoint> target_file_;
   std::optional<Target> target_;
+  const Json* model_config_ = nullptr;
 };
 
 }  // namespace regraft

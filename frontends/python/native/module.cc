@@ -66,8 +66,11 @@ Request to_request(const py::kwargs& options) {
   if (options.contains("held_source")) request.sources = {to_live_source(options["held_source"])};
   if (options.contains("held_target")) request.target = to_live_source(options["held_target"]);
   if (options.contains("with_optimizer")) {
+    std::string config = "null";
+    take("model_config", config);
     request.output =
-        ModelOutput{options["with_optimizer"].cast<bool>(), options["with_ema"].cast<bool>()};
+        ModelOutput{options["with_optimizer"].cast<bool>(), options["with_ema"].cast<bool>(),
+                    parse_json(config, "the model's config")};
   }
   return request;
 }

@@ -68,6 +68,7 @@ def load_into(
     import torch
 
     from ._filling import Filling
+    from ._live import transformers_config
     from ._loaders import copied_parameters
 
     if not isinstance(model, torch.nn.Module):
@@ -85,6 +86,7 @@ def load_into(
         follow=names(follow),
         with_optimizer=optimizer is not None,
         with_ema=ema is not None,
+        model_config=transformers_config(model),
     )
     frozen = []
     if migration.is_ok():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import json
 import types
 from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterable, Mapping
@@ -108,6 +109,18 @@ def inside_wrappers(module: nn.Module | None) -> nn.Module | None:
         if (inner := child(module, name)) is not None:
             return inside_wrappers(inner)
     return module
+
+
+def transformers_config(model: nn.Module) -> str:
+    """As JSON, with the model's class as its architecture. `null` for any other kind of model."""
+    inner: Any = inside_wrappers(model)
+    if isinstance(inner, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return transformers_config(inner.module)
+    for kind in type(inner).__mro__:
+        if kind.__module__.startswith("transformers.models.") and hasattr(kind, "config_class"):
+            config = inner.config.to_dict() | {"architectures": [kind.__name__]}
+            return json.dumps(config, default=str, skipkeys=True)
+    return "null"
 
 
 def plain_name(model: nn.Module, name: str) -> str:
