@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import files
+import remote
 import scripts
 import torch
 import xfs
@@ -79,6 +80,12 @@ class Jobs:
 
     def load_transposed(self) -> Outcome:
         return Outcome(time_loading(self.model(), self.turns, transposed=True))
+
+    def remote_dry(self) -> Outcome:
+        return remote.dry_run(self.migrate, self.scratch, self.turns)
+
+    def remote_transpose(self) -> Outcome:
+        return remote.transpose(self.migrate, self.scratch, self.turns, self.model())
 
     def products(self) -> Outcome:
         weights, source = self.matrices("a", "b")

@@ -52,7 +52,7 @@ def test_bad_usage_names_the_fix_in_text_and_in_json(bench, arguments, hint):
 
 
 def test_a_url_is_not_taken_for_a_missing_file(bench):
-    assert "download it first" in bench.run("describe", "s3://bucket/old.pt", status=2).stderr
+    assert "hf:// and s3://" in bench.run("describe", "gs://bucket/old.pt", status=2).stderr
 
 
 def test_help_and_the_manual_list_the_same_options(bench):
