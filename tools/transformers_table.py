@@ -7,6 +7,7 @@ The table has:
           It adds or removes `prefix` by the first words of those (`tops`, and `body` after the
           prefix), and leaves alone those in `kept`. `configs` has the types that it nests.
   autos   The class that a nested config of each type is built as.
+  ties    For each class, the names that `tie_word_embeddings` ties, and the name that each shares.
 """
 
 import copy
@@ -132,16 +133,30 @@ def all_steps() -> dict[str, Any]:
     return steps
 
 
-def model_classes() -> Iterator[Any]:
-    """Those that have steps or nested models, and all others of their types."""
-    kinds = []
+def all_classes() -> Iterator[Any]:
     for name in sorted(dir(transformers)):
         if ".modeling_" not in "." + transformers._class_to_module.get(name, ""):
             continue
         kind = getattr(transformers, name)
         is_model = isinstance(kind, type) and transformers.PreTrainedModel in kind.__mro__
         if is_model and kind.config_class and "PreTrained" not in name.replace("Pret", "PreT"):
-            kinds.append(kind)
+            yield kind
+
+
+def all_ties() -> dict[str, dict[str, str]]:
+    """Without the patterns, which tie layers to each other and not a head to an embedding."""
+    ties: dict[str, dict[str, str]] = {}
+    for kind in all_classes():
+        pairs = kind._tied_weights_keys
+        for pair in pairs.items() if isinstance(pairs, dict) else []:
+            if all(re.fullmatch(r"[\w.]+\.(weight|bias)", name) for name in pair):
+                ties.setdefault(kind.__name__, {})[pair[0]] = pair[1]
+    return ties
+
+
+def model_classes() -> Iterator[Any]:
+    """Those that have steps or nested models, and all others of their types."""
+    kinds = list(all_classes())
     named = {kind.config_class for kind in kinds if kind.__name__ in MAPPING}
     for kind in kinds:
         config = kind.config_class
@@ -288,6 +303,7 @@ def make_table() -> dict[str, Any]:
             auto: {key: name for key, name in sorted(names.items()) if name in models}
             for auto, names in AUTOS.items()
         },
+        "ties": all_ties(),
     }
 
 

@@ -54,6 +54,27 @@ bool has_conv1d_layers(const Json& config) {
   return type == "gpt2" || type == "openai-gpt" || type == "imagegpt";
 }
 
+bool has_inputs_first(const Json& config, std::string_view name, bool is_stacked) {
+  static const RE2 layers(R"(\b(c_attn|q_attn|c_proj|c_fc)\.weight$)");
+  if (!config.is_object() || (!is_stacked && !RE2::PartialMatch(std::string(name), layers)))
+    return false;
+  const Json type = config.value("model_type", Json());
+  if (is_stacked
+          ? type == "gpt_oss" || type == "openai_privacy_filter"
+          : has_conv1d_layers(config) || type == "decision_transformer" || type == "clvp_decoder")
+    return true;
+  return std::any_of(config.begin(), config.end(),
+                     [&](const Json& inner) { return has_inputs_first(inner, name, is_stacked); });
+}
+
+std::vector<std::string> places_of_key(const Json& config, const std::string& key) {
+  std::vector<std::string> places;
+  for (const std::string& place : {key, "text_config/" + key}) {
+    if (config.contains(Json::json_pointer("/" + place))) places.push_back(place);
+  }
+  return places;
+}
+
 size_t trainer_group(std::string_view name, const Shape& shape, bool has_layer_norms) {
   static const RE2 undecayed(R"((?i)bias|layernorm|rmsnorm|(^|[._])norm($|\.))");
   const bool is_layer_norm = has_layer_norms && shape.size() == 1 && name.ends_with(".weight");

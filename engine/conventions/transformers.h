@@ -49,6 +49,11 @@ bool may_be_quantized(std::string_view name);
 bool is_llama_layer(std::string_view name);
 // GPT-2 and its kin have these in the place of nn.Linear.
 bool has_conv1d_layers(const Json& config);
+// Whether a weight of a model of transformers has its inputs before its outputs, as PEFT sees it:
+// that of a Conv1D, or gpt-oss's stacked experts.
+bool has_inputs_first(const Json& config, std::string_view name, bool is_stacked);
+// The places in a config and its text model's that have this key.
+std::vector<std::string> places_of_key(const Json& config, const std::string& key);
 
 // Of tied names, from_pretrained expects the embedding in the file, and not the head.
 inline bool is_output_head(std::string_view name) { return name.ends_with("head.weight"); }

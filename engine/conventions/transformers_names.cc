@@ -159,6 +159,7 @@ ModelNames::ModelNames(Json config) : config_(std::move(config)), title_("this m
   const Json::json_pointer first("/architectures/0");
   const std::string class_name = config_.contains(first) ? table_text(config_.at(first)) : "";
   title_ = class_name.empty() ? type : fmt::format("{} ({})", class_name, type);
+  if (const Json* ties = table_row("ties", class_name)) ties_ = *ties;
   root_ = table_row("models", class_name);
   if (root_ && !root_->at("prefix").get<std::string>().empty())
     prefix_ = root_->at("prefix").get<std::string>() + '.';

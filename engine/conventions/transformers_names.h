@@ -34,6 +34,8 @@ class ModelNames {
   const Json& config() const { return config_; }
   const std::string& title() const { return title_; }
   bool changes_values() const;
+  // From each name that tie_word_embeddings ties to the name that it shares, as they are loaded.
+  const Json& ties() const { return ties_; }
   // One for each name. Loading leaves alone those that are loaded already.
   std::vector<NameRoute> routes(const std::vector<std::string>& names, NameSet to) const;
 
@@ -48,6 +50,7 @@ class ModelNames {
 
   Json config_;
   std::string title_;
+  Json ties_ = Json::object();
   const Json* root_ = nullptr;
   std::string prefix_;  // The base model's name in the whole, with its dot.
   std::vector<Step> steps_;

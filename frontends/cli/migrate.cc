@@ -71,6 +71,7 @@ Request request_of(const Arguments& arguments) {
   }
   Request request;
   request.target = arguments.text("target");
+  request.adapter = arguments.text("adapter");
   request.output = FileOutput{arguments.text("output"), arguments.text("format")};
   request.params = arguments.assignments("set");
   for (const auto& [name, path] : arguments.assignments("input")) request.inputs[name] = path;
@@ -175,6 +176,7 @@ Command migrate_command() {
               kDeviceOption,
               kMemoryOption,
               kThreadsOption,
+              {"adapter", 0, "PATH", "migrate this LoRA, whose old base model is SOURCE"},
               {"again", 0, "", "apply a recipe that the source's stamp already lists"},
               {"reverse", 0, "", "run the recipe backwards"},
               {"from", 0, "NAME", "the first recipe of a chain to run"},

@@ -51,7 +51,7 @@ void Migration::keep_only_rules(Program& program) {
 
 void Migration::plan() {
   if (request_.execution.distributed) join_process_group();
-  if (!request_.dry_run && request_.sources.empty()) {
+  if (!request_.dry_run && request_.sources.empty() && !request_.adapter) {
     throw FatalError(Code::usage, "there is no SOURCE to migrate",
                      "give a checkpoint after the recipe; only --dry-run needs none");
   }

@@ -63,5 +63,6 @@ std::vector<Action> expect_actions();
 std::vector<Action> quantize_actions();
 Action dequantize_action();
 Action transformers_names_action();
+Action merge_lora_action();
 
 }  // namespace regraft

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <numeric>
 #include <ranges>
+#include <unordered_set>
 
 #include "engine/conventions/quantization.h"
 #include "engine/core/limits.h"
@@ -261,11 +262,32 @@ std::vector<Item> results_of(std::vector<Conversion> conversions) {
   return items;
 }
 
-std::vector<Tensor> convert_back(Graph& graph, const ModelNames& model,
-                                 const Conversion& conversion, const std::vector<Expr>& values) {
+std::vector<Item> as_saved(Graph& graph, const ModelNames& model, std::vector<Item> items) {
+  // Some may have their saved names already.
+  items = results_of(convert_names(graph, model, NameSet::loaded, items));
+  std::vector<Item> saved = results_of(convert_names(graph, model, NameSet::saved, items));
+  std::unordered_set<std::string> loadable;
+  for (const Item& item : results_of(convert_names(graph, model, NameSet::loaded, saved)))
+    loadable.insert(item.tensor.name);
+  for (const Item& item : items) {
+    if (loadable.contains(item.tensor.name)) continue;
+    reject(fmt::format("transformers saves {} of {} under a name that it does not load",
+                       item.tensor.name, model.title()),
+           "keep the loaded names, which from_pretrained takes too");
+  }
+  return saved;
+}
+
+bool is_of_an_input(const Item& item) {
+  const size_t colon = item.tensor.name.find(':');
+  return colon != std::string::npos && !parse_digits(item.tensor.name.substr(0, colon));
+}
+
+std::vector<Tensor> convert_back(Graph& graph, const Json& config, const Conversion& conversion,
+                                 const std::vector<Expr>& values) {
   StepValues parts;
   for (const Expr value : values) parts.push_back({value});
-  if (conversion.step) parts = run_step(graph, conversion.step->at("save"), model.config(), parts);
+  if (conversion.step) parts = run_step(graph, conversion.step->at("save"), config, parts);
   std::vector<Tensor> sources;
   for (size_t part = 0; part < parts.size(); ++part) {
     for (size_t index = 0; index < conversion.sources[part].size(); ++index) {

@@ -18,9 +18,12 @@ struct Conversion {
 std::vector<Conversion> convert_names(Graph& graph, const ModelNames& model, NameSet to,
                                       const std::vector<Item>& items);
 std::vector<Item> results_of(std::vector<Conversion> conversions);
+// From either set. Rejects a name that transformers would save, but not load again.
+std::vector<Item> as_saved(Graph& graph, const ModelNames& model, std::vector<Item> items);
+bool is_of_an_input(const Item& item);
 // For a conversion to the loaded names: its sources, if its results had these values.
-std::vector<Tensor> convert_back(Graph& graph, const ModelNames& model,
-                                 const Conversion& conversion, const std::vector<Expr>& values);
+std::vector<Tensor> convert_back(Graph& graph, const Json& config, const Conversion& conversion,
+                                 const std::vector<Expr>& values);
 
 // Whether an item has another name or value than the tensor that was selected.
 inline bool is_converted(const Item& item) {

@@ -60,6 +60,7 @@ std::vector<Action> name_actions() {
           true),
       row("tie", Kind::name, lower_tie, nullptr, "Adds a second name for the same tensor.", true),
       transformers_names_action(),
+      merge_lora_action(),
   };
 }
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <numeric>
 
+#include "engine/core/overloaded.h"
 #include "engine/core/text.h"
 #include "rules/actions/arithmetic.h"
 #include "rules/actions/context.h"
@@ -116,7 +117,26 @@ Expr look_up(Graph& graph, Expr value, int axis, Expr indices) {
   return graph.lookup(value, axis, graph.cast(indices, DType::int64));
 }
 
+class VariableScope : public Scope {
+ public:
+  explicit VariableScope(const Variables& variables) : variables_(variables) {}
+
+  Operand value_of(const std::string& name) const override {
+    return std::visit(Overloaded{[](Expr tensor) { return Operand::of_tensor(tensor); },
+                                 [](auto number) { return Operand(Json(number)); }},
+                      variables_.at(name));
+  }
+
+ private:
+  const Variables& variables_;
+};
+
 }  // namespace
+
+Expr formula(Graph& graph, std::string_view text, const Variables& variables) {
+  const VariableScope scope(variables);
+  return evaluate(parse_expression(text), TensorAlgebra(scope, graph, DType::float32)).tensor();
+}
 
 Operand TensorAlgebra::apply_to_tensors(std::string_view operation, Operands operands) const {
   const Expr first = operands[0].tensor();

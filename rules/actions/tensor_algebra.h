@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <unordered_map>
+#include <variant>
 
 #include "engine/plan/graph.h"
 #include "rules/syntax/scope.h"
@@ -39,5 +41,9 @@ class TensorAlgebra : public Scope {
   // For each quotient of two integers, the one to use if it is the result and that is an integer.
   mutable std::unordered_map<Expr, Expr> integer_quotients_;
 };
+
+// Evaluates a formula that an action is defined by. The result has the working dtype.
+using Variables = std::map<std::string, std::variant<Expr, double, int64_t>>;
+Expr formula(Graph& graph, std::string_view text, const Variables& variables);
 
 }  // namespace regraft

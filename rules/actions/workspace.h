@@ -68,8 +68,6 @@ struct Arena {
   uint64_t fresh_identity() { return derive_identity(0, ++identities_made); }
 };
 
-struct NameBridge;
-
 // All that rules read and change.
 struct Workspace {
   Arena& arena;
@@ -81,7 +79,7 @@ struct Workspace {
   std::vector<Drop> drops{};
   int64_t names_searched = 0;
   QuantizedWeights quantized{arena.graph, arena.quantized};
-  std::shared_ptr<const NameBridge> name_bridge{};  // Until `transformers-names` undoes it.
+  Json config_edits = Json::object();  // Keys of the config that an action has made stale, by path.
 
   DType concrete(DType dtype) const { return dtype == DType::any_float ? common_float : dtype; }
   // "the nearest name at this point is ...". Empty once many names have been searched, so that a

@@ -6,6 +6,8 @@
 #include <set>
 #include <unordered_set>
 
+#include "engine/conventions/peft.h"
+#include "engine/conventions/transformers.h"
 #include "engine/plan/substitute.h"
 #include "engine/plan/trace.h"
 #include "rules/apply/apply.h"
@@ -176,6 +178,46 @@ void check_pruning(const MigratedWeights& result, Diagnostics& diagnostics) {
   }
 }
 
+// A rule that is meant for a weight takes A and B alike, though one has its inputs and one its
+// outputs.
+void check_adapter_factors(const MigratedWeights& result, Diagnostics& diagnostics) {
+  std::map<std::string, std::map<LoraPart, const Tensor*>> layers;
+  for (const Tensor& tensor : result.tensors) {
+    if (!tensor.value || tensor.failed || tensor.name.find("lora") == std::string::npos) continue;
+    const LoraName name = parse_lora_name(tensor.name);
+    layers[fmt::format("{} {} {}", name.network, name.path, name.wrappers)][name.part] = &tensor;
+  }
+  // Merges have a warning of their own.
+  const auto actions_on_values = [](const Tensor& tensor) {
+    std::map<int64_t, Span> actions;
+    Expr before = nullptr;
+    for (const Change* change : tensor.lineage.changes) {
+      const Expr value = change->value ? without_casts(change->value) : before;
+      if (value != before && !is<op::Read>(value) && change->action != "average" &&
+          change->action != "merge")
+        actions.emplace(change->action_index, change->span);
+      before = value;
+    }
+    return actions;
+  };
+  for (auto& [layer, parts] : layers) {
+    if (!parts[LoraPart::a] || !parts[LoraPart::b]) continue;
+    const std::map<int64_t, Span> of_b = actions_on_values(*parts[LoraPart::b]);
+    for (const auto& [index, span] : actions_on_values(*parts[LoraPart::a])) {
+      if (!of_b.contains(index)) continue;
+      const std::string& name = parts[LoraPart::a]->name;
+      diagnostics.push_back({Severity::warning, Code::adapter,
+                             fmt::format("this rule treats {} and its B alike, which is not what "
+                                         "it would do to their product",
+                                         name),
+                             span, name,
+                             "if the recipe is for the base model, give that as SOURCE, and the "
+                             "adapter with --adapter"});
+      return;
+    }
+  }
+}
+
 void check_unaveraged(const SourcePart& source, const MigratedWeights& result,
                       Diagnostics& diagnostics) {
   for (size_t i = 0; !source.unaveraged.empty() && i < result.tensors.size(); ++i) {
@@ -271,9 +313,10 @@ void check_weights(Compilation& compilation, const OpenedRecipe& recipe,
                    const MigratedWeights& result, bool is_last) {
   Diagnostics& diagnostics = compilation.report.diagnostics;
   check_unaveraged(recipe.parts().front(), result, diagnostics);
-  check_ties(result, diagnostics);
+  if (!result.config_edits.contains(kTieConfigKey)) check_ties(result, diagnostics);
   check_bias_order(result.as_plain(), diagnostics);
   check_pruning(result.as_plain(), diagnostics);
+  check_adapter_factors(result, diagnostics);
   if (!recipe.is_source_absent()) check_copied(result, recipe.keys(), diagnostics);
   if (const Target* target = recipe.target(); target && !target->has_data) {
     check_target_values(result, *target, compilation.job.dry_run, is_last, diagnostics);

@@ -236,6 +236,7 @@ void match_target(Workspace& workspace, const Args& policies, const std::vector<
     }
   }
   result.drops = std::move(workspace.drops);
+  result.config_edits = std::move(workspace.config_edits);
 }
 
 MigratedWeights initialize_from_target(Compilation& compilation, const OpenedRecipe& recipe) {

@@ -40,6 +40,7 @@ struct MigratedWeights {
     lost,        // The format of the target, or else of the source, has no order.
   };
   Order order = Order::as_written;
+  Json config_edits = Json::object();  // Keys that an action has made stale, by path.
   // If any weight is quantized: the same result with each as one tensor, of the plain weight's name
   // and shape, which is how a config and a bias see it. Its values cannot be computed.
   std::shared_ptr<const MigratedWeights> plain_view{};

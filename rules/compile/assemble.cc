@@ -125,13 +125,17 @@ MigratedCheckpoint assemble(Compilation& compilation, const LoadedCheckpoint& so
     for (const Moves& moves : options.moves) move_entries(report, builder->output, moves);
     leave_out_entries(compilation, builder->output, keys);
     edit_entries(compilation, builder->output, source, entry_keys);
+    if (!options.adapter_config.is_null())
+      replace_adapter_config(report, builder->output, options.adapter_config);
     if (files) {
       arrange_side_files(
           compilation, *builder, source, options.target, weights, keys,
           options.recipe ? options.recipe->recipe().folder : Location(),
           std::ranges::any_of(dependents.follow, is_optimizer_file, &FollowItem::entry));
     }
-    if (weights.origins.empty() || std::ranges::any_of(weights.tensors, &Tensor::failed)) return;
+    if (compilation.job.plans_base_of_adapter || weights.origins.empty() ||
+        std::ranges::any_of(weights.tensors, &Tensor::failed))
+      return;
     if (compilation.job.model()) {
       follow_live_state(compilation, *builder, source, weights, dependents, options.is_last);
     } else {

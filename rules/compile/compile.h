@@ -28,6 +28,7 @@ struct AssembleOptions {
   bool is_last = true;
   std::vector<Moves> moves{};  // Made in turn, where there is no recipe to give any.
   bool keeps_modules = false;  // As under `output.classes`.
+  Json adapter_config{};       // In the place of the source's.
 };
 
 // Builds the output: the source, with new weights in the place of its own.

@@ -73,7 +73,7 @@ std::unordered_map<Expr, Expr> make_reads(Compilation& compilation, LoadedSide& 
       result.tensor.value = reads.emplace_back(
           graph.read(source, static_cast<TensorId>(values.size() - 1), value->shape, value->dtype));
     }
-    const std::vector<Tensor> back = convert_back(graph, *old.model, each, reads);
+    const std::vector<Tensor> back = convert_back(graph, old.model->config(), each, reads);
     auto next = back.begin();
     for (const Item& item : each.sources | std::views::join)
       saved.emplace(item.tensor.value, (next++)->value);

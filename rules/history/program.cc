@@ -7,7 +7,7 @@
 
 #include "engine/core/text.h"
 #include "engine/plan/blocks.h"
-#include "rules/history/chain.h"
+#include "rules/history/adapter_job.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {
@@ -161,8 +161,11 @@ void note_dependencies(const Compilation& compilation, Recipes steps,
 
 }  // namespace
 
-std::optional<CompiledPlan> compile_program(const Program& program, const Job& job,
+std::optional<CompiledPlan> compile_program(const Program& program, const Job& given,
                                             CheckpointLoader& loader, Report& report) {
+  std::optional<AdapterJob> adapter;
+  if (given.adapter) adapter.emplace(program, given, *given.adapter, loader);
+  Job job = adapter ? adapter->for_base() : given;
   check_assignments(job, program.recipes);
   if (!program.is_chain && (job.from || job.to || job.at)) {
     throw FatalError(Code::usage, "--from, --to and --at are for a folder of recipes",
@@ -201,6 +204,11 @@ std::optional<CompiledPlan> compile_program(const Program& program, const Job& j
     const Recipe identity = identity_after(program.step_before(position.version));
     output = compile_recipe(compilation, identity, job.sources, true).output;
     allowed = allowed_warnings(BoundRecipe(compilation, identity).keys());
+  }
+  if (adapter && has_errors(report.diagnostics)) return std::nullopt;
+  if (adapter) {
+    job = given;
+    output = adapter->follow(compilation, steps, position, output);
   }
   remove_repeats(report);
   // Memory peaks as the report is made, so the copy of the old weights goes before that. A live

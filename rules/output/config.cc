@@ -37,6 +37,17 @@ Json set_config_key(Json& config, const std::string& path, const Json& value) {
   return old;
 }
 
+void note_edit(std::vector<EntryRow>& rows, const std::string& key, const Json& old,
+               const Json& value) {
+  if (old == value) return;
+  if (value.is_null()) {
+    rows.push_back({"config", key, EntryRow::Change::dropped});
+  } else {
+    rows.push_back({"config", key, EntryRow::Change::set,
+                    (old.is_null() ? "" : quote(old) + " -> ") + quote(value)});
+  }
+}
+
 // As when an input's tensors replace the source's: a config says nothing of where values come from.
 bool has_same_signatures(const MigratedWeights& result) {
   std::unordered_map<std::string_view, Expr> before;
@@ -160,6 +171,13 @@ void put_file(Checkpoint& output, SideFile file) {
   output.side_files.push_back(std::move(file));
 }
 
+void replace_adapter_config(Report& report, Checkpoint& output, const Json& config) {
+  const Json old = read_config(output, kAdapterConfigFile).value();
+  for (const auto& [key, value] : config.items())
+    note_edit(report.entries, key, old.value(key, Json()), value);
+  put_file(output, {kAdapterConfigFile, {}, dump_json(config, 2) + "\n"});
+}
+
 void write_stamp(OutputBuilder& builder, Stamp stamp) {
   Checkpoint& output = builder.output;
   const std::string text = stamp_json(stamp);
@@ -182,9 +200,19 @@ void edit_config(Compilation& compilation, OutputBuilder& builder, const Migrate
                  const Args& keys, const std::optional<Json>& sources_config) {
   Checkpoint& output = builder.output;
   std::vector<EntryRow>& rows = compilation.report.entries;
-  const Json edits = keys.value("config");
+  Json edits = keys.value("config");
   const std::string name = config_to_edit(builder, edits);
   const std::optional<Json> old_config = read_config(output, name);
+  for (const auto& [key, value] : result.config_edits.items()) {
+    if (old_config && !edits.contains(key)) edits[key] = value;
+    if (edits.contains(key)) continue;
+    compilation.report.diagnostics.push_back(
+        {.severity = Severity::warning,
+         .code = Code::stale_config,
+         .message = fmt::format("the model now needs {} to be {}, and the output has no config",
+                                key, quote(value)),
+         .help = "set it where the model is built, and add `allow: [stale-config]`"});
+  }
   const auto removes = [](const Json& edit) { return edit.is_null(); };
   if (!old_config &&
       (edits.is_null() || (!edits.empty() && std::all_of(edits.begin(), edits.end(), removes))))
@@ -201,16 +229,10 @@ void edit_config(Compilation& compilation, OutputBuilder& builder, const Migrate
   for (const auto& edit : edits.items()) {
     const Json old =
         at(keys.span("config"), [&] { return set_config_key(config, edit.key(), edit.value()); });
-    if (old == edit.value()) continue;
-    if (edit.value().is_null()) {
-      rows.push_back({"config", edit.key(), EntryRow::Change::dropped});
-    } else {
-      rows.push_back({"config", edit.key(), EntryRow::Change::set,
-                      (old.is_null() ? "" : quote(old) + " -> ") + quote(edit.value())});
-    }
+    note_edit(rows, edit.key(), old, edit.value());
   }
   if (retyped || !edits.is_null()) put_file(output, {name, {}, dump_json(config, 2) + "\n"});
-  if (old_config && !compilation.job.model()) {
+  if (old_config && !compilation.job.model() && !compilation.job.adapter) {
     check_config(compilation, result.as_plain(), is_gguf ? "the GGUF metadata" : name,
                  without_quantization(sources_config.value_or(*old_config), result),
                  without_quantization(config, result), edits, sources_config.has_value());

@@ -68,6 +68,7 @@ void leave_out_entries(Compilation& compilation, Checkpoint& output, const Args&
 void edit_entries(Compilation& compilation, Checkpoint& output, const LoadedCheckpoint& source,
                   const Args& keys);
 void rename_classes(Compilation& compilation, OutputBuilder& builder, const Args& keys);
+void replace_adapter_config(Report& report, Checkpoint& output, const Json& config);
 // Chooses the output's side files, and edits its config.json.
 void arrange_side_files(Compilation& compilation, OutputBuilder& builder,
                         const LoadedCheckpoint& source, const LoadedCheckpoint* target,

@@ -37,6 +37,7 @@ struct ModelOutput {
 struct Job {
   std::vector<CheckpointRef> sources;
   std::optional<CheckpointRef> target;
+  std::optional<Location> adapter;  // Then the sources are its base, and it is what is written.
   std::variant<FileOutput, ModelOutput> output;
   Assignments params;       // --set, as typed.
   Assignments json_params;  // Values in JSON, which keep their type.
@@ -54,8 +55,9 @@ struct Job {
   std::optional<std::string> from;
   std::optional<std::string> to;
   std::optional<std::string> at;
-  bool is_from_assumed = false;  // `from` holds only for a source whose place cannot be told.
-  bool finds_losses = false;     // A dry run always does.
+  bool is_from_assumed = false;        // `from` holds only for a source whose place cannot be told.
+  bool plans_base_of_adapter = false;  // Nothing beside the weights and the config counts.
+  bool finds_losses = false;           // A dry run always does.
 
   const ModelOutput* model() const { return std::get_if<ModelOutput>(&output); }
   bool loads_optimizer() const { return model() && model()->with_optimizer; }

@@ -2,11 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "engine/checkpoint/plain_data.h"
 #include "engine/conventions/gguf.h"
+#include "engine/conventions/peft.h"
 #include "engine/conventions/pytorch.h"
 #include "engine/conventions/transformers.h"
 #include "engine/core/checked.h"
@@ -37,6 +39,15 @@ std::optional<SideFile> LoadedCheckpoint::config_file(const Args& keys) const {
 }
 
 Json LoadedCheckpoint::config(const Args& keys) const {
+  // diffusers keeps an adapter's settings in its one file, and kohya has none.
+  const auto is_peft = [](const Weight& weight) { return weight.name.starts_with(kPeftPrefix); };
+  if (keys.value("config") == kAdapterConfigFile) {
+    if (const auto own = lora_metadata(checkpoint->metadata, checkpoint->path.string()))
+      return *own;
+    const bool is_peft_file =
+        checkpoint->path.filename().starts_with(kAdapterStem) || !checkpoint->has_data;
+    if (!is_peft_file && std::ranges::none_of(weights.items, is_peft)) return Json::object();
+  }
   const std::optional<SideFile> found = config_file(keys);
   if (!found) return Json::object();
   const Checkpoint holder{.path = checkpoint->path, .side_files = {*found}};

@@ -30,9 +30,10 @@ BUCKET = "models"
 @contextlib.contextmanager
 def slow_bucket(folder: Path) -> Iterator[tuple[Any, Any]]:
     """Gives the relay, which the environment then leads to, and a client that goes around it."""
-    with servers.minio(folder / "minio") as port, servers.Server(
-        partial(servers.forward, port)
-    ) as relay:
+    with (
+        servers.minio(folder / "minio") as port,
+        servers.Server(partial(servers.forward, port)) as relay,
+    ):
         relay.fault = lambda _: time.sleep(DELAY_SECONDS)
         environment = servers.isolated(folder, relay.url, relay.url)
         with mock.patch.dict(os.environ, environment, clear=True):

@@ -67,7 +67,7 @@ def test_a_dry_run_fetches_headers_and_a_run_fetches_once(bench, hub, safe):
     [
         ("{transpose: true}", lambda w: w.T, 64),
         ("{flip: [0, 1]}", lambda w: w.flip(0, 1), 64),
-        ("{compute: x / max(x)}", lambda w: w / w.max(), 64),
+        ("{compute: 'x / kth_largest(x, 1)'}", lambda w: w / w.max(), 64),
         ("{slice: {start: 100, stop: 612}}", lambda w: w[100:612], 8),
         ("{take: {indices: [4000, 7, 8]}}", lambda w: w[[4000, 7, 8]], 0.25),
     ],

@@ -28,7 +28,8 @@ USES = {
     "rules/output": ["rules/apply"],
     "rules/follow": ["rules/output"],
     "rules/compile": ["rules/follow"],
-    "rules/history": ["rules/compile"],
+    "rules/adapters": ["rules/compile"],
+    "rules/history": ["rules/adapters"],
     "rules/suggest": ["engine/compare"],
     "frontends/driver": ["rules/history", "rules/suggest", "engine/formats", "engine/ranks"],
     "frontends/cli": ["frontends/driver"],
@@ -37,7 +38,8 @@ USES = {
 }
 # Other folders see these through one header, which has the folder's name.
 ONE_HEADER = {
-    f"rules/{job}" for job in ["sources", "apply", "output", "follow", "compile", "history"]
+    f"rules/{job}"
+    for job in ["sources", "apply", "output", "follow", "compile", "adapters", "history"]
 }
 # Headers that only some folders of the engine and the rules may include.
 CONFINED = {

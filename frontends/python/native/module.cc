@@ -61,6 +61,7 @@ Request to_request(const py::kwargs& options) {
   take("sources", sources);
   request.sources.assign(sources.begin(), sources.end());
   request.target = take_path("target");
+  request.adapter = take_path("adapter");
   request.output = FileOutput{take_path("output")};
   request.execution.progress = stop_on_signal;
   if (options.contains("held_source")) request.sources = {to_live_source(options["held_source"])};

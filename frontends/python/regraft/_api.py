@@ -148,12 +148,14 @@ def migrate(
     follow: Sequence[str] = (),
     drop: Sequence[str] = (),
     carry: Sequence[str] = (),
+    adapter: Path | None = None,
 ) -> Report:
     """Applies a recipe and writes the result, as the command does.
 
     `force` replaces an existing output, and `device` is where arithmetic runs: "cpu", "cuda",
     "cuda:N" or "auto". `follow`, `drop` and `carry` name entries and side files, as the command's
-    options do. See `load_into` for the other arguments.
+    options do. With `adapter`, the source is that LoRA's old base, and the output is the LoRA for
+    the new one. See `load_into` for the other arguments.
 
     Raises:
         MigrationError: The output is as it was.
@@ -162,6 +164,8 @@ def migrate(
         recipe, source, target, params, inputs, weights=weights, seed=seed, start=start, at=at
     )
     options |= {"follow": names(follow), "drop": names(drop), "carry": names(carry)}
+    if adapter is not None:
+        options["adapter"] = os.fsencode(adapter)
     if "held_source" in options and options["held_source"].stand_ins:
         raise TypeError(
             f"the source holds a {options['held_source'].stand_ins[0]}, which cannot be written "
