@@ -46,11 +46,12 @@ struct SideFileSearch {
           search(relative + "/", inner);
         }
       }
-      if (status.kind != FileStatus::Kind::file || is_part(relative) ||
+      const bool is_unreadable = status.kind == FileStatus::Kind::other && !name.starts_with('.');
+      if ((status.kind != FileStatus::Kind::file && !is_unreadable) || is_part(relative) ||
           (!is_own && (is_copy_of_weights(name) || is_exported_model(name)))) {
         continue;
       }
-      if (!is_own && may_hold_weights(name)) {
+      if (is_unreadable || (!is_own && may_hold_weights(name))) {
         left_out.push_back(relative);
       } else {
         found.push_back({.name = relative, .path = folder / relative});

@@ -167,6 +167,8 @@ class Storage {
   // Throws BadInput, naming the path, if it is absent, unreadable or not a regular file.
   virtual std::shared_ptr<InputFile> open(const Location& location) = 0;
 
+  // Throws BadInput if no output can go to this storage. It asks no server.
+  virtual void check_is_writable(const Path& /*output*/) const {}
   // Throws BadInput if the output cannot go there, or exists and is not to be replaced.
   virtual void check_destination(const Destination& destination) const = 0;
   // Throws as check_destination does, and if another run is writing the same output.

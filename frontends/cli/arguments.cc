@@ -10,6 +10,7 @@
 
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
+#include "engine/storage/location.h"
 
 namespace regraft::cli {
 namespace {
@@ -83,7 +84,7 @@ void Arguments::add(const Option& option, std::string value) {
 const std::vector<std::string>& Arguments::operands(size_t min, size_t max) const {
   if (operands_.size() >= min && operands_.size() <= max) return operands_;
   fail_usage(operands_.size() < min ? "an argument is missing"
-                                    : "one argument too many: " + operands_[max],
+                                    : "one argument too many: " + Location(operands_[max]).string(),
              fmt::format("usage: {}", command_.usage));
 }
 

@@ -41,6 +41,7 @@ int run_check(const Arguments& arguments, Console& console) {
   const std::vector<Location> recipes =
       find_recipes(std::vector<Location>(names.begin(), names.end()), options.chain);
   if (recipes.empty() && !chain_in(options.chain).first_version) {
+    for (std::string& name : names) name = Location(name).string();  // Without a URL's query.
     throw BadInput("found no recipe in " + list_text(names),
                    "a recipe is a YAML file with both `version` and `rules`");
   }

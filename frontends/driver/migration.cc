@@ -55,6 +55,7 @@ void Migration::plan() {
     throw FatalError(Code::usage, "there is no SOURCE to migrate",
                      "give a checkpoint after the recipe; only --dry-run needs none");
   }
+  if (output_path_) output_path_->storage().check_is_writable(output_path_->path());
   if (!request_.dry_run && output_path_ && prints_report_)
     output_path_->storage().finish_interrupted_runs(output_path_->path());
   std::optional<SavedPlan> saved;

@@ -30,12 +30,16 @@ class InPlaceMigration : public Migration {
         losses.push_back(
             fmt::format("{} {} is {}", row.kind, row.name, is_dropped ? "dropped" : "replaced"));
     }
+    if (source().is_remote())
+      losses.emplace_back("a new object has none of the old one's tags and metadata");
     if (losses.empty()) return;
     record({{.code = Code::irreversible,
              .message = fmt::format("upgrading {} cannot be undone: {}", source().string(),
                                     list_text(losses)),
              .span = reversibility ? reversibility->span : Span(),
-             .help = "keep the old one with --backup SUFFIX, or go on with --force"}});
+             .help = source().is_remote()
+                         ? "go on with --force"
+                         : "keep the old one with --backup SUFFIX, or go on with --force"}});
   }
 
   void plan_backup(const std::string& suffix) {
@@ -146,6 +150,16 @@ Report Upgrader::upgrade(const Location& checkpoint, bool may_lose,
       request_.at && !found.position->pending &&
       std::ranges::count(found.diagnostics, Code::unknown_step, &Diagnostic::code) == 0;
   if (!is_told && (has_errors(found.diagnostics) || !found.is_behind)) return found;
+
+  if (checkpoint.is_remote() && (checkpoint.is_folder() || backup_suffix)) {
+    found.diagnostics.push_back(
+        {.code = Code::bad_input,
+         .message = fmt::format("{} lies on a server, where it cannot be {}", checkpoint.string(),
+                                backup_suffix ? "backed up" : "replaced in one step"),
+         .help = fmt::format("write the new version beside it: migrate {} {} -o NEW", found.recipe,
+                             checkpoint.string())});
+    return found;
+  }
 
   Request request = request_;
   if (!is_told) request.at.reset();

@@ -7,10 +7,13 @@
 #include <algorithm>
 #include <numeric>
 #include <ranges>
+#include <set>
 #include <unordered_set>
 
+#include "engine/conventions/pytorch.h"
 #include "engine/conventions/quantization.h"
 #include "engine/core/limits.h"
+#include "engine/core/text.h"
 #include "rules/actions/context.h"
 #include "rules/actions/shapes.h"
 
@@ -201,6 +204,17 @@ Conversion convert_group(Graph& graph, const Json& config, const char* way,
   return made;
 }
 
+// Of a tensor that transformers transposes only if its shape asks for it.
+enum class Layout : uint8_t { plain, transposed, square };
+
+Layout layout_of(const Conversion& conversion, const char* way) {
+  if (!conversion.step || !conversion.step->at(way).at("ops").front().contains("unless"))
+    return Layout::plain;
+  const Expr value = conversion.results[0].tensor.value;
+  if (value != conversion.sources[0][0].tensor.value) return Layout::transposed;
+  return value->shape.back() == value->shape.end()[-2] ? Layout::square : Layout::plain;
+}
+
 // Each loader names codes and scales in its own way, and the config names layers too.
 void check_is_plain(const ModelNames& model, const std::vector<Item>& items) {
   const bool is_said_to_be = !quantization_places(model.config()).empty();
@@ -235,18 +249,30 @@ std::vector<Conversion> convert_names(Graph& graph, const ModelNames& model, Nam
   }
   if (changes) check_is_plain(model, items);
   std::vector<Conversion> conversions;
-  std::map<std::string, size_t> counts;  // Of the experts, by the module that holds them.
+  // By the name of the module that holds them, without the layer's number.
+  std::map<std::string, size_t> expert_counts;
+  std::map<std::string, std::set<Layout>> layouts;
   for (const PendingConversion& group : groups) {
     const std::string& name = group.route->names[0];
     try {
       const char* way = to == NameSet::loaded ? "load" : "save";
-      const size_t count =
-          conversions.emplace_back(convert_group(graph, model.config(), way, group))
-              .sources[0]
-              .size();
-      if (group.route->index &&
-          counts.try_emplace(name.substr(0, name.rfind('.')), count).first->second != count)
-        reject("it has not as many parts as its neighbour", "", {}, Code::incomplete_group);
+      const Conversion& made =
+          conversions.emplace_back(convert_group(graph, model.config(), way, group));
+      std::string kind(module_of(name));
+      std::erase_if(kind, is_digit);
+      const size_t count = made.sources[0].size();
+      if (group.route->index && expert_counts.try_emplace(kind, count).first->second != count) {
+        reject(fmt::format("it has {}, and one before it has {}",
+                           counted(static_cast<int64_t>(count), "part"), expert_counts[kind]),
+               "", {}, Code::incomplete_group);
+      }
+      layouts[kind].insert(layout_of(made, way));
+      if (layouts[kind].contains(Layout::transposed) && layouts[kind].contains(Layout::square)) {
+        reject(
+            "one of its experts' tensors is stored transposed and one is square, which "
+            "transformers takes as not transposed",
+            "change their sizes between `use: transformers-loaded` and `use: transformers-saved`");
+      }
     } catch (RecipeError& error) {
       error.diagnostic.message =
           fmt::format("{} of {} cannot be made: {}", name, model.title(), error.diagnostic.message);

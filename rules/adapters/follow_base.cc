@@ -134,8 +134,8 @@ MigratedWeights account_for(Arena& arena, std::vector<SourceTensor> origins,
     if (std::ranges::any_of(from, is_it)) continue;
     const auto& changes = each.base->lineage.changes;
     tensor.lineage.changes = {&arena.changes.emplace_back(
-        Change{each.base->last_span(), changes.empty() ? "adapter" : changes.back()->action,
-               "with " + each.base->name, each.name, each.value})};
+        Change{each.base->last_span(), changes.empty() ? "adapter" : changes.back()->action, "",
+               each.name, each.value})};
   }
   std::map<int, const Drop*> drops;
   for (const Drop& drop : base.drops) {
@@ -150,7 +150,7 @@ MigratedWeights account_for(Arena& arena, std::vector<SourceTensor> origins,
       gone[part] = {{},
                     drop == drops.end() ? Span() : drop->second->span,
                     drop == drops.end() ? "adapter" : drop->second->action,
-                    "with " + weight.name};
+                    ""};
   }
   std::set<int> reached;
   for (const Tensor& tensor : result.tensors)

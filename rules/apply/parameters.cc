@@ -114,7 +114,9 @@ WeightChanges::WeightChanges(const MigratedWeights& result, const Parameters& pa
     const Tensor& fresh = *parameters.after[i];
     const auto is_old = [&](int index) { return result.origins[index].value == old.value; };
     if (std::ranges::any_of(origins_of(fresh), is_old)) continue;
-    parameter_order = fmt::format("{} takes the place of {}", fresh.name, old.name);
+    parameter_order = fresh.name == old.name
+                          ? fresh.name + " gets the values of another parameter"
+                          : fmt::format("{} takes the place of {}", fresh.name, old.name);
     if (fresh.last_span().file) span = fresh.last_span();
   }
 }

@@ -146,8 +146,11 @@ void QuantizedRun::finish(MigratedWeights& result) {
 
 MigratedWeights QuantizedRun::plain_view(const MigratedWeights& result,
                                          const std::vector<HeldWeight>& weights) {
-  MigratedWeights view{
-      .origins = {}, .drops = result.drops, .order = result.order, .quantization = table_};
+  MigratedWeights view{.origins = {},
+                       .drops = result.drops,
+                       .order = result.order,
+                       .config_edits = result.config_edits,
+                       .quantization = table_};
   const auto is_left_out = [](const auto& tensor) {
     return tensor.value && is_run_time_scale(tensor.name, tensor.value->shape);
   };

@@ -7,30 +7,22 @@
 
 #include "engine/conventions/transformers.h"
 #include "engine/plan/substitute.h"
-#include "rules/actions/name_sets.h"
+#include "rules/actions/loaded_model.h"
 
 namespace regraft {
 namespace {
 
 // One of the two models, in its loaded names. One that the table lacks stays as it is.
-struct LoadedSide {
-  LoadedSide(Graph& graph, Json its_config, const std::vector<Item>& items)
-      : config(std::move(its_config)) {
-    Diagnostics unknown;
-    if (attempt(unknown, [&] { model = std::make_unique<ModelNames>(config); })) {
-      conversions = convert_names(graph, *model, NameSet::loaded, items);
-    } else {
-      for (const Item& item : items) conversions.push_back({nullptr, {{item}}, {item}});
-    }
+struct LoadedSide : LoadedModel {
+  LoadedSide(Graph& graph, const Json& its_config, const std::vector<Item>& stored)
+      : LoadedModel(graph, its_config, stored, true) {
+    if (!refusals.empty()) throw RecipeError(refusals.front());
     for (const Conversion& each : conversions) {
       is_renamed |= each.results[0].tensor.name != each.sources[0][0].tensor.name;
       is_rebuilt |= each.results[0].tensor.value != each.sources[0][0].tensor.value;
     }
   }
 
-  Json config;
-  std::unique_ptr<ModelNames> model;
-  std::vector<Conversion> conversions;
   bool is_renamed = false;
   bool is_rebuilt = false;
 };
@@ -73,7 +65,7 @@ std::unordered_map<Expr, Expr> make_reads(Compilation& compilation, LoadedSide& 
       result.tensor.value = reads.emplace_back(
           graph.read(source, static_cast<TensorId>(values.size() - 1), value->shape, value->dtype));
     }
-    const std::vector<Tensor> back = convert_back(graph, old.model->config(), each, reads);
+    const std::vector<Tensor> back = convert_back(graph, old.config, each, reads);
     auto next = back.begin();
     for (const Item& item : each.sources | std::views::join)
       saved.emplace(item.tensor.value, (next++)->value);

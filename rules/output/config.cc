@@ -137,10 +137,42 @@ bool is_same_model(const MigratedWeights& result) {
          });
 }
 
+// Stacking and fusing need whole groups of tensors, which rules may have parted.
+void check_still_loads(Compilation& compilation, const MigratedWeights& result,
+                       const Json& old_config, const Json& config, const Span& span) {
+  Graph& graph = compilation.arena.graph;
+  const auto load = [&](const Json& its_config, const std::vector<Item>& items) {
+    convert_names(graph, ModelNames(its_config), NameSet::loaded, items);
+  };
+  Diagnostics refusals;
+  bool changes_values = false;
+  attempt(refusals, [&] { changes_values = ModelNames(config).changes_values(); });
+  if (!changes_values) return;
+  std::vector<Item> before;
+  std::vector<Item> after;
+  for (const SourceTensor& origin : result.origins) {
+    if (origin.node) before.push_back({untouched(origin, 0)});
+  }
+  after.reserve(result.tensors.size());
+  for (const Tensor& tensor : result.tensors) after.push_back({tensor});
+  if (!attempt(refusals, [&] { load(old_config, before); }) ||
+      attempt(refusals, [&] { load(config, after); }) || refusals[0].code == Code::quantized)
+    return;
+  compilation.report.diagnostics.push_back(
+      {Severity::warning,
+       Code::stale_config,
+       "transformers would not load the result as it is meant: " + refusals[0].message,
+       span,
+       {},
+       refusals[0].help});
+}
+
 void check_config(Compilation& compilation, const MigratedWeights& result, const std::string& name,
                   const Json& old_config, const Json& config, const Json& edits, bool is_replaced) {
   const WeightChanges changes(result, Parameters(result));
   if (edits.is_null() && (!changes.any() || (!is_replaced && is_same_model(result)))) return;
+  if (changes.names || changes.shapes)
+    check_still_loads(compilation, result, old_config, config, changes.span);
   const auto warn = [&](std::string message) {
     compilation.report.diagnostics.push_back(
         {.severity = Severity::warning,

@@ -65,10 +65,16 @@ void Resizes::find_axes() {
         old.size() == fresh.size() && element_count(old) != element_count(fresh);
     if ((is_resized || old == fresh) && !old.empty() && element_count(fresh) > 0)
       successors_.emplace_back(&tensor, origin);
+    // The axes may have been transposed as well.
+    const auto is_new = [&](int64_t size) {
+      return std::ranges::count(fresh, size) > std::ranges::count(old, size);
+    };
+    const bool has_one_new = std::ranges::count_if(fresh, is_new) == 1;
     for (size_t axis = 0; axis < old.size(); ++axis) {
       if (is_resized && old[axis] != fresh[axis] &&
           std::ranges::count(fresh, old[axis]) < std::ranges::count(old, old[axis])) {
-        axes.emplace(old[axis], Axis{tensor.name, fresh[axis]});
+        axes.emplace(old[axis], Axis{tensor.name, has_one_new ? *std::ranges::find_if(fresh, is_new)
+                                                              : fresh[axis]});
       } else {
         kept_axes.emplace(old[axis], tensor.name);
       }

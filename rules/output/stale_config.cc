@@ -52,7 +52,8 @@ class KeyJudge {
       const Json old = key.old_table.value(name, Json());
       Reason reason;
       if (name == kTieConfigKey && prefix.empty()) {
-        reason = why_tie_is_stale(value, old);
+        if (result_.config_edits.value(name, Json()) != value)
+          reason = why_tie_is_stale(value, old);
       } else if (!is_within_any(key.path, edited_) && value == old) {
         reason = why_stale(key, value);
       } else if (!value.is_object()) {

@@ -118,6 +118,11 @@ def test_demo(bench, capfd):
     assert "Both models agree" in printed
 
 
+@pytest.mark.parametrize("name", ["adapter", "pruning"])
+def test_an_adapter_follows(bench, name):
+    follow_readme(copy_example(bench, name))
+
+
 def test_gpt2(bench, monkeypatch):
     example = copy_example(bench, "gpt2")
     monkeypatch.syspath_prepend(example.folder)

@@ -163,6 +163,9 @@ def test_the_cache_that_huggingface_hub_fills(bench, hub):
     migrate(bench, "{flip: [0]}")
     assert_bits(bench.load()["w3"], tensors["w3"].flip(0))
     assert "HF_HUB_OFFLINE" in migrate(bench, source="hf://team/net@v9", status=2).stderr
+    next((bench / "home").rglob("snapshots/*/notes/*.txt")).unlink()
+    assert "notes/a b+%.txt" in bench.run("half", "hf://team/net", "-o", "part").stderr
+    assert "cannot be written" in bench.run("half", "part", "-o", "hf://team/new", status=2).stderr
     assert hub.site.log == hub.store.log == []
 
 

@@ -99,6 +99,16 @@ def test_an_output_that_exists(bench, bucket):
     assert "not as a Path" in bench.run(*job, "-o", "s3:/bucket/new.pt", status=2).stderr
 
 
+def test_upgrade_says_what_it_cannot_keep(bench, bucket):
+    bench.run("describe", bench.save({"w": torch.ones(2)}), "-o", "migrations/versions/0.yaml")
+    bench.recipe("source: {like: versions/0.yaml}\nrules: [{rename: v}]", "migrations/1-name.yaml")
+    file = bucket.put("net/pytorch_model.bin", bench / "old.pt")
+    assert "-o NEW" in bench.run("upgrade", f"{bucket.url}/net", "-n", status=1).stderr
+    assert "tags" in bench.run("upgrade", file, status=1).stderr
+    bench.run("upgrade", file, "--force")
+    bench.run("status", file)
+
+
 def completes(request):
     return request.method == "POST" and "uploadId" in request.url
 

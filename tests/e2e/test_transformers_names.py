@@ -121,6 +121,17 @@ def test_experts_that_are_stored_transposed_are_turned(bench):
     bench.run("transformers-loaded", "saved", "-o", "out", "--strict")
     assert_bits(bench.load("out"), kind.from_pretrained(bench / "saved").state_dict())
 
+    # transformers would transpose down_proj, and not the gate_up_proj that has become square.
+    gate, down = (
+        "{match: experts.gate, slice: {dim: %d, stop: 8}}",
+        "{match: experts.down, slice: {dim: %d, stop: 4}}",
+    )
+    config = "output: {config: {text_config/moe_intermediate_size: 4}}"
+    bench.recipe(f"rules: [{gate % 2}, {down % 1}]\n{config}")
+    assert "one is square" in bench.run("migrate.yaml", "saved", "-n").stderr
+    bench.recipe(f"rules: [{{use: transformers-loaded}}, {gate % 1}, {down % 2}]\n{config}")
+    bench.run("migrate.yaml", "saved", "-n", "--strict")
+
 
 def pruned(tensors):
     return {k: v[[10, 0, 3, 4]] if ".mlp." in k else v for k, v in tensors.items()}
@@ -132,7 +143,9 @@ def test_the_manual_s_recipe_prunes_experts(bench):
     assert_bits(type(model).from_pretrained(bench / "out").state_dict(), pruned(model.state_dict()))
 
 
-@pytest.mark.parametrize("gone", [r"\.4\.w1", r"\.10\.w2", r"\.w3", r"experts\.4\."])
+@pytest.mark.parametrize(
+    "gone", [r"\.4\.w1", r"\.10\.w2", r"\.w3", r"experts\.4\.", r"1\.\w+\.experts\.10"]
+)
 def test_a_missing_expert_is_an_error(bench, gone):
     saved(bench, MIXTRAL)
     edit_tensors(bench, lambda old: {k: v for k, v in old.items() if not re.search(gone, k)})

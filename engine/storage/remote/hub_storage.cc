@@ -76,9 +76,11 @@ class HubStorage : public ReadOnlyStorage {
 
   FileStatus status(const Path& path) const override {
     const std::string key = key_of_path(path);
-    if (is_offline_) return {in_cache(key).status().kind};
+    if (is_offline_ && in_cache(key).status().kind != FileStatus::Kind::absent)
+      return {in_cache(key).status().kind};
     const auto& files = snapshot().files;
-    if (files.contains(key)) return {FileStatus::Kind::file};
+    if (files.contains(key))
+      return {is_offline_ ? FileStatus::Kind::other : FileStatus::Kind::file};
     const auto next = files.lower_bound(key + "/");
     const bool is_folder =
         key.empty() || (next != files.end() && next->first.starts_with(key + "/"));
@@ -122,7 +124,7 @@ class HubStorage : public ReadOnlyStorage {
  private:
   struct Snapshot {
     std::string commit;
-    std::map<std::string, std::shared_ptr<RemoteObject>> files{};  // Empty when offline.
+    std::map<std::string, std::shared_ptr<RemoteObject>> files{};  // Null when offline.
   };
 
   std::string branch() const { return revision_.empty() ? "main" : revision_; }
@@ -154,7 +156,16 @@ class HubStorage : public ReadOnlyStorage {
     const std::string commit = ref.is_file() ? first_word(read_text_file(ref)->text) : revision_;
     if (!is_commit(commit) || !(cache_folder() / "snapshots" / commit).is_folder())
       fail_offline(url_of({}));
-    return snapshot_.emplace(Snapshot{commit});
+    Snapshot found{commit};
+    // huggingface_hub keeps the commit's list of files, which tells what was not downloaded.
+    if (const Location tree = cache_folder() / "trees" / (commit + ".json"); tree.is_file()) {
+      const Json listing = parse_json(read_text_file(tree)->text, tree.string());
+      const Json files = listing.contains("files") ? listing["files"] : Json::object();
+      for (const auto& file : files.items()) {
+        if (stays_inside(file.key())) found.files[file.key()] = nullptr;
+      }
+    }
+    return snapshot_.emplace(std::move(found));
   }
 
   HttpRequest request_for(HttpRequest request, const std::string& url) const {

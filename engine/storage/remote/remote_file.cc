@@ -126,8 +126,8 @@ void fail_to_serve_ranges(const std::string& subject) {
                  "download it first");
 }
 
-void ReadOnlyStorage::check_destination(const Destination& destination) const {
-  throw BadInput(url_of(destination.folder) + " cannot be written to",
+void ReadOnlyStorage::check_is_writable(const Path& output) const {
+  throw BadInput(url_of(output) + " cannot be written to",
                  "write to a local path or to s3://, and upload from there");
 }
 

@@ -35,7 +35,10 @@ class SignedLink {
 class ReadOnlyStorage : public Storage {
  public:
   bool is_remote() const override { return true; }
-  void check_destination(const Destination& destination) const override;
+  void check_is_writable(const Path& output) const override;
+  void check_destination(const Destination& destination) const override {
+    check_is_writable(destination.folder);
+  }
   std::unique_ptr<PendingOutput> begin_output(const Destination& destination,
                                               const std::optional<SharedJob>& job) override;
 };
