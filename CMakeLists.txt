@@ -38,6 +38,7 @@ regraft_component(checkpoint engine/checkpoint PUBLIC regraft_storage PRIVATE Pk
 regraft_component(conventions engine/conventions PUBLIC regraft_checkpoint PRIVATE PkgConfig::re2)
 regraft_component(formats engine/formats PUBLIC regraft_conventions
                   PRIVATE PkgConfig::re2 Snappy::snappy)
+include(cmake/Archive.cmake)
 regraft_component(plan engine/plan PUBLIC regraft_checkpoint)
 regraft_component(execute engine/execute PUBLIC regraft_plan Threads::Threads)
 include(cmake/Backend.cmake)
@@ -68,6 +69,7 @@ endif()
 add_custom_command(TARGET migrate POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E create_symlink migrate $<TARGET_FILE_DIR:migrate>/regraft)
 include(cmake/Store.cmake)
+include(cmake/Hdf5.cmake)
 
 if(REGRAFT_PYTHON_PACKAGE AND NOT REGRAFT_SANITIZE)
   include(cmake/Python.cmake)

@@ -12,6 +12,8 @@ dependencies:
   - re2
   - libutf8proc
   - libcurl
+  - libarchive
+  - hdf5
   - libboost-devel
   - doctest
   - nlohmann_json

@@ -38,7 +38,7 @@ with_apt() {
 with_system_libraries() {
   with_apt g++ pkg-config python3-dev python3-venv doctest-dev libboost-program-options-dev \
     libfmt-dev libisal-dev libmimalloc-dev libre2-dev libsnappy-dev libutf8proc-dev libxxhash-dev \
-    libyaml-cpp-dev nlohmann-json3-dev libcurl4-openssl-dev
+    libyaml-cpp-dev nlohmann-json3-dev libcurl4-openssl-dev libarchive-dev libhdf5-dev
 }
 
 # For a file system with shared extents. Without apt-get, what needs it says what is missing.

@@ -59,6 +59,9 @@ struct Checkpoint {
   // A description's tree lacks most of the classes that its checkpoint needs.
   std::vector<value::Global> described_classes;
 
+  // What the reader has passed over, for the report: "the optimizer's variables are left out".
+  std::vector<std::string> notes;
+
   std::vector<SideFile> side_files;
   // What a folder holds that is neither read nor carried. The name of a folder ends in "/".
   std::vector<std::string> left_out;

@@ -10,12 +10,18 @@
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/formats/dcp/dcp.h"
+#include "engine/formats/deepspeed/deepspeed.h"
 #include "engine/formats/description/description.h"
+#include "engine/formats/diffusers/diffusers.h"
+#include "engine/formats/flax/flax.h"
 #include "engine/formats/folder.h"
 #include "engine/formats/gguf/gguf.h"
+#include "engine/formats/hdf5/hdf5.h"
 #include "engine/formats/huggingface/huggingface.h"
 #include "engine/formats/native_value.h"
+#include "engine/formats/numpy/array_pickle.h"
 #include "engine/formats/numpy/npz.h"
+#include "engine/formats/onnx/onnx.h"
 #include "engine/formats/probe.h"
 #include "engine/formats/safetensors/safetensors.h"
 #include "engine/formats/tensorflow/tensorflow.h"
@@ -46,27 +52,34 @@ constexpr Format kFormats[] = {
     {.name = kGgufFormat, .endings = {".gguf"}, .recognize = is_gguf, .read = read_gguf,
      .lay_out = lay_out_gguf, .is_export = true},
     {"npy", {".npy"}, {}, is_npy, read_npy},
+    {.name = "hdf5", .endings = {".h5", ".keras"}, .recognize = is_hdf5, .read = read_hdf5,
+     .is_export = true},
     {"torch", {".pt", ".pth", ".bin", ".ckpt", ".pt.tar", ".pth.tar"}, ".tar",
      is_torch_zip, read_torch_zip, lay_out_torch, true},
     {"legacy torch", {}, {}, is_legacy_torch, read_legacy_torch},
+    {"diffusers", {}, {}, is_pipeline, read_pipeline, lay_out_pipeline, false, true},
     {"huggingface", {}, ".index.json", is_huggingface, read_huggingface, lay_out_huggingface,
      false, true},
     {"dcp", {}, {}, is_dcp, read_dcp, lay_out_dcp, true, true},
+    {.name = "deepspeed", .recognize = is_deepspeed, .read = read_deepspeed, .is_folder = true},
     {"tensorflow", {}, ".index", is_tensorflow, read_tensorflow, lay_out_tensorflow},
+    {"pickle", {}, {}, is_array_pickle, read_array_pickle},
+    {.name = "flax", .endings = {".msgpack"}, .recognize = is_flax, .read = read_flax,
+     .is_export = true},
+    {.name = "onnx", .endings = {".onnx"}, .recognize = is_onnx, .read = read_onnx,
+     .is_export = true},
     {"description", {".json", ".yaml", ".yml"}, {}, is_description, read_description},
-    {.name = "an ONNX model", .endings = {".onnx", ".onnx_data"}, .is_export = true},
-    {.name = "a Flax msgpack file", .endings = {".msgpack"}, .is_export = true},
-    {.name = "a Keras model", .endings = {".h5", ".keras"}, .is_export = true},
+    {.name = "the data of an ONNX model", .endings = {".onnx_data"}, .is_export = true},
     {.name = "a TensorFlow Lite model", .endings = {".tflite"}, .is_export = true},
     {.name = "a Core ML model", .endings = {".mlmodel"}, .is_export = true},
     {.name = "a tch-rs model", .endings = {".ot"}, .is_export = true},
     {.name = "one rank's part of a distributed checkpoint", .endings = {".distcp"}, .is_export = true},
-    {.name = "an HDF5 file", .endings = {".hdf5"}},
     {.name = "a TensorFlow graph", .endings = {".pb"}},
     {.name = "a Caffe model", .endings = {".caffemodel"}},
     {.endings = {".zip", ".tar", ".tgz", ".7z", ".rar"}},
     {.endings = {".gz", ".bz2", ".xz", ".zst"}},
     {.endings = {".pkl", ".pickle", ".joblib", ".mat", ".t7", ".ggml"}},
+    {.endings = {".hdf5"}},
     {.endings = {".nemo", ".mar", ".pt2", ".pte", ".ptl", ".torchscript"}},
     {.endings = {".pdparams", ".pdiparams", ".pdopt", ".pdmodel", ".mindir"}},
     {.endings = {".engine", ".trt", ".ort", ".mlpackage", ".mlmodelc"}},

@@ -38,8 +38,6 @@ constexpr Refusal kSignatures[] = {
     {0, "<!--", "an HTML page, not a checkpoint", kDownloadHelp},
     {0, "<?xml", "an XML page, not a checkpoint", kDownloadHelp},
     {0, "{\"error\"", "a server's error message, not a checkpoint", kDownloadHelp},
-    {0, "\x89hdf\r\n", "an HDF5 file, which cannot be read", kConvertHelp},
-    {512, "\x89hdf\r\n", "an HDF5 file, which cannot be read", kConvertHelp},
     {4, "tfl3", "a TensorFlow Lite model, which cannot be read", kConvertHelp},
     {0, "\x1f\x8b", "a gzip archive", kUnpackHelp},
     {0, "bzh9", "a bzip2 archive", kUnpackHelp},
@@ -66,6 +64,10 @@ void refuse_if_rank_metadata(const Location& shown, const std::string& name) {
 [[noreturn]] void refuse_folder(const Location& folder) {
   std::vector<std::string> names = folder.list_names();
   for (const std::string& name : names) refuse_if_rank_metadata(folder, name);
+  if ((folder / "_CHECKPOINT_METADATA").exists() || (folder / "_METADATA").exists()) {
+    throw BadInput(folder.string() + " is an Orbax checkpoint, which only its own library reads",
+                   "restore it with Orbax, and give the tree to regraft.migrate in Python");
+  }
   const bool is_pipeline = std::ranges::count(names, "model_index.json") > 0;
   const bool has_chunks =
       std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(".distcp"); });
@@ -130,17 +132,8 @@ void refuse(const Probe& probe) {
   }
   if (lower_case(probe.path.extension()) == ".safetensors")
     fail_damaged(probe.path, "it does not start with a header's length and JSON");
-  // A ModelProto starts with its IR version, and then the producer's name or the graph.
-  if (head[0] == '\x08' && "\x12\x1a\x22\x28\x3a"sv.find(head[2]) != std::string_view::npos) {
-    refuse_as(probe, "an ONNX model or another protobuf, which cannot be read", kConvertHelp);
-  }
-  if (head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) {
-    refuse_as(probe, "a plain pickle, not a file of torch.save",
-              "if you trust it, load it in Python and save the weights with torch.save");
-  }
   refuse_as(probe, "in no format that can be read",
-            "expected a file of torch.save, safetensors, npz, a TensorFlow checkpoint or a "
-            "description");
+            "expected a file of torch.save, safetensors, or another that docs/formats.md lists");
 }
 
 }  // namespace regraft

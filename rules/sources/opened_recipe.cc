@@ -103,6 +103,8 @@ OpenedRecipe::OpenedRecipe(Compilation& compilation, const Recipe& recipe, const
   }
   for (size_t i = 0; sources && i < files.size(); ++i) {
     report.checkpoints.push_back(files[i].row("source"));
+    for (const std::string& note : files[i].checkpoint->notes)
+      report.notes.push_back(fmt::format("{}: {}", files[i].checkpoint->path.string(), note));
   }
   learn_order_from_config(compilation, files.front());
   parts_ = combine_files(compilation, std::move(files), source_keys());
