@@ -177,7 +177,10 @@ StoredCheckpoint open_checkpoint(const Location& path) { return open_checkpoint(
 
 StoredCheckpoint open_checkpoint(const Probe& probe) {
   for (const Format& format : kFormats) {
-    if (format.recognize && format.recognize(probe)) return with_contents(format.read(probe));
+    if (!format.recognize || !format.recognize(probe)) continue;
+    StoredCheckpoint stored = format.read(probe);
+    refuse_deepspeed_rank(stored.checkpoint);
+    return with_contents(std::move(stored));
   }
   refuse(probe);
 }

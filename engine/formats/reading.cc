@@ -3,7 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
+#include "engine/checkpoint/boxes.h"
+#include "engine/checkpoint/plain_data.h"
 #include "engine/core/limits.h"
 #include "engine/formats/bytes.h"
 
@@ -109,6 +112,84 @@ void check_tiling(const Location& path, std::string_view name, const Shape& shap
   if (elements_left != 0 || fingerprint != box_fingerprint(whole_box(shape))) {
     fail_damaged(path, fmt::format("the parts of {} overlap or leave a hole", name));
   }
+}
+
+std::optional<FlatRun> flat_run(const StoredCheckpoint& stored, TensorId tensor) {
+  const int64_t count = element_count(stored.checkpoint.tensors[tensor].shape);
+  if (count == 0) return FlatRun{};
+  if (tensor >= std::ssize(stored.chunks) || stored.chunks[tensor].size() != 1) return std::nullopt;
+  const Chunk& chunk = stored.chunks[tensor].front();
+  if ((count > 1 && chunk.strides != row_major_strides(chunk.box.size)) || chunk.conjugated ||
+      chunk.negated)
+    return std::nullopt;
+  return FlatRun{chunk.record, chunk.offset_bytes, count, chunk.big_endian};
+}
+
+TensorId add_joined(StoredCheckpoint& stored, TensorInfo info, const std::vector<FlatRun>& runs) {
+  const Shape strides = row_major_strides(info.shape);
+  std::vector<Chunk> chunks;
+  int64_t first = 0;
+  for (const FlatRun& run : runs) {
+    if (run.count == 0) continue;
+    for (Box& box : boxes_of_run(info.shape, first, run.count)) {
+      const int64_t skipped_bytes = size_bytes(info.dtype, offset_of(box.start, strides) - first);
+      chunks.push_back(
+          {std::move(box), run.record, run.offset_bytes + skipped_bytes, strides, run.big_endian});
+    }
+    first += run.count;
+  }
+  return add_tensor(stored, std::move(info), std::move(chunks));
+}
+
+value::Tensor join_pieces(StoredCheckpoint& stored, std::string_view name, const Shape& shape,
+                          const std::vector<ValueId>& pieces) {
+  const Checkpoint& checkpoint = stored.checkpoint;
+  check_shape(checkpoint.path, name, shape);
+  std::set<DType> dtypes;
+  std::vector<FlatRun> runs;
+  int64_t left = element_count(shape);
+  for (const ValueId piece : pieces) {
+    const auto* tensor = checkpoint.tree.get<value::Tensor>(piece);
+    const std::optional<FlatRun> run = tensor ? flat_run(stored, tensor->id) : std::nullopt;
+    if (!run || (left -= run->count) < 0) break;
+    dtypes.insert(checkpoint.tensors[tensor->id].dtype);
+    runs.push_back(*run);
+  }
+  if (left != 0 || runs.size() != pieces.size() || dtypes.size() != 1)
+    fail_damaged(checkpoint.path,
+                 fmt::format("the pieces of {} do not make up {}", name, shape_text(shape)));
+  return {add_joined(stored, {*dtypes.begin(), shape}, runs)};
+}
+
+std::optional<Items> flattened(Tree& tree, ValueId root,
+                               const std::function<bool(ValueId)>& is_leaf) {
+  std::vector<std::pair<std::string, ValueId>> leaves;
+  Unfolding unfolding(tree);
+  int64_t bytes_left = kMaxTextBytes;
+  const std::function<bool(ValueId, const std::string&)> walk = [&](ValueId node,
+                                                                    const std::string& path) {
+    if ((bytes_left -= std::ssize(path)) < 0 || !unfolding.enter(node)) return false;
+    const std::string prefix = node == root ? "" : path + '/';
+    bool is_whole = true;
+    if (const Items* items = tree.items(node)) {
+      is_whole = std::ranges::all_of(*items, [&](const auto& item) {
+        const std::optional<std::string> key = tree.key_text(item.first);
+        return key && walk(item.second, prefix + *key);
+      });
+    } else if (const auto* elements = tree.elements(node)) {
+      for (size_t i = 0; is_whole && i < elements->size(); ++i)
+        is_whole = walk((*elements)[i], prefix + std::to_string(i));
+    } else {
+      is_whole = is_leaf(node);
+      leaves.emplace_back(path, node);
+    }
+    unfolding.leave();
+    return is_whole;
+  };
+  if (!walk(root, "")) return std::nullopt;
+  Items items;
+  for (auto& [name, leaf] : leaves) items.emplace_back(tree.add(std::move(name)), leaf);
+  return items;
 }
 
 ValueId absorb(StoredCheckpoint& whole, StoredCheckpoint part) {

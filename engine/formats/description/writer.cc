@@ -154,7 +154,9 @@ std::string describe(const Checkpoint& checkpoint, const Weights& weights, bool 
   Json document = {{"version", 1}};
   // Members move, rather than being copied, only while the object need not grow.
   document.get_ref<Json::object_t&>().reserve(24);
-  if (checkpoint.format != "description") document["format"] = checkpoint.format;
+  // What cannot be written becomes a torch file.
+  if (checkpoint.format != "description")
+    document["format"] = choose_output_format({}, {}, checkpoint).name;
   if (!checkpoint.has_order) document["ordered"] = false;
   if (!checkpoint.weights_stand_alone || weights.entry != "/") document["weights"] = weights.entry;
   const std::optional<ValueId> entry = stamp_entry(checkpoint);

@@ -75,10 +75,15 @@ NpyHeader parse_npy_header(std::string_view header, const Location& path, std::s
                    .big_endian = type[1] == '>',
                    .fortran_order = order.starts_with("True")};
   const std::string_view code = type.substr(2, type.find('\'', 2) - 2);
+  if (type[0] == '\'') result.dtype = numpy_dtype(code);
+  result.holds_objects = type[0] == '\'' && code.starts_with('O');
+  return result;
+}
+
+std::optional<DType> numpy_dtype(std::string_view code) {
   const auto* found =
       std::ranges::find(kNumpyDTypes, code, [](const auto& row) { return row.first; });
-  if (type[0] == '\'' && found != std::end(kNumpyDTypes)) result.dtype = found->second;
-  return result;
+  return found == std::end(kNumpyDTypes) ? std::nullopt : std::optional(found->second);
 }
 
 std::string make_npy_header(const TensorInfo& info, std::string_view name) {

@@ -17,7 +17,11 @@ struct NpyHeader {
   Shape shape;
   bool big_endian = false;
   bool fortran_order = false;
+  bool holds_objects = false;  // Then its data is a pickle.
 };
+
+// From a code such as "f4".
+std::optional<DType> numpy_dtype(std::string_view code);
 
 // The next two functions throw BadInput, naming `path` and the array.
 

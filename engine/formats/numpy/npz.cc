@@ -9,6 +9,7 @@
 #include "engine/core/text.h"
 #include "engine/formats/bytes.h"
 #include "engine/formats/native_value.h"
+#include "engine/formats/numpy/array_pickle.h"
 #include "engine/formats/numpy/npy.h"
 #include "engine/formats/reading.h"
 #include "engine/formats/writing.h"
@@ -126,9 +127,10 @@ StoredCheckpoint read_npy(const Probe& probe) {
   if (header_bytes > size_bytes) fail_cut_off(path, "it ends inside its header");
   const NpyHeader header =
       parse_npy_header(probe.file->read_string(0, header_bytes), path, "its array");
+  if (header.holds_objects) return read_array_pickle_at(probe, header_bytes);
   if (!header.dtype) {
-    throw BadInput(path.string() + " holds strings, records or pickled objects, not numbers",
-                   "if you trust it, load it with NumPy and save its arrays with np.savez");
+    throw BadInput(path.string() + " holds strings or records, not numbers",
+                   "load it with NumPy, and save its numbers with np.savez");
   }
   StoredCheckpoint stored = flat_checkpoint(path, "npz");
   add_array(stored, "tensor", header, header_bytes,

@@ -67,7 +67,15 @@ Instruction& PickleScanner::scan(bool keep_bytes) {
   for (int i = 0; i < info.number_bytes; ++i) {
     instruction_.number |= uint64_t{take_byte()} << (8 * i);
   }
-  if (info.counted) take_bytes(instruction_.number, keep_bytes);
+  constexpr uint64_t kLongestKeptBytes = 1024;
+  instruction_.is_left = leaves_data_ && info.counted && instruction_.opcode != Opcode::long4 &&
+                         instruction_.number > kLongestKeptBytes;
+  if (instruction_.is_left) {
+    instruction_.bytes.clear();
+    start_bytes_ +=
+        static_cast<int64_t>(std::min<uint64_t>(instruction_.number, file_.size_bytes()));
+  }
+  if (info.counted) take_bytes(instruction_.number, keep_bytes && !instruction_.is_left);
   if (info.lines > 0) {
     instruction_.bytes.clear();
     for (int i = 0; i < info.lines; ++i) take_line(keep_bytes);

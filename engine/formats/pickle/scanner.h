@@ -10,8 +10,9 @@ namespace regraft {
 
 struct Instruction {
   Opcode opcode = Opcode::stop;
-  uint64_t number = 0;  // A fixed-width argument, as unsigned little-endian.
-  std::string bytes{};  // A counted argument, or the lines of text with "\n" between them.
+  uint64_t number = 0;   // A fixed-width argument, as unsigned little-endian.
+  std::string bytes{};   // A counted argument, or the lines of text with "\n" between them.
+  bool is_left = false;  // The counted argument was not read. It ends where the instruction does.
 };
 
 struct PickleSize {
@@ -22,8 +23,12 @@ struct PickleSize {
 // Splits a pickle into instructions. Its length is known only once STOP is read.
 class PickleScanner {
  public:
-  PickleScanner(const InputFile& file, int64_t start_bytes)
-      : file_(file), start_bytes_(start_bytes), buffer_offset_bytes_(start_bytes) {}
+  // With `leaves_data`, long bytes and texts stay in the file, and do not count as header.
+  PickleScanner(const InputFile& file, int64_t start_bytes, bool leaves_data = false)
+      : file_(file),
+        start_bytes_(start_bytes),
+        buffer_offset_bytes_(start_bytes),
+        leaves_data_(leaves_data) {}
 
   // The result is valid until the next call.
   Instruction& next() { return scan(true); }
@@ -44,8 +49,9 @@ class PickleScanner {
   void require(uint64_t count_bytes) const;
 
   const InputFile& file_;
-  int64_t start_bytes_;
+  int64_t start_bytes_;  // It moves on by what is left in the file.
   int64_t buffer_offset_bytes_;
+  bool leaves_data_;
   std::string buffer_;
   size_t used_ = 0;
   Instruction instruction_;

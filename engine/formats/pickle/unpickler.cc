@@ -15,9 +15,9 @@ namespace {
 // Runs pickle's stack machine, but builds tree nodes instead of Python objects.
 class Unpickler {
  public:
-  Unpickler(const InputFile& file, int64_t start_bytes, const PickleSize& size)
+  Unpickler(const InputFile& file, int64_t start_bytes, const PickleSize& size, bool leaves_data)
       : file_(file),
-        scanner_(file, start_bytes),
+        scanner_(file, start_bytes, leaves_data),
         stack_(file.path(), size.instructions),
         copy_budget_(2 * size.size_bytes) {}
 
@@ -141,6 +141,9 @@ class Unpickler {
       push(std::move(*literal));
     }
     if (is_constant) constants_[key] = stack_.top();
+    const auto size_bytes = static_cast<int64_t>(instruction.number);
+    if (instruction.is_left)
+      pickle_.left[stack_.top()] = {scanner_.offset_bytes() - size_bytes, size_bytes};
   }
 
   void push_global(value::Global global) {
@@ -155,7 +158,11 @@ class Unpickler {
     std::optional<Value> builtin;
     if (call.kind == Object::Kind::reduce)
       builtin = builtin_value(pickle_.tree, call, copy_budget_);
+    const bool is_bytes = builtin && std::holds_alternative<value::Bytes>(*builtin);
+    const auto* arguments = is_bytes ? pickle_.tree.elements(call.arguments) : nullptr;
     push(builtin ? std::move(*builtin) : Value(std::move(call)));
+    if (arguments && !arguments->empty() && pickle_.left.contains(arguments->front()))
+      (pickle_.left[stack_.top()] = pickle_.left.at(arguments->front())).is_latin1 = true;
   }
 
   void push_old_style_instance(Instruction& instruction) {
@@ -204,8 +211,9 @@ class Unpickler {
 
 }  // namespace
 
-Pickle unpickle(const InputFile& file, int64_t start_bytes) {
-  return Unpickler(file, start_bytes, PickleScanner(file, start_bytes).measure()).run();
+Pickle unpickle(const InputFile& file, int64_t start_bytes, bool leaves_data) {
+  const PickleSize size = PickleScanner(file, start_bytes, leaves_data).measure();
+  return Unpickler(file, start_bytes, size, leaves_data).run();
 }
 
 Tree reachable_part(Tree tree, ValueId root, const Location& path) {

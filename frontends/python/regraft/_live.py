@@ -14,7 +14,7 @@ from typing import Any, cast
 import torch
 from torch import nn
 
-from . import _sharding
+from . import _arrays, _sharding
 
 WRAPPERS = "_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"
 
@@ -222,6 +222,7 @@ def hold(value: Any) -> Held:
         value, parameters = plain_state(value), identities(value.parameters())
         holder = Holder(Held("the model", is_weights=True), parameters)
     elif isinstance(value, Mapping):
+        value = _arrays.as_state_dict(value)
         is_weights = bool(value) and all(isinstance(item, torch.Tensor) for item in value.values())
         holder = Holder(Held("the state dict", is_weights=is_weights), None)
     else:

@@ -1,0 +1,7 @@
+#include "engine/formats/numpy/array_pickle.h"
+#include "tests/fuzz/exercise.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  regraft::exercise_file(regraft::fuzz_input(data, size), regraft::is_array_pickle);
+  return 0;
+}
