@@ -12,9 +12,9 @@ else()
   file(CREATE_LINK migrate "${bin}/regraft" SYMBOLIC)
 endif()
 
-if(carries_libraries)
+function(carry_libraries program folder)
   # The C library is always the system's. So is the C++ one, unless the build used another.
-  file(GET_RUNTIME_DEPENDENCIES EXECUTABLES "${command}" RESOLVED_DEPENDENCIES_VAR libraries
+  file(GET_RUNTIME_DEPENDENCIES EXECUTABLES "${program}" RESOLVED_DEPENDENCIES_VAR libraries
        CONFLICTING_DEPENDENCIES_PREFIX twice
        PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread)\\.so"
        POST_EXCLUDE_REGEXES "^(/usr)?/lib.*/lib(stdc\\+\\+|gcc_s)\\.so")
@@ -22,9 +22,16 @@ if(carries_libraries)
     list(GET twice_${name} 0 first)
     list(APPEND libraries "${first}")
   endforeach()
+  file(MAKE_DIRECTORY "${folder}")
   foreach(library IN LISTS libraries)
     cmake_path(GET library FILENAME name)
-    file(REMOVE "${lib}/regraft/${name}") # A running program may have the old one mapped.
-    file(COPY_FILE "${library}" "${lib}/regraft/${name}")
+    file(REMOVE "${folder}/${name}") # A running program may have the old one mapped.
+    file(COPY_FILE "${library}" "${folder}/${name}")
   endforeach()
+endfunction()
+
+if(carries_libraries)
+  carry_libraries("${command}" "${lib}/regraft")
+  cmake_path(REPLACE_FILENAME command regraft-hdf5 OUTPUT_VARIABLE lister)
+  carry_libraries("${lister}" "${lib}/regraft/hdf5")
 endif()

@@ -8,8 +8,6 @@
 #include <array>
 #include <csignal>
 
-#include "engine/platform/system.h"
-
 namespace regraft {
 namespace {
 
@@ -36,6 +34,16 @@ std::string find_python() {
   if (std::string named = environment_variable("REGRAFT_PYTHON"); !named.empty()) return named;
   const Path beside = platform::current_binary_path().replace_filename("python3");
   return ::access(beside.c_str(), X_OK) == 0 ? beside.string() : "python3";
+}
+
+std::optional<Path> find_own_file(std::string_view name) {
+  const Path folder = platform::current_binary_path().parent_path();
+  // The last of these is relative to PREFIX/lib/python3.N/site-packages/regraft.
+  for (const char* place : {".", "../lib/regraft", "../../../../lib/regraft"}) {
+    const Path path = folder / place / name;
+    if (::access(path.c_str(), F_OK) == 0) return path.lexically_normal();
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> output_of(std::vector<std::string> command) {

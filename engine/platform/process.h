@@ -6,12 +6,16 @@
 #include <string>
 #include <vector>
 
+#include "engine/platform/system.h"
+
 namespace regraft {
 
 // Returns an empty string if the variable is not set.
 std::string environment_variable(const char* name);
 // Returns $REGRAFT_PYTHON if set, else the python3 beside this program, else the one on $PATH.
 std::string find_python();
+// Finds a module or a program of Regraft's own, in a build folder or an installation.
+std::optional<Path> find_own_file(std::string_view name);
 
 // Runs a program to its end, and returns its standard output. Empty if it fails, or cannot start.
 std::optional<std::string> output_of(std::vector<std::string> command);
