@@ -89,7 +89,8 @@ Json filters_of(hid_t settings) {
 // Moves to the next chunk in row-major order. Returns false after the last.
 bool advance(Sizes& start, const Sizes& chunk, const Sizes& shape) {
   for (size_t axis = shape.size(); axis-- > 0; start[axis] = 0) {
-    if ((start[axis] += chunk[axis]) < shape[axis]) return true;
+    start[axis] += chunk[axis];
+    if (start[axis] < shape[axis]) return true;
   }
   return false;
 }
