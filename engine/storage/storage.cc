@@ -94,8 +94,16 @@ void InputFile::read_ranges(std::span<const ReadRange> ranges,
   }
 }
 
+void InputFile::check_inflation(int64_t held_bytes) const {
+  if (held_bytes <= kFreelyInflatedBytes || held_bytes / kMaxInflation <= packed_bytes()) return;
+  throw BadInput(fmt::format("{} is past the limit of {} to 1 on inflating a header",
+                             path().string(), kMaxInflation),
+                 "unpack the archive, if you trust it");
+}
+
 std::string InputFile::read_string(int64_t offset_bytes, int64_t count_bytes) const {
   check_range(offset_bytes, count_bytes);
+  check_inflation(count_bytes);
   std::string bytes(count_bytes, '\0');
   read(offset_bytes, std::as_writable_bytes(std::span(bytes)));
   return bytes;

@@ -53,6 +53,8 @@ class InputFile {
 
   const Location& path() const { return path_; }
   virtual int64_t size_bytes() const = 0;
+  // What it takes up where it lies, which in an archive may be less than its size.
+  virtual int64_t packed_bytes() const { return size_bytes(); }
   virtual void read(int64_t offset_bytes, std::span<std::byte> out) const = 0;
   // Calls `on_read` for each range, in order, once it is filled. A storage with slow requests can
   // override this to merge neighbouring ranges and fetch them in parallel.
@@ -62,10 +64,13 @@ class InputFile {
   virtual bool is_remote() const { return false; }
   // The file's version at the time when it was opened.
   virtual Version version() const { return {}; }
-  // Throws BadInput if the file was written to since it was opened.
+  // Throws BadInput if the file was written to since it was opened, or if it does not match a
+  // checksum that its storage holds.
   virtual void check_unchanged() const {}
 
-  // Checks the range against the file before it allocates.
+  // Throws BadInput if that is too much to hold in memory for a file that takes up so little.
+  void check_inflation(int64_t held_bytes) const;
+  // Checks the range against the file, and its inflation, before it allocates.
   std::string read_string(int64_t offset_bytes, int64_t count_bytes) const;
   std::string read_all() const { return read_string(0, size_bytes()); }
 
@@ -154,6 +159,8 @@ class Storage {
   virtual bool is_remote() const { return false; }
   // The commit that all reads are pinned to, if there is one.
   virtual std::string revision() const { return {}; }
+  // If this is the inside of an archive, that file.
+  virtual std::optional<Location> archive() const { return std::nullopt; }
   // For streamed outputs: how much of a file of this size is sent at once. Else 0.
   virtual int64_t part_bytes(int64_t /*file_bytes*/) const { return 0; }
   virtual Path absolute_path(const Path& path) const { return path.lexically_normal(); }

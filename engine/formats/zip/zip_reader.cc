@@ -28,7 +28,8 @@ ZipMember take_member(ByteReader& directory, const Location& path) {
   const uint64_t name_bytes = directory.fixed(2);
   const uint64_t extra_bytes = directory.fixed(2);
   const uint64_t comment_bytes = directory.fixed(2);
-  directory.take(8);  // Disk and attributes.
+  directory.take(6);  // Disk, and the attributes of other systems than Unix.
+  member.is_link = (directory.fixed(2) & 0170000) == 0120000;
   member.header_offset_bytes = directory.as_size(directory.fixed(4));
   member.name = directory.take(name_bytes);
 

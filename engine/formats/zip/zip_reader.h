@@ -18,6 +18,7 @@ struct ZipMember {
   uint32_t crc = 0;
   uint16_t method = 0;
   bool encrypted = false;
+  bool is_link = false;  // Then its content is where it leads.
 };
 
 bool starts_like_zip(std::string_view head);
