@@ -34,6 +34,7 @@ struct SideFileSearch {
                           std::ranges::any_of(own_parts, [&](const std::string& part) {
                             return relative == part || relative.starts_with(part + "/");
                           });
+      if (is_part(status.kind == FileStatus::Kind::folder ? relative + "/" : relative)) continue;
       // Hidden folders hold version control, download caches, and what a killed run left.
       if (status.kind == FileStatus::Kind::folder && !name.starts_with('.')) {
         const std::vector<FolderItem> inner = (folder / relative).list();
@@ -47,7 +48,7 @@ struct SideFileSearch {
         }
       }
       const bool is_unreadable = status.kind == FileStatus::Kind::other && !name.starts_with('.');
-      if ((status.kind != FileStatus::Kind::file && !is_unreadable) || is_part(relative) ||
+      if ((status.kind != FileStatus::Kind::file && !is_unreadable) ||
           (!is_own && (is_copy_of_weights(name) || is_exported_model(name)))) {
         continue;
       }
@@ -121,7 +122,8 @@ void lay_out_side_files(const Checkpoint& output, bool look_at_disk, OutputLayou
       throw BadInput(fmt::format("the side file {} is no file inside the output's folder", name));
     }
     if (!taken.insert(name).second) {
-      if (name == kConfigFile && layout.is_folder) continue;  // The format has edited it.
+      // The format has edited it.
+      if (Path(name).filename() == kConfigFile && layout.is_folder) continue;
       throw BadInput(fmt::format("the output would have two files named {}", name),
                      "give the side file another name");
     }

@@ -12,7 +12,7 @@ namespace regraft {
 std::shared_ptr<InputFile> open_named_file(const Location& index, std::string_view name);
 
 // Adds the files of a folder as side files, but for those that `is_part` claims for the checkpoint
-// itself, and for other copies of the weights.
+// itself, and for other copies of the weights. It is asked about a folder with a "/" at its end.
 void collect_side_files(Checkpoint& checkpoint, const Location& folder,
                         const std::function<bool(const std::string&)>& is_part);
 

@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <array>
 
+#include "engine/conventions/diffusers.h"
 #include "engine/conventions/megatron.h"
 #include "engine/conventions/quantization.h"
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
+#include "engine/formats/archive/archive.h"
 #include "engine/formats/dcp/dcp.h"
 #include "engine/formats/deepspeed/deepspeed.h"
 #include "engine/formats/description/description.h"
@@ -52,12 +54,14 @@ constexpr Format kFormats[] = {
     {.name = kGgufFormat, .endings = {".gguf"}, .recognize = is_gguf, .read = read_gguf,
      .lay_out = lay_out_gguf, .is_export = true},
     {"npy", {".npy"}, {}, is_npy, read_npy},
+    {"tar", {}, {}, is_tar, read_archive},  // Its first member could pass for HDF5 after a preamble.
     {.name = "hdf5", .endings = {".h5", ".keras"}, .recognize = is_hdf5, .read = read_hdf5,
      .is_export = true},
+    {"zip", {}, {}, is_zip_of_files, read_archive},
     {"torch", {".pt", ".pth", ".bin", ".ckpt", ".pt.tar", ".pth.tar"}, ".tar",
      is_torch_zip, read_torch_zip, lay_out_torch, true},
     {"legacy torch", {}, {}, is_legacy_torch, read_legacy_torch},
-    {"diffusers", {}, {}, is_pipeline, read_pipeline, lay_out_pipeline, false, true},
+    {kPipelineFormat, {}, {}, is_pipeline, read_pipeline, lay_out_pipeline, false, true},
     {"huggingface", {}, ".index.json", is_huggingface, read_huggingface, lay_out_huggingface,
      false, true},
     {"dcp", {}, {}, is_dcp, read_dcp, lay_out_dcp, true, true},
@@ -95,6 +99,12 @@ const Format* format_by_ending(std::string_view file_name) {
     return std::ranges::any_of(format.endings,
                                [&](std::string_view end) { return has_ending(file_name, end); });
   });
+  return found == std::end(kFormats) ? nullptr : found;
+}
+
+const Format* format_by_content(const Probe& probe) {
+  const auto* found = std::ranges::find_if(
+      kFormats, [&](const Format& format) { return format.recognize && format.recognize(probe); });
   return found == std::end(kFormats) ? nullptr : found;
 }
 
@@ -176,14 +186,27 @@ StoredCheckpoint with_contents(StoredCheckpoint stored) {
 StoredCheckpoint open_checkpoint(const Location& path) { return open_checkpoint(probe_path(path)); }
 
 StoredCheckpoint open_checkpoint(const Probe& probe) {
-  for (const Format& format : kFormats) {
-    if (format.recognize && format.recognize(probe)) return with_contents(format.read(probe));
+  const Format* format = format_by_content(probe);
+  if (!format) {
+    const auto member = probe.file ? std::nullopt : find_in_archive(probe.path);
+    if (!member) refuse(probe);
+    return open_checkpoint(*member);
   }
-  refuse(probe);
+  StoredCheckpoint stored = format->read(probe);
+  // A member has its checksum checked, even if all its tensors lie in other files.
+  if (probe.file && probe.path.storage().archive()) stored.records.push_back({.file = probe.file});
+  return with_contents(std::move(stored));
+}
+
+std::string_view recognized_format(const Probe& probe) {
+  const Format* format = format_by_content(probe);
+  return format ? format->name : "";
 }
 
 bool checkpoint_exists(const Location& path) {
-  return path.status().kind != FileStatus::Kind::absent || is_tensorflow({.path = path});
+  if (path.status().kind != FileStatus::Kind::absent || is_tensorflow({.path = path})) return true;
+  const std::optional<Location> member = find_in_archive(path);
+  return member && checkpoint_exists(*member);
 }
 
 bool is_checkpoint_folder(const Location& folder) {

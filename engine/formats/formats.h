@@ -15,9 +15,11 @@
 namespace regraft {
 
 // Reads the headers of a file, a folder, a TensorFlow prefix or state file, or a description.
-// The format is recognized by content. Throws BadInput.
+// It may lie in an archive. The format is recognized by content. Throws BadInput.
 StoredCheckpoint open_checkpoint(const Location& path);
 StoredCheckpoint open_checkpoint(const Probe& probe);
+// The name of the format that would read it. Empty if there is none.
+std::string_view recognized_format(const Probe& probe);
 // Whether there is something for open_checkpoint to try: a file, a folder or a TensorFlow prefix.
 bool checkpoint_exists(const Location& path);
 

@@ -12,8 +12,6 @@
 namespace regraft {
 namespace {
 
-using namespace std::string_view_literals;
-
 struct Refusal {
   size_t offset_bytes;
   std::string_view signature;  // In lower case.
@@ -22,8 +20,6 @@ struct Refusal {
 };
 
 constexpr std::string_view kUnpackHelp = "unpack it, and name the checkpoint inside";
-constexpr std::string_view kTarHelp =
-    "unpack it; if the earliest PyTorch saved it, load it there and save it again";
 constexpr std::string_view kDownloadHelp =
     "the download gave an error or a login page; fetch the file by its raw link";
 constexpr std::string_view kConvertHelp =
@@ -39,14 +35,8 @@ constexpr Refusal kSignatures[] = {
     {0, "<?xml", "an XML page, not a checkpoint", kDownloadHelp},
     {0, "{\"error\"", "a server's error message, not a checkpoint", kDownloadHelp},
     {4, "tfl3", "a TensorFlow Lite model, which cannot be read", kConvertHelp},
-    {0, "\x1f\x8b", "a gzip archive", kUnpackHelp},
-    {0, "bzh9", "a bzip2 archive", kUnpackHelp},
-    {0, "\xfd\x37zxz", "an xz archive", kUnpackHelp},
     {0, "7z\xbc\xaf", "a 7z archive", kUnpackHelp},
     {0, "rar!", "a RAR archive", kUnpackHelp},
-    {0, "\x28\xb5\x2f\xfd", "a Zstandard archive", kUnpackHelp},
-    {257, "ustar\0"sv, "a tar archive", kTarHelp},
-    {257, "ustar  \0"sv, "a tar archive", kTarHelp},
 };
 
 [[noreturn]] void refuse_as(const Probe& probe, std::string_view kind, std::string_view help) {
@@ -80,7 +70,7 @@ void refuse_if_rank_metadata(const Location& shown, const std::string& name) {
   throw BadInput(
       fmt::format("{} is {}", folder.string(),
                   is_pipeline
-                      ? "a diffusers pipeline, with a checkpoint for each component"
+                      ? "a diffusers pipeline, and none of the components that it lists has weights"
                       : "a folder with no Hugging Face, TensorFlow or distributed checkpoint"),
       names.empty()
           ? "check the path, and that the download or the save finished"

@@ -3,10 +3,24 @@
 #include "engine/conventions/weight_files.h"
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
+#include "engine/formats/archive/archive.h"
 #include "engine/formats/formats.h"
 #include "frontends/driver/upgrade.h"
 
 namespace regraft {
+namespace {
+
+// Torch files are often named .tar too.
+bool is_ordinary_tar(const Location& path) {
+  bool is_it = false;
+  Diagnostics unreadable;  // Then its report will say why.
+  attempt<Error>(unreadable, [&] {
+    is_it = lower_case(path.extension()) == ".tar" && is_tar(probe_path(path));
+  });
+  return is_it;
+}
+
+}  // namespace
 
 Location backup_marker(const Location& backup) {
   return backup.parent_path() / ("." + backup.filename() + ".regraft-backup");
@@ -22,8 +36,8 @@ CheckpointSearch::CheckpointSearch(const std::vector<Location>& paths, bool fini
       visit(path, {FileStatus::Kind::folder});
     } else {
       // A TensorFlow checkpoint may be given by the prefix of its files.
-      checkpoints.push_back(path.exists() ? path
-                                          : path.parent_path() / (path.filename() + ".index"));
+      const Location index = path.parent_path() / (path.filename() + ".index");
+      checkpoints.push_back(!path.exists() && index.exists() ? index : path);
     }
   }
   std::ranges::stable_sort(checkpoints, natural_less, &Location::string);
@@ -32,7 +46,8 @@ CheckpointSearch::CheckpointSearch(const std::vector<Location>& paths, bool fini
 
 void CheckpointSearch::visit(const Location& path, const FileStatus& status) {
   if (status.kind != FileStatus::Kind::folder) {
-    if (has_checkpoint_ending(path.filename()) && !is_training_file(path.filename()))
+    if (has_checkpoint_ending(path.filename()) && !is_training_file(path.filename()) &&
+        !is_ordinary_tar(path))
       checkpoints.push_back(path);
     return;
   }
@@ -51,7 +66,7 @@ void CheckpointSearch::search_folder(const Location& folder, bool is_checkpoint)
   const auto is_another = [&](const FolderItem& item) {
     const bool is_folder = item.status.kind == FileStatus::Kind::folder;
     if (!is_folder && (!has_checkpoint_ending(item.name) || is_training_file(item.name) ||
-                       is_copy_of_weights(item.name)))
+                       is_copy_of_weights(item.name) || is_ordinary_tar(folder / item.name)))
       return false;
     bool is_it = false;
     Diagnostics unreadable;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "engine/formats/archive/archive.h"
 #include "engine/formats/formats.h"
 #include "frontends/driver/python_models.h"
 
@@ -37,6 +38,8 @@ std::shared_ptr<Source> FileLoader::open_file(const Location& path) {
 }
 
 bool FileLoader::holds(const Location& path) const { return checkpoint_exists(path); }
+
+Location FileLoader::as_folder(const Location& path) const { return regraft::as_folder(path); }
 
 bool FileLoader::may_hold_tensors(const std::string& file_name) const {
   // Accelerate saves what is registered for checkpointing as a torch file with this ending.

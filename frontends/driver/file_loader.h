@@ -9,6 +9,7 @@ class FileLoader : public CheckpointLoader {
  public:
   OpenedCheckpoint open(const CheckpointRef& checkpoint) override;
   bool holds(const Location& path) const override;
+  Location as_folder(const Location& path) const override;
   bool may_hold_tensors(const std::string& file_name) const override;
   OpenedCheckpoint describe_model(const Json& config) override;
   SideFile side_file(const std::string& name, const Location& path) override;

@@ -97,6 +97,23 @@ void Migration::check_sources_have_data() const {
   }
 }
 
+// One checkpoint would take the place of all that the archive holds.
+void Migration::check_archives_are_spared() const {
+  const OutputOptions& options = compiled_->options;
+  if (!options.path) return;
+  const Location output = options.file ? *options.path / *options.file : *options.path;
+  for (const Source* source : loader_.sources()) {
+    for (Location inner = source->checkpoint().path; inner.storage().archive();) {
+      Storage& inside = inner.storage();
+      const Location archive = inside.archive().value();
+      if ((output.real_location().string() + "/")
+              .starts_with(archive.real_location().string() + "/"))
+        inside.check_is_writable({});
+      inner = archive;
+    }
+  }
+}
+
 bool Migration::is_in_place() const {
   const OutputOptions& options = compiled_->options;
   if (!options.path) return false;
@@ -113,6 +130,7 @@ bool Migration::is_in_place() const {
 }
 
 void Migration::prepare_output() {
+  check_archives_are_spared();
   // A description has no offsets, and must give the same dry run as its checkpoint.
   lay_out_files(*compiled_, request_.dry_run ? Sources() : loader_.sources(), is_in_place(),
                 output_files_);

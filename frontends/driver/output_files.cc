@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/conventions/diffusers.h"
 #include "engine/conventions/transformers.h"
 #include "engine/conventions/weight_files.h"
 #include "engine/formats/formats.h"
@@ -46,6 +47,9 @@ void lay_out_files(const CompiledPlan& compiled, Sources sources, bool is_in_pla
 
   for (const auto& [name, file] : wanted.rewritten_files) {
     const Checkpoint& original = *file.original;
+    // The side file is an archive, and what would be written is only its member.
+    if (original.path.storage().archive() && original.path.filename() != Path(name).filename())
+      original.path.storage().check_is_writable({});
     const Checkpoint& rewritten = output_files.rewritten_files.emplace_back(
         Checkpoint{.format = original.format,
                    .tree = checkpoint.tree,
@@ -79,10 +83,24 @@ std::vector<std::string> old_files_left(const CompiledPlan& compiled, const Outp
                          .value_or(WeightFileNames{""})
                          .is_standard();
   if (!layout.is_folder && !is_folders_file) return {};
-  std::vector<std::string> names = layout.folder.list_names();
+  std::set<Path> folders = {""};
+  if (compiled.plan.output.format == kPipelineFormat) {
+    for (const FileLayout& file : layout.files) folders.insert(component_of(file.name));
+    for (const SideFile& file : compiled.plan.output.side_files)
+      folders.insert(component_of(file.name));
+    for (const std::string& name : compiled.options.dropped_files)
+      folders.insert(component_of(name));
+  }
+  std::vector<std::string> names;
+  for (const Path& folder : folders) {
+    for (const std::string& name :
+         (folder.empty() ? layout.folder : layout.folder / folder).list_names())
+      names.push_back(folder / name);
+  }
   std::erase_if(names, [&](const std::string& name) {
-    const bool is_suspect = is_copy_of_weights(name) || (is_in_place && may_hold_weights(name)) ||
-                            is_exported_model(name) || is_optimizer_file(name) ||
+    const std::string own = Path(name).filename();
+    const bool is_suspect = is_copy_of_weights(own) || (is_in_place && may_hold_weights(own)) ||
+                            is_exported_model(own) || is_optimizer_file(own) ||
                             std::ranges::count(compiled.options.dropped_files, name) > 0;
     return !is_suspect || compiled.plan.output.side_file(name) ||
            std::ranges::count(layout.obsolete, name) > 0 ||

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "engine/checkpoint/plain_data.h"
+#include "engine/conventions/diffusers.h"
 #include "engine/conventions/transformers.h"
 #include "engine/core/text.h"
 #include "rules/history/chain.h"
@@ -65,8 +66,7 @@ void check_assumed_values(Compilation& compilation, const Compilation& planning,
          {},
          "describe this model's own old checkpoint, and name that in `like`"});
   };
-  const Json planned =
-      read_config(forward.output().builder->output, kConfigFile).value_or(own_config);
+  const Json planned = model_config(forward.output().builder->output).value_or(own_config);
   const auto read = planning.values_read.find(first.recipe().name);
   if (read == planning.values_read.end()) return;
   const Json entries = plain_entries(*source.checkpoint, source.weights);
@@ -147,16 +147,20 @@ MigratedCheckpoint run_backwards(Compilation& compilation, Recipes recipes) {
   LoadedCheckpoint old = forward->steps().front()->source();
   Checkpoint with_own_config = *old.checkpoint;
   const std::optional<SideFile> own_file = source.file(kConfigFile);
-  const Json own_config =
-      own_file ? *read_config({.side_files = {*own_file}}, kConfigFile) : Json::object();
-  if (own_file && with_own_config.side_file(kConfigFile) &&
-      forward->steps().front()->parts().front().prefix.empty()) {
-    const Json described = read_config(with_own_config, kConfigFile).value_or(Json::object());
-    const Json edited =
-        read_config(forward->output().builder->output, kConfigFile).value_or(described);
-    *std::ranges::find(with_own_config.side_files, kConfigFile, &SideFile::name) = {
-        kConfigFile, {}, dump_json(undo_config_edits(own_config, described, edited), 2) + "\n"};
+  const Json own_config = source.config({Arguments(), forward->steps().front()->params()});
+  for (const auto& [key, name] : config_files(with_own_config, with_own_config.format)) {
+    const std::optional<SideFile> file = source.file(name);
+    if (!file || !with_own_config.side_file(name) ||
+        !forward->steps().front()->parts().front().prefix.empty())
+      continue;
+    const Json own = *read_config({.side_files = {*file}}, name);
+    const Json described = read_config(with_own_config, name).value_or(Json::object());
+    const Json edited = read_config(forward->output().builder->output, name).value_or(described);
+    *std::ranges::find(with_own_config.side_files, name, &SideFile::name) = {
+        name, {}, dump_json(undo_config_edits(own, described, edited), 2) + "\n"};
     old.checkpoint = &with_own_config;
+  }
+  if (old.checkpoint == &with_own_config) {
     forward = std::make_unique<RecipeChain>(planning, recipes, old);
     if (has_failed()) return {};
   }

@@ -64,9 +64,9 @@ bool has_same_signatures(const MigratedWeights& result) {
 }
 
 // An adapter's folder has a config of its own kind, unless the recipe is making a model of it.
-std::string config_to_edit(const OutputBuilder& builder, const Json& edits) {
-  const Checkpoint& output = builder.output;
-  if (builder.options.format.name == kGgufFormat) return kGgufMetadataFile;
+std::string config_to_edit(const Checkpoint& output, const OutputFormat& format,
+                           const Json& edits) {
+  if (format.name == kGgufFormat) return kGgufMetadataFile;
   if (output.side_file(kConfigFile)) return kConfigFile;
   const std::optional<Json> adapter = read_config(output, kAdapterConfigFile);
   const auto is_its = [&](const auto& edit) {
@@ -228,12 +228,19 @@ void write_stamp(OutputBuilder& builder, Stamp stamp) {
   put_file(output, {kConfigFile, {}, dump_json(config, 2) + "\n"});
 }
 
-void edit_config(Compilation& compilation, OutputBuilder& builder, const MigratedWeights& result,
-                 const Args& keys, const std::optional<Json>& sources_config) {
-  Checkpoint& output = builder.output;
-  std::vector<EntryRow>& rows = compilation.report.entries;
-  Json edits = keys.value("config");
-  const std::string name = config_to_edit(builder, edits);
+void set_config_keys(Report& report, Json& config, const ConfigChanges& changes) {
+  if (!config.is_object()) reject("the config holds no table of keys", "", {}, Code::bad_input);
+  for (const auto& edit : changes.edits.items()) {
+    const Json old =
+        at(changes.span, [&] { return set_config_key(config, edit.key(), edit.value()); });
+    note_edit(report.entries, edit.key(), old, edit.value());
+  }
+}
+
+void edit_config(Compilation& compilation, Checkpoint& output, OutputOptions& options,
+                 const MigratedWeights& result, ConfigChanges changes) {
+  Json& edits = changes.edits;
+  const std::string name = config_to_edit(output, options.format, edits);
   const std::optional<Json> old_config = read_config(output, name);
   for (const auto& [key, value] : result.config_edits.items()) {
     if (old_config && !edits.contains(key)) edits[key] = value;
@@ -257,22 +264,18 @@ void edit_config(Compilation& compilation, OutputBuilder& builder, const Migrate
   const bool is_gguf = name == kGgufMetadataFile;
   const std::optional<EntryRow> retyped =
       is_gguf ? update_file_type(config, result) : update_dtype(config, result.as_plain());
-  if (retyped) rows.push_back(*retyped);
-  for (const auto& edit : edits.items()) {
-    const Json old =
-        at(keys.span("config"), [&] { return set_config_key(config, edit.key(), edit.value()); });
-    note_edit(rows, edit.key(), old, edit.value());
-  }
+  if (retyped) compilation.report.entries.push_back(*retyped);
+  set_config_keys(compilation.report, config, changes);
   if (retyped || !edits.is_null()) put_file(output, {name, {}, dump_json(config, 2) + "\n"});
   if (old_config && !compilation.job.model() && !compilation.job.adapter) {
     check_config(compilation, result.as_plain(), is_gguf ? "the GGUF metadata" : name,
-                 without_quantization(sources_config.value_or(*old_config), result),
-                 without_quantization(config, result), edits, sources_config.has_value());
+                 without_quantization(changes.replaced.value_or(*old_config), result),
+                 without_quantization(config, result), edits, changes.replaced.has_value());
   }
   if (is_gguf)
     check_for_llama_cpp(compilation.report.diagnostics, result, old_config.value_or(Json::object()),
                         config);
-  if (config.value(kTieConfigKey, Json()) == false) builder.options.stores_tied_names = true;
+  if (config.value(kTieConfigKey, Json()) == false) options.stores_tied_names = true;
 }
 
 }  // namespace regraft

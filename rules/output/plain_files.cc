@@ -12,8 +12,8 @@ namespace regraft {
 namespace {
 
 std::optional<std::string> why_file_is_stale(Graph& graph, const Checkpoint& output,
-                                             const std::string& name, const MigratedWeights& result,
-                                             const Json& edits) {
+                                             const std::string& folder, const std::string& name,
+                                             const MigratedWeights& result, const Json& edits) {
   if (is_tokenizer_file(name)) {
     const std::optional<std::string> tensor = Resizes(result).moved_token(std::nullopt);
     return tensor ? std::optional(fmt::format("rows of {} are gone or have moved", *tensor))
@@ -26,7 +26,8 @@ std::optional<std::string> why_file_is_stale(Graph& graph, const Checkpoint& out
   if (name != kGenerationConfigFile && name != kTrainerStateFile) return std::nullopt;
   Json content;
   Diagnostics unreadable;  // Then no loader reads it either.
-  attempt<BadInput>(unreadable, [&] { content = read_config(output, name).value_or(Json()); });
+  attempt<BadInput>(unreadable,
+                    [&] { content = read_config(output, folder + name).value_or(Json()); });
   if (!content.is_object()) return std::nullopt;
   if (name == kTrainerStateFile) {
     if (content.value("best_model_checkpoint", Json()).is_null()) return std::nullopt;
@@ -47,16 +48,18 @@ std::optional<std::string> why_file_is_stale(Graph& graph, const Checkpoint& out
 
 void check_plain_files(Compilation& compilation, const Checkpoint& output,
                        const LoadedCheckpoint& source, const MigratedWeights& result,
-                       const Args& keys) {
+                       const Args& keys, const std::string& folder) {
   if (output.side_files.empty() || compilation.job.model()) return;
   const WeightChanges changes(result, Parameters(result));
   for (const SideFile& file : changes.any() ? output.side_files : std::vector<SideFile>()) {
     const SideFile* own = source.checkpoint->side_file(file.name);
-    if (!own || own->path != file.path || is_within_any(file.name, keys.texts("carry")) ||
+    if (!file.name.starts_with(folder) || !own || own->path != file.path ||
+        is_within_any(file.name, keys.texts("carry")) ||
         is_within_any(file.name, compilation.job.carry))
       continue;
-    if (const auto reason = why_file_is_stale(compilation.arena.graph, output, file.name, result,
-                                              keys.value("config"))) {
+    if (const auto reason =
+            why_file_is_stale(compilation.arena.graph, output, folder,
+                              file.name.substr(folder.size()), result, keys.value("config"))) {
       compilation.report.diagnostics.push_back(
           {Severity::warning,
            Code::maybe_stale,

@@ -5,11 +5,13 @@
 #include <unordered_map>
 
 #include "engine/checkpoint/plain_data.h"
+#include "engine/conventions/diffusers.h"
 #include "engine/conventions/gguf.h"
 #include "engine/conventions/transformers.h"
 #include "engine/conventions/weight_files.h"
 #include "engine/core/text.h"
 #include "rules/output/config.h"
+#include "rules/output/pipeline.h"
 #include "rules/output/quantization_config.h"
 #include "rules/syntax/reject.h"
 
@@ -46,8 +48,8 @@ class SideFiles {
       for (const SideFile& file : target->checkpoint->side_files) {
         if (keeps_training_files && is_training_file(file.name)) continue;
         if (target->checkpoint->has_data || file.content) put_file(output_, file);
+        renewed_.insert(file.name);
       }
-      is_config_renewed_ = target->checkpoint->side_file(kConfigFile) != nullptr;
     }
     leave_out_dropped();
     if (!builder_.options.format.is_folder && is_folder(*source_.checkpoint)) leave_out_all();
@@ -76,11 +78,12 @@ class SideFiles {
                  return compilation_.loader.side_file(path_inside(item.key(), {}), path);
                }));
       note("file", item.key(), "from " + path.string());
-      is_config_renewed_ |= item.key() == kConfigFile;
+      renewed_.insert(item.key());
     }
   }
 
-  bool is_config_renewed() const { return is_config_renewed_; }
+  // Those that a target or the recipe has given.
+  const std::set<std::string>& renewed() const { return renewed_; }
 
  private:
   void note(const char* kind, const std::string& name, std::string text) {
@@ -97,7 +100,7 @@ class SideFiles {
         return false;
       if (target.side_file(file.name) || is_within_any(file.name, keys_.texts("copy"))) return true;
       if (compilation_.loader.may_hold_tensors(file.name) || is_training_file(file.name) ||
-          is_tokenizer_file(file.name)) {
+          is_tokenizer_file(Path(file.name).filename().string())) {
         output_.left_out.push_back(file.name);
       } else {
         report_.entries.push_back(
@@ -160,7 +163,7 @@ class SideFiles {
   Checkpoint& output_;
   const LoadedCheckpoint& source_;
   const Args& keys_;
-  bool is_config_renewed_ = false;
+  std::set<std::string> renewed_;
 };
 
 void drop_weight_hashes(Report& report, Checkpoint& output, const MigratedWeights& result) {
@@ -191,7 +194,31 @@ bool has_ties_of_its_own(const MigratedWeights& result, const LoadedCheckpoint* 
   });
 }
 
+// Another kind of folder would have the pipeline's configs, and the weights where none looks.
+void warn_of_lost_pipeline(Diagnostics& diagnostics, const OutputBuilder& builder,
+                           const LoadedCheckpoint* original) {
+  if (!original || original->checkpoint->format != kPipelineFormat ||
+      !builder.output.side_file(kPipelineIndexFile) || !builder.options.format.is_folder)
+    return;
+  diagnostics.push_back(
+      {.severity = Severity::warning,
+       .code = Code::stale_config,
+       .message =
+           fmt::format("the output has a pipeline's files, but diffusers finds no component's "
+                       "weights in the {} format",
+                       builder.options.format.name),
+       .help = "write it with --format diffusers, or pick one component with `source.find`"});
+}
+
 }  // namespace
+
+void fit_side_files(Compilation& compilation, Checkpoint& output, OutputOptions& options,
+                    const MigratedWeights& result, const ConfigChanges& changes) {
+  if (!changes.replaced) update_quantization(compilation.report, output, result);
+  edit_config(compilation, output, options, result, changes);
+  if (!compilation.job.reverse) check_quantization(compilation.report.diagnostics, output, result);
+  drop_weight_hashes(compilation.report, output, result);
+}
 
 void arrange_side_files(Compilation& compilation, OutputBuilder& builder,
                         const LoadedCheckpoint& source, const LoadedCheckpoint* target,
@@ -200,16 +227,16 @@ void arrange_side_files(Compilation& compilation, OutputBuilder& builder,
   SideFiles files(compilation, builder, source, keys);
   files.inherit(target, keeps_training_files);
   files.add_named(recipe_folder);
-  std::optional<Json> sources_config;
-  if (files.is_config_renewed())
-    sources_config = read_config(*source.checkpoint, kConfigFile).value_or(Json::object());
-  if (!sources_config) update_quantization(compilation.report, builder.output, result);
-  edit_config(compilation, builder, result, keys, sources_config);
-  if (!compilation.job.reverse)
-    check_quantization(compilation.report.diagnostics, builder.output, result);
-  check_plain_files(compilation, builder.output, source, result.as_plain(), keys);
-  drop_weight_hashes(compilation.report, builder.output, result);
   builder.options.stores_tied_names |= has_ties_of_its_own(result, target);
+  if (builder.options.format.name == kPipelineFormat)
+    return fit_pipeline(compilation, builder, source, result, keys, files.renewed());
+  warn_of_lost_pipeline(compilation.report.diagnostics, builder,
+                        source.checkpoint->format == kPipelineFormat ? &source : target);
+  ConfigChanges changes{keys.value("config"), keys.span("config")};
+  if (files.renewed().contains(kConfigFile))
+    changes.replaced = read_config(*source.checkpoint, kConfigFile).value_or(Json::object());
+  fit_side_files(compilation, builder.output, builder.options, result, changes);
+  check_plain_files(compilation, builder.output, source, result.as_plain(), keys);
 }
 
 }  // namespace regraft

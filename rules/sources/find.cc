@@ -70,21 +70,23 @@ Path path_inside(const std::string& path, const Span& span) {
 std::vector<Location> find_checkpoints(const Location& given, const Args& keys,
                                        const CheckpointLoader& loader) {
   const Argument* find = keys.arguments().find("find");
-  if (!find || !given.is_folder()) return {given};
+  if (!find) return {given};
+  const Location folder = loader.as_folder(given);
+  if (!folder.is_folder()) return {given};
   std::vector<std::string> tried;
   for (const Template& choice : find->templates) {
     std::vector<Location> found;
     std::vector<std::string> absent;
     for (const std::string& pattern : at(find->span, [&] { return choice.texts(keys.scope()); })) {
-      const std::vector<Location> paths = find_one(given, pattern, keys, loader);
+      const std::vector<Location> paths = find_one(folder, pattern, keys, loader);
       if (paths.empty()) absent.push_back(pattern);
       found.insert(found.end(), paths.begin(), paths.end());
     }
-    if (!found.empty() && !absent.empty()) fail_not_found(given, absent, find->span);
+    if (!found.empty() && !absent.empty()) fail_not_found(folder, absent, find->span);
     if (!found.empty()) return found;
     tried.insert(tried.end(), absent.begin(), absent.end());
   }
-  if (keys.value("absent") != "initialize") fail_not_found(given, tried, find->span);
+  if (keys.value("absent") != "initialize") fail_not_found(folder, tried, find->span);
   return {};
 }
 

@@ -74,6 +74,8 @@ class CheckpointLoader : public RecipeLoader {
   // What it returns lasts as long as the loader. Throws BadInput.
   virtual OpenedCheckpoint open(const CheckpointRef& checkpoint) = 0;
   virtual bool holds(const Location& path) const = 0;
+  // The folder that an archive, or a path through one, stands for. Any other path stays as it is.
+  virtual Location as_folder(const Location& path) const { return path; }
   // By its name alone.
   virtual bool may_hold_tensors(const std::string& file_name) const = 0;
   // Describes the model of a transformers config, in the order of its code. Throws BadInput.

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "engine/checkpoint/plain_data.h"
+#include "engine/conventions/diffusers.h"
 #include "engine/conventions/gguf.h"
 #include "engine/conventions/peft.h"
 #include "engine/conventions/pytorch.h"
@@ -48,6 +49,8 @@ Json LoadedCheckpoint::config(const Args& keys) const {
         checkpoint->path.filename().starts_with(kAdapterStem) || !checkpoint->has_data;
     if (!is_peft_file && std::ranges::none_of(weights.items, is_peft)) return Json::object();
   }
+  if (checkpoint->format == kPipelineFormat && !keys.has("config"))
+    return *model_config(*checkpoint);
   const std::optional<SideFile> found = config_file(keys);
   if (!found) return Json::object();
   const Checkpoint holder{.path = checkpoint->path, .side_files = {*found}};
@@ -81,7 +84,10 @@ LoadedCheckpoint load_weights(const OpenedCheckpoint& opened,
   LoadedCheckpoint loaded{opened.checkpoint, opened.source, std::move(*weights)};
   loaded.has_order = opened.checkpoint->has_order;
   if (opened.checkpoint->has_data && given) {
-    loaded.folder = given->is_folder() ? *given : given->parent_path();
+    // What lies beside an archive has nothing to do with the checkpoint inside.
+    const Location& own = opened.checkpoint->path;
+    const Location& place = own.storage().archive() && !given->is_folder() ? own : *given;
+    loaded.folder = place.is_folder() ? place : place.parent_path();
   }
   return loaded;
 }

@@ -144,12 +144,13 @@ std::vector<LoadedCheckpoint> open_files(Compilation& compilation,
       continue;
     }
     const std::vector<Location> found = find_checkpoints(*given, keys, compilation.loader);
+    const bool has_searched = !found.empty() && found[0] != *given;
+    const Location top = has_searched ? compilation.loader.as_folder(*given) : *given;
     for (const Location& path : found)
-      files.push_back(load_weights(compilation.loader.open(path), entries, given));
-    const bool is_only_find = paths.size() == 1 && found.size() == 1 && found[0] != *given;
+      files.push_back(load_weights(compilation.loader.open(path), entries, &top));
+    const bool is_only_find = paths.size() == 1 && found.size() == 1 && has_searched;
     if (is_only_find) files.back().found_at = files.back().checkpoint->path;
-    if (keys.has("last") && !found.empty() && found[0] != *given &&
-        std::ssize(found) < keys.integer("last")) {
+    if (keys.has("last") && has_searched && std::ssize(found) < keys.integer("last")) {
       compilation.report.diagnostics.push_back(
           {Severity::warning,
            Code::source_mismatch,

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "engine/checkpoint/plain_data.h"
+#include "engine/conventions/diffusers.h"
 #include "engine/conventions/pytorch.h"
 #include "engine/conventions/transformers.h"
 #include "engine/core/text.h"
@@ -165,7 +166,7 @@ void OpenedRecipe::open_target(Compilation& compilation, bool is_last) {
   learn_order_from_config(compilation, *target_file_);
   // A saved plan holds to the config that the output takes from its target.
   if (target_file_->checkpoint->has_data) {
-    if (const auto config = read_config(*target_file_->checkpoint, kConfigFile)) {
+    if (const auto config = regraft::model_config(*target_file_->checkpoint)) {
       compilation.values_read[recipe_.name]["the target's config"] = hash_text(dump_json(*config));
     }
   }

@@ -22,9 +22,10 @@ namespace regraft {
 namespace {
 
 constexpr std::string_view kDescriptionKeys[] = {
-    "version",  "description",     "format",   "ordered", "weights",     "weights-file", "stamp",
-    "metadata", "files",           "left-out", "config",  "config-file", "entries",      "tensors",
-    "$schema",  "module-versions", "traits",   "classes", "config-types"};
+    "version",      "description", "format",       "ordered",         "weights", "weights-file",
+    "stamp",        "metadata",    "files",        "left-out",        "config",  "config-file",
+    "entries",      "tensors",     "$schema",      "module-versions", "traits",  "classes",
+    "config-types", "configs",     "weights-files"};
 
 // Makes a tree that holds what `entries` tells of the real one.
 class EntriesReader {
@@ -153,20 +154,39 @@ std::vector<std::string> texts_under(const Yaml& document, std::string_view key)
   return texts;
 }
 
-void read_side_files(const Yaml& document, Checkpoint& checkpoint) {
+void put_described_config(Checkpoint& checkpoint, const std::string& name, const Json& content) {
   std::vector<SideFile>& files = checkpoint.side_files;
-  for (std::string& name : texts_under(document, "files")) files.push_back({std::move(name)});
+  if (!checkpoint.side_file(name)) files.push_back({name});
+  const bool is_json =
+      lower_case(name).ends_with(".json") || !content.is_object() || content.empty();
+  std::ranges::find(files, name, &SideFile::name)->content =
+      is_json ? dump_json(content, 2) + "\n" : print_document(content, false);
+}
+
+void read_components(const Yaml& document, Checkpoint& checkpoint) {
+  if (const Yaml* configs = document.find("configs")) {
+    for (size_t i = 0; i < expect_kind(*configs, Yaml::Kind::map, "`configs`").keys.size(); ++i)
+      put_described_config(checkpoint, configs->keys[i].text, to_json(configs->items[i]));
+  }
+  if (const Yaml* files = document.find("weights-files")) {
+    for (size_t i = 0; i < expect_kind(*files, Yaml::Kind::map, "`weights-files`").keys.size();
+         ++i) {
+      checkpoint.format_details[files->keys[i].text + "/" + kWeightsFileDetail] =
+          expect_text(files->items[i], "an item of `weights-files`");
+    }
+  }
+}
+
+void read_side_files(const Yaml& document, Checkpoint& checkpoint) {
+  for (std::string& name : texts_under(document, "files"))
+    checkpoint.side_files.push_back({std::move(name)});
+  read_components(document, checkpoint);
   if (const Yaml* config = document.find("config")) {
     const Yaml* file = document.find("config-file");
     const std::string name = file ? expect_text(*file, "`config-file`")
                              : checkpoint.format == kGgufFormat ? kGgufMetadataFile
                                                                 : kConfigFile;
-    const Json content = to_json(*config);
-    if (!checkpoint.side_file(name)) files.push_back({name});
-    const bool is_json =
-        lower_case(name).ends_with(".json") || !content.is_object() || content.empty();
-    std::ranges::find(files, name, &SideFile::name)->content =
-        is_json ? dump_json(content, 2) + "\n" : print_document(content, false);
+    put_described_config(checkpoint, name, to_json(*config));
   }
   if (const Yaml* types = document.find("config-types")) {
     for (const Yaml& type : expect_kind(*types, Yaml::Kind::map, "`config-types`").items) {

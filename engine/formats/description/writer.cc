@@ -4,6 +4,7 @@
 #include "engine/checkpoint/objects.h"
 #include "engine/checkpoint/plain_data.h"
 #include "engine/checkpoint/weights.h"
+#include "engine/conventions/diffusers.h"
 #include "engine/conventions/peft.h"
 #include "engine/conventions/pytorch.h"
 #include "engine/conventions/transformers.h"
@@ -135,9 +136,20 @@ void describe_folder(const Checkpoint& checkpoint, std::string_view config_name,
   }
   if (checkpoint.side_file(kGgufMetadataFile)) config_name = kGgufMetadataFile;
   const std::optional<Json> config = read_config(checkpoint, config_name);
-  for (const SideFile& file : checkpoint.side_files) {
-    if (!config || file.name != config_name) document["files"].push_back(file.name);
+  Json configs = Json::object();
+  if (checkpoint.format == kPipelineFormat) {
+    for (const auto& [key, name] : config_files(checkpoint, kPipelineFormat))
+      configs[name] = read_config(checkpoint, name).value();
+    for (const auto& [key, text] : details) {
+      const std::string component = component_of(key);
+      if (key == component + "/" + kWeightsFileDetail) document["weights-files"][component] = text;
+    }
   }
+  for (const SideFile& file : checkpoint.side_files) {
+    if ((!config || file.name != config_name) && !configs.contains(file.name))
+      document["files"].push_back(file.name);
+  }
+  if (!configs.empty()) document["configs"] = std::move(configs);
   if (!config) return;
   if (config_name != kConfigFile && config_name != kGgufMetadataFile)
     document["config-file"] = config_name;
