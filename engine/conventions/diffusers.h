@@ -8,7 +8,8 @@ namespace regraft {
 // A pipeline is a folder with this file, which lists its components, and a folder for each.
 inline constexpr const char* kPipelineIndexFile = "model_index.json";
 inline constexpr const char* kPipelineFormat = "diffusers";
-// What recipes call that file, beside the components' configs.
+inline constexpr const char* kDiffusersStem = "diffusion_pytorch_model";
+// What recipes call the index, beside the components' configs.
 inline constexpr const char* kPipelineIndexKey = "model_index";
 // A component's key of Checkpoint::format_details: the part of the pipeline's stamp that it lacks.
 inline constexpr const char* kStampLackedDetail = "stamp-lacked";

@@ -147,7 +147,9 @@ MigratedCheckpoint run_backwards(Compilation& compilation, Recipes recipes) {
   LoadedCheckpoint old = forward->steps().front()->source();
   Checkpoint with_own_config = *old.checkpoint;
   const std::optional<SideFile> own_file = source.file(kConfigFile);
-  const Json own_config = source.config({Arguments(), forward->steps().front()->params()});
+  Json own_config =
+      own_file ? *read_config({.side_files = {*own_file}}, kConfigFile) : Json::object();
+  if (source.checkpoint->format == kPipelineFormat) own_config = *model_config(*source.checkpoint);
   for (const auto& [key, name] : config_files(with_own_config, with_own_config.format)) {
     const std::optional<SideFile> file = source.file(name);
     if (!file || !with_own_config.side_file(name) ||

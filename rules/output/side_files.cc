@@ -100,7 +100,7 @@ class SideFiles {
         return false;
       if (target.side_file(file.name) || is_within_any(file.name, keys_.texts("copy"))) return true;
       if (compilation_.loader.may_hold_tensors(file.name) || is_training_file(file.name) ||
-          is_tokenizer_file(Path(file.name).filename().string())) {
+          is_tokenizer_file(file.name)) {
         output_.left_out.push_back(file.name);
       } else {
         report_.entries.push_back(

@@ -116,7 +116,7 @@ def test_no_link_leads_outside(bench, name, target):
     links = {"link.pt": target.format(bench.folder), "up": "..", "model.safetensors": FLAT}
     pack(bench, name, links)
     for member in ["link.pt", "up/old.pt", "../old.pt"]:
-        assert "inside its archive" in refusal(bench, f"{name}/{member}") or member == "../old.pt"
+        assert "inside its archive" in refusal(bench, f"{name}/{member}")
     assert "link.pt" in bench.run("migrate.yaml", name, "-o", "new").stderr
     assert not (bench / "new/link.pt").exists()
 

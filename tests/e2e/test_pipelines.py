@@ -133,6 +133,13 @@ def test_variants(bench):
     assert names_in(bench, "lone") == names_in(bench, "old")
 
 
+def test_pickles_that_diffusers_loads_are_not_sharded(bench):
+    (bench / "old" / UNET).unlink()
+    name = bench.save(TENSORS["unet"], "old/unet/diffusion_pytorch_model.bin")
+    bench.run(bench.recipe(COPY + "\noutput: {shard-size: 1}"), "old", "-o", "new")
+    assert_bits(bench.load(name.replace("old", "new")), TENSORS["unet"])
+
+
 def test_ties(bench):
     shared = numbered(4, 4)
     for name in ["unet/diffusion_pytorch_model.bin", "text_encoder/pytorch_model.bin"]:

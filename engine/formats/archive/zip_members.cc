@@ -35,7 +35,11 @@ bool is_zip_of_files(const Probe& probe) {
 void add_zip_members(const std::shared_ptr<InputFile>& file, ArchiveStorage& storage) {
   const auto zip = std::make_shared<const ZipReader>(file);
   const auto inflated = std::make_shared<InflatedFiles>();
+  int64_t free_bytes = file->size_bytes();
   for (const ZipMember& member : zip->members()) {
+    // Members that share their bytes could inflate without bound.
+    free_bytes -= member.stored_bytes;
+    if (free_bytes < 0) fail_damaged(file->path(), "its zip members take more room than it has");
     // No checksum covers a name, and a file whose name was damaged would just seem absent.
     if (!file->is_remote()) zip->check_name(member);
     std::string name = member.name;

@@ -10,8 +10,6 @@
 namespace regraft {
 namespace {
 
-constexpr const char* kDiffusersStem = "diffusion_pytorch_model";
-
 // For a component that the source lacks: its class comes from diffusers, or else from transformers.
 std::string default_weights_file(const Checkpoint& component, const Json& listing) {
   const bool is_of_diffusers =

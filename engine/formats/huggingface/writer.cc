@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "engine/checkpoint/plain_data.h"
+#include "engine/conventions/diffusers.h"
 #include "engine/conventions/peft.h"
 #include "engine/conventions/transformers.h"
 #include "engine/conventions/weight_files.h"
@@ -166,9 +167,11 @@ OutputLayout lay_out_huggingface(const Checkpoint& output, const WriteOptions& o
     if (!options.stores_tied_names) keep_one_name_of_each_tie(weights);
     metadata = safetensors_metadata(output, weights);
   }
+  // PEFT loads no shards, and diffusers does not look for pickled ones unasked.
+  const bool is_one_file =
+      names.stem == kAdapterStem || (names.pickled && names.stem == kDiffusersStem);
   const Shards shards =
-      share_out(output, std::move(weights),
-                names.stem == kAdapterStem ? INT64_MAX : options.shard_size_bytes);
+      share_out(output, std::move(weights), is_one_file ? INT64_MAX : options.shard_size_bytes);
   if (!names.pickled || shards.size() > 1) leave_out_module_versions(output, layout);
   if (names.pickled) {
     add_pickled_shards(output, names, shards, layout);

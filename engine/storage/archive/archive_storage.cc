@@ -122,7 +122,7 @@ std::shared_ptr<InputFile> ArchiveStorage::open(const Location& location) {
     }
     const std::vector<std::string> names = location.parent_path().list_names();
     throw BadInput(location.string() + " does not exist",
-                   names.empty() ? "check the path" : "beside it are " + list_text(names));
+                   names.empty() ? "check the path" : "its folder has " + list_text(names));
   }
   if (!found->second.locate) {
     throw BadInput(
