@@ -50,7 +50,7 @@ std::optional<Location> find_in_archive(const Location& path) {
 }
 
 Location as_folder(const Location& path) {
-  const Location found = find_in_archive(path).value_or(path);
+  Location found = find_in_archive(path).value_or(path);
   if (!found.is_file()) return found;
   const Probe probe = probe_file(found.open());
   return is_archive(probe) ? open_archive(probe) : found;
