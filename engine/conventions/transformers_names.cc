@@ -241,10 +241,13 @@ bool ModelNames::changes_values() const {
 // A model with a head takes the names of its base model, and the other way round.
 std::string ModelNames::with_own_prefix(const std::string& name) const {
   const auto top = [](const std::string& text) { return text.substr(0, text.find('.')); };
-  if (!root_ || prefix_.empty() || lists(root_->at("tops"), top(name))) return name;
-  if (lists(root_->at("body"), top(name))) return prefix_ + name;
+  if (!root_ || prefix_.empty()) return name;
+  const auto is_in = [&](const char* key, const std::string& text) {
+    return lists(root_->at(key), top(text));
+  };
+  if (!is_in("tops", name) && is_in("body", name)) return prefix_ + name;
   const std::string rest = name.starts_with(prefix_) ? name.substr(prefix_.size()) : name;
-  return lists(root_->at("tops"), top(rest)) ? rest : name;
+  return is_in("tops", rest) && !(is_in("tops", name) && is_in("body", rest)) ? rest : name;
 }
 
 std::vector<NameRoute> ModelNames::routes(const std::vector<std::string>& names, NameSet to) const {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "engine/conventions/transformers.h"
 #include "engine/core/text.h"
 #include "rules/syntax/reject.h"
 
@@ -13,6 +14,13 @@ namespace regraft {
 namespace {
 
 constexpr const char* kOtherModelHelp = "give the model that the adapter was trained on";
+
+[[noreturn]] void refuse_missing(std::string message, const std::string& name) {
+  refuse_adapter(std::move(message),
+                 is_output_head(name) || is_token_embedding(name)
+                     ? "if the base ties it to its embedding, first `copy` that to this name"
+                     : kOtherModelHelp);
+}
 
 // The tensors of one adapted module or parameter, by their index in the adapter.
 using Layer = std::map<LoraPart, size_t>;
@@ -79,7 +87,7 @@ class AdapterReader {
 
   size_t index_of(const std::string& name) const {
     const std::optional<size_t> index = base_.find(name);
-    if (!index) refuse_adapter("the base has no " + name, kOtherModelHelp);
+    if (!index) refuse_missing("the base has no " + name, name);
     return *index;
   }
 
@@ -93,7 +101,7 @@ class AdapterReader {
     const std::string& name = adapter_.paths[i];
     const bool is_saved = settings_.saves(names_[i].path);
     if (!base_.find(name) && (!is_saved || name.find(".lora_") != std::string::npos))
-      refuse_adapter("it is no part of a LoRA, and the base has no " + name, kOtherModelHelp);
+      refuse_missing("it is no part of a LoRA, and the base has no " + name, name);
     Item added = tensors_[i];
     added.tensor.name = name;
     const size_t index = base_.find(name) ? index_of(name) : base_.add(added);

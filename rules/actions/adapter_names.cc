@@ -27,6 +27,8 @@ std::vector<std::string> with_dots(const LoadedModel& base, const std::vector<Lo
     std::string flat = module;
     std::ranges::replace(flat, '.', '_');
     modules.emplace(flat, module);
+    // transformers 5 saves CLIP's text encoder without this first part.
+    if (module.starts_with("encoder.")) modules.emplace("text_model_" + flat, module);
   }
   std::vector<std::string> paths;
   for (const LoraName& name : names) {

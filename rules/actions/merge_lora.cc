@@ -46,6 +46,11 @@ Expr with_lora(Graph& graph, Expr weight, const Lora& lora, double strength) {
   return round_to_dtype(graph, graph.reshape(sum, weight->shape), weight->dtype);
 }
 
+bool is_token_table(const Tensor& tensor) {
+  return tensor.value->shape.size() == 2 && is_token_embedding(tensor.name) &&
+         is_embedding_table(tensor.name);
+}
+
 class LoraMerge {
  public:
   LoraMerge(ActionContext& context, const Adapter& adapter, const std::vector<Item>& tensors)
@@ -79,40 +84,59 @@ class LoraMerge {
                            .help = std::move(help)});
   }
 
+  // Whether a model that the adapter may have been trained in has a head.
+  bool may_have_head() const {
+    const std::string kind = dump_json(base_.config.value("architectures", Json())) +
+                             dump_json(adapter_.settings.value("task_type", Json()));
+    return !base_.names || !base_.config.contains("architectures") ||
+           !adapter_.own_prefix.empty() ||
+           Pattern("LM|Generation|DecoderModel", {}).occurs_in(kind);
+  }
+
   void check_ties_are_known(size_t index) {
     const Adaptation& adaptation = adapter_.adaptations.at(index);
     const Item& item = base_.items[index];
     const bool is_tied = base_.tied_with(index).size() > 1;
-    if ((!adaptation.lora && !adaptation.is_own_copy) ||
-        (!is_tied && !is_token_embedding(item.tensor.name)))
+    if ((!adaptation.lora && !adaptation.is_own_copy) || (!is_tied && !is_token_table(item.tensor)))
       return;
-    const auto is_shared = [](const Item& each) {
-      return ('.' + each.tensor.name).ends_with(".shared.weight");
+    const auto has = [&](std::string_view ending) {
+      return std::ranges::any_of(base_.items, [&](const Item& each) {
+        return ('.' + each.tensor.name).ends_with(ending);
+      });
     };
     // No key of the config unties the encoder's and the decoder's tables.
-    if (base_.names && std::ranges::any_of(base_.items, is_shared))
+    if (base_.names && has(".shared.weight"))
       refuse_adapter(
           "the adapter changes it alone, but the model shares it between encoder, decoder and head",
           "use the adapter with PEFT");
-    const bool is_known = base_.names && base_.config.contains("architectures");
-    const bool may_be_tied =
-        base_.says_tied(true) || (base_.config.contains("model_type") && !base_.says_tied(false));
-    if (!is_known && !is_tied && may_be_tied && !base_.find(kLmHeadName)) {
-      warn(
-          Code::adapter, item,
-          fmt::format("the adapter changes {} alone, but a head that is tied to it will change too",
-                      item.tensor.name),
-          "first `copy` it to the head's name, and set tie_word_embeddings to false");
-    }
+    const std::string keys = dump_json(base_.config);
+    const auto says = [&](bool value) {
+      return Pattern(fmt::format(R"("{}": ?{})", kTieConfigKey, value), {}).occurs_in(keys);
+    };
+    const bool may_be_tied = says(true) || (base_.config.contains("model_type") && !says(false));
+    if (is_tied || !may_be_tied || has(kLmHeadName) || !may_have_head()) return;
+    warn(Code::adapter, item,
+         fmt::format("the adapter changes {} alone, but a head that is tied to it will change too",
+                     item.tensor.name),
+         "first `copy` it to the head's name, and set tie_word_embeddings to false");
   }
 
+  // Does what resize_token_embeddings does beside the tables, which the adapter holds.
   void update_vocabulary(size_t index) {
-    const Tensor& old = base_.items[index].tensor;
-    if (old.value->shape == values_[index]->shape || !is_token_embedding(old.name)) return;
-    for (const std::string& place : places_of_key(base_.config, "vocab_size")) {
-      if (base_.config.at(Json::json_pointer("/" + place)) == old.value->shape[0])
-        context_.workspace().config_edits[place] = values_[index]->shape[0];
+    const Shape& old = base_.items[index].tensor.value->shape;
+    if (old == values_[index]->shape || !is_token_table(base_.items[index].tensor)) return;
+    const int64_t size = values_[index]->shape[0];
+    for (const char* key : {"vocab_size", "decoder_vocab_size"}) {
+      for (const std::string& place : places_of_key(base_.config, key)) {
+        if (base_.config.at(Json::json_pointer("/" + place)) == old[0])
+          context_.workspace().config_edits[place] = size;
+      }
     }
+    const std::optional<size_t> bias = base_.find("final_logits_bias");
+    if (!bias || values_[*bias]->shape != Shape{1, old[0]}) return;
+    Graph& graph = context_.graph();
+    const Expr zeros = graph.constant(0.0, {1, size}, values_[*bias]->dtype);
+    values_[*bias] = graph.slice(graph.concat({values_[*bias], zeros}, 1), 1, 0, size);
   }
 
   // `first` and `count` are the loaded tensors that this one is made of.

@@ -258,7 +258,8 @@ std::vector<Conversion> convert_names(Graph& graph, const ModelNames& model, Nam
       const char* way = to == NameSet::loaded ? "load" : "save";
       const Conversion& made =
           conversions.emplace_back(convert_group(graph, model.config(), way, group));
-      std::string kind(module_of(name));
+      // LongCat's experts that compute nothing have a gate, but no down_proj.
+      std::string kind(model.config().contains("zero_expert_num") ? name : module_of(name));
       std::erase_if(kind, is_digit);
       const size_t count = made.sources[0].size();
       if (group.route->index && expert_counts.try_emplace(kind, count).first->second != count) {

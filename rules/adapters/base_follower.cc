@@ -97,6 +97,9 @@ BaseFollower::Starts BaseFollower::starts_of(size_t index) const {
           is_head(old, other) == is_head(model_, index))
         start = &loaded_[other];
     }
+    for (const size_t other : tie) {
+      if (old.items[other].tensor.name == model_.items[index].tensor.name) start = &loaded_[other];
+    }
     starts.emplace(weights_.origins[origin].value, start);
   }
   return starts;

@@ -110,10 +110,11 @@ std::vector<NewAdaptation> follow_all(Compilation& compilation, const MigratedWe
 }
 
 // Gives each tensor its origins, and each origin that is gone the rule that dropped its weight.
-MigratedWeights account_for(Arena& arena, std::vector<SourceTensor> origins,
+MigratedWeights account_for(Compilation& compilation, std::vector<SourceTensor> origins,
                             const std::vector<PeftTensor>& tensors, const Adapter& adapter,
                             const MigratedWeights& base) {
   MigratedWeights result{.origins = std::move(origins), .order = MigratedWeights::Order::lost};
+  Arena& arena = compilation.arena;
   std::multimap<Expr, int> by_value;
   for (int i = 0; i < std::ssize(result.origins); ++i) by_value.emplace(result.origins[i].value, i);
   for (const PeftTensor& each : tensors) {
@@ -141,23 +142,32 @@ MigratedWeights account_for(Arena& arena, std::vector<SourceTensor> origins,
   for (const Drop& drop : base.drops) {
     for (const int origin : drop.lineage.origin_list()) drops[origin] = &drop;
   }
-  std::map<size_t, Drop> gone;
-  for (const auto& [part, reason] : adapter.unused) gone[part] = {{}, {}, "adapter", reason};
-  for (const auto& [index, adaptation] : adapter.adaptations) {
-    const Tensor& weight = adapter.base.items[index].tensor;
-    const auto drop = drops.find(weight.lineage.origin_list().front());
-    for (const size_t part : adaptation.parts)
-      gone[part] = {{},
-                    drop == drops.end() ? Span() : drop->second->span,
-                    drop == drops.end() ? "adapter" : drop->second->action,
-                    ""};
-  }
   std::set<int> reached;
   for (const Tensor& tensor : result.tensors)
     reached.insert(tensor.lineage.origin_list().begin(), tensor.lineage.origin_list().end());
-  for (auto& [part, drop] : gone) {
-    drop.lineage = lineage_of(static_cast<int>(part));
-    if (!reached.contains(static_cast<int>(part))) result.drops.push_back(std::move(drop));
+  for (const auto& [part, reason] : adapter.unused)
+    result.drops.push_back({lineage_of(static_cast<int>(part)), {}, "adapter", reason});
+  for (const auto& [index, adaptation] : adapter.adaptations) {
+    const Tensor& weight = adapter.base.items[index].tensor;
+    const auto found = drops.find(weight.lineage.origin_list().front());
+    Drop drop = found == drops.end() ? Drop{{}, {}, "adapter", ""} : *found->second;
+    bool is_lost = false;
+    for (const size_t part : adaptation.parts) {
+      if (!reached.insert(static_cast<int>(part)).second) continue;
+      drop.lineage = lineage_of(static_cast<int>(part));
+      result.drops.push_back(drop);
+      is_lost = found == drops.end();
+    }
+    if (!is_lost) continue;
+    compilation.report.diagnostics.push_back(
+        {Severity::warning,
+         Code::adapter,
+         fmt::format("the adapter changes {}, which no rule drops, yet nothing of that reaches the "
+                     "new model",
+                     weight.name),
+         {},
+         weight.name,
+         "if its values are meant to go, add `allow: [adapter]`"});
   }
   return result;
 }
@@ -218,9 +228,9 @@ MigratedCheckpoint follow_base(Compilation& compilation, const MigratedBase& bas
     refuse_adapter("a copy of an adapter's weights cannot follow it",
                    "migrate that copy by itself, with --adapter");
   };
-  return assemble(
-      compilation, source,
-      account_for(compilation.arena, std::move(origins), tensors, *adapter, base.weights), options);
+  return assemble(compilation, source,
+                  account_for(compilation, std::move(origins), tensors, *adapter, base.weights),
+                  options);
 }
 
 }  // namespace regraft

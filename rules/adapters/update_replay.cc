@@ -206,8 +206,8 @@ LowRank UpdateReplay::concatenated(Expr node, std::vector<Update> members) {
   for (const Update& member : members) {
     if (result.magnitude && !(member && member->magnitude))
       refuse_adapter(
-          "this joins a layer that has DoRA to one that has none, whose magnitudes would be the "
-          "norms of the base's rows");
+          "this pads a layer that has DoRA, or joins it to one that has none, and the new rows "
+          "have no magnitudes");
     if (!member) continue;
     if (member->dora_inputs != result.dora_inputs || placed == &LowRank::a) result.dora_inputs = 0;
     if (std::ranges::count(others, (*member).*other) == 0) others.push_back((*member).*other);

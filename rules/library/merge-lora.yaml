@@ -10,3 +10,6 @@ rules:
   - dequantize: true
     optional: true
   - merge-lora: {input: lora, strength: '${strength}'}
+output:
+  # A loader would put an adapter that lies in the base's folder on top of the merged model.
+  drop: [adapter_config.json, adapter_model.safetensors, adapter_model.bin]

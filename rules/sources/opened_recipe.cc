@@ -4,9 +4,11 @@
 #include <unordered_set>
 
 #include "engine/checkpoint/plain_data.h"
+#include "engine/conventions/peft.h"
 #include "engine/conventions/pytorch.h"
 #include "engine/conventions/transformers.h"
 #include "engine/core/text.h"
+#include "rules/library/library.h"
 #include "rules/sources/sources.h"
 #include "rules/syntax/reject.h"
 
@@ -43,6 +45,26 @@ void warn_of_other_values(const SourcePart& part, Diagnostics& diagnostics) {
                            {},
                            part.prefix + weight.name,
                            "restore it after loading, or add `allow: [not-stored]`"});
+  }
+}
+
+// An adapter that has followed its base through a recipe fits no base that has not.
+void warn_of_other_base(const SourcePart& input, const Checkpoint& base, Diagnostics& diagnostics) {
+  const std::vector<Weight>& weights = input.loaded.weights.items;
+  if (weights.empty() || !adapted_module(weights.front().name)) return;
+  const std::vector<AppliedRecipe> had = read_stamp(base).recipes;
+  for (const AppliedRecipe& step : read_stamp(*input.loaded.checkpoint).recipes) {
+    if (find_library_set(step.file) || std::ranges::count(had, step.hash, &AppliedRecipe::hash) > 0)
+      continue;
+    diagnostics.push_back(
+        {Severity::warning,
+         Code::source_mismatch,
+         fmt::format("by their stamps, the adapter has been through {}, and {} has not", step.file,
+                     base.path.string()),
+         {},
+         {},
+         "give the migrated base; or if that recipe was for the adapter alone, add `allow: "
+         "[source-mismatch]`"});
   }
 }
 
@@ -109,6 +131,8 @@ OpenedRecipe::OpenedRecipe(Compilation& compilation, const Recipe& recipe, const
   for (const Input& input : recipe.inputs) {
     parts_.push_back(open_input(compilation, input, params_));
     report.checkpoints.push_back(parts_.back().loaded.row("input " + input.name));
+    if (source().checkpoint->has_data)
+      warn_of_other_base(parts_.back(), *source().checkpoint, report.diagnostics);
   }
   for (const SourcePart& part : std::span(parts_).subspan(1))
     warn_of_other_values(part, report.diagnostics);

@@ -9,6 +9,7 @@ import peft
 import pytest
 import regraft
 import torch
+import transformers
 from adapted_models import (
     ALL,
     EXPERTS,
@@ -103,6 +104,19 @@ def test_the_logits_stay(bench, case):
         assert next(shapes) == next(shapes)
 
 
+@pytest.mark.parametrize("module", ["shared", "embed_tokens"])
+def test_each_name_of_t5_s_table_keeps_its_own_update(bench, module):
+    config = transformers.T5Config(vocab_size=9, d_model=8, d_kv=2, d_ff=4, num_layers=1)
+    transformers.T5ForConditionalGeneration(config).save_pretrained(bench / "base")
+    trained(bench, loaded(bench / "base"), target_modules=["q", module])
+    bench.recipe("rules: []")
+    bench.run(*FOLLOW, "--strict")
+    old, new = (
+        {k: v for k, v in bench.load(x).items() if "lora_" in k} for x in ("lora", "new-lora")
+    )
+    assert_bits(new, old)
+
+
 def test_the_config_and_the_diff(bench):
     trained(bench, base_model(bench), target_modules=["q_proj", "v_proj", "o_proj"])
     bench.recipe(FUSE)
@@ -132,6 +146,9 @@ def test_a_chain_goes_on_from_the_adapter_s_stamp_and_back(bench):
     refusal = bench.json("migrations", "base", "--adapter", "half", "--at=start", "-n", status=1)
     assert list(codes(refusal)) == ["adapter"]
     bench.run("migrations", "base", "--at=start", "-o", "new-base")
+    merge = "merge-lora", "--input", "lora=whole", "-n"
+    assert "by their stamps" in bench.run(*merge, "base").stderr
+    bench.run(*merge, "new-base", "--strict")
     bench.run("migrations", "new-base", "--reverse", "--adapter", "whole", "-o", "back")
     assert_bits(bench.load("back"), bench.load("lora"))
 

@@ -209,3 +209,26 @@ def test_the_files_of_kohya_and_diffusers(bench, stem, ends, metadata, scale):
     report = bench.json("merge-lora", base, "--input", f"lora={file}", "-o", "new.pt", "--strict")
     torch.testing.assert_close(bench.load()["mid.0.to_out.0.weight"], weight + scale * b @ a)
     assert [row["name"] for row in report["dropped"]] == ["lora:lora_te_fc.lora_up.weight"]
+
+
+def test_a_tie_that_is_not_known_is_a_warning(bench):
+    model = base_model(bench, **TIED)
+    model.model.save_pretrained(bench / "base")
+    trained(bench, model, target_modules=["embed_tokens"])
+    assert "a head that is tied to it" in bench.run(*FOLDERS, "-n").stderr
+
+
+def test_bart_s_bias_grows_with_its_vocabulary(bench):
+    sizes = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "vocab_size": 24}
+    model = transformers.BartForConditionalGeneration(transformers.BartConfig(**sizes))
+    model.save_pretrained(bench / "base")
+    adapted = trained(bench, loaded(bench / "base"), vocabulary=27)
+    bench.run(*FOLDERS, "--strict")
+    assert_same_logits(loaded(bench / "out"), adapted)
+
+
+def test_an_adapter_in_the_base_s_own_folder_does_not_stay(bench):
+    adapted = trained(bench, base_model(bench))
+    adapted.save_pretrained(bench / "base")
+    bench.run("merge-lora", "base", "--input", "lora=base", "-o", "out", "--strict")
+    assert_same_logits(loaded(bench / "out"), adapted)

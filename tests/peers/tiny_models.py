@@ -8,8 +8,6 @@ import torch
 from transformers_table import build, default_config, shallow
 
 LARGEST = 40_000_000
-# What shrinking alone does not give.
-SETTINGS = {}
 
 
 def small(key, value):
@@ -27,7 +25,9 @@ def small(key, value):
         (r"intermediate|ffn|mlp_dim|feedforward", 24),
         (r"(?<!image|patch)_sizes?$|dims?$|d_model|channels|width|rank$|positions|embeddings$", 32),
     ]
-    return next((min(value, most) for pattern, most in rules if re.search(pattern, key)), value)
+    return next(
+        (min(value, most) for pattern, most in rules if re.search(pattern, str(key))), value
+    )
 
 
 def edits(table, path=()):
@@ -70,7 +70,6 @@ def tiny_model(kind):
         whole = default_config(kind)
     except Exception:
         return None
-    whole = edited(whole, SETTINGS.get(kind.config_class.model_type, {}).items())
     for table in shallow(whole), whole:
         changes = list(edits(table))
         size = size_of(kind, tiny := edited(table, changes))
