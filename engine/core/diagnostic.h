@@ -59,6 +59,7 @@ enum class Severity : uint8_t { error, warning };
   ROW(diverges, 1, false)          \
   ROW(quantized, 1, true)          \
   ROW(requantized, 1, true)        \
+  ROW(adapter, 1, true)            \
   ROW(split_number, 1, true)       \
   ROW(no_effect, 1, true)          \
   ROW(companion, 1, true)          \
