@@ -124,8 +124,6 @@ void put_in_order(Group& group, size_t key, const KeyList& expected) {
   group.members = std::move(ordered);
 }
 
-}  // namespace
-
 std::vector<Group> form_groups(ActionContext& context, bool order_matters) {
   std::vector<Group> groups = group_by_name(context);
   if (groups.empty()) return groups;
@@ -143,6 +141,46 @@ std::vector<Group> form_groups(ActionContext& context, bool order_matters) {
         });
   }
   return groups;
+}
+
+// Names do not show the order of members that were cut from one tensor, so list their places.
+std::string parts_note(const Group& group) {
+  std::vector<std::string> places;
+  for (const Item* member : group.members) {
+    std::string& place = places.emplace_back("whole");
+    for (const Change* change : member->tensor.lineage.changes) {
+      if (change->action == "split" || change->action == "unstack") place = change->note;
+    }
+  }
+  if (std::ranges::count(places, places.front()) == std::ssize(places)) return {};
+  return list_text(places);
+}
+
+}  // namespace
+
+void join_groups(ActionContext& context, bool order_matters, const JoinGroup& join) {
+  for (const Group& group : form_groups(context, order_matters)) {
+    Item result = *group.first;
+    result.tensor.name = group.name;
+    std::vector<const Lineage*> lineages;
+    uint64_t identity = 0;
+    for (const Item* member : group.members) {
+      lineages.push_back(&member->tensor.lineage);
+      identity = derive_identity(identity, member->tensor.identity);
+      if (member->tensor.role <= result.tensor.role) continue;
+      result.tensor.role = member->tensor.role;
+      result.tensor.part_of = member->tensor.part_of;
+    }
+    result.tensor.lineage = join_lineages(lineages);
+    result.tensor.identity = identity;
+    const bool is_joined = !group.failed && context.try_item(*group.first, [&](const Args& args) {
+      join(group, args, result.tensor);
+      context.emit(result, parts_note(group));
+    });
+    if (is_joined) continue;
+    result.tensor.failed = true;
+    context.pass(std::move(result));
+  }
 }
 
 }  // namespace regraft

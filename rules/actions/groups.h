@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -15,8 +16,11 @@ struct Group {
   bool failed = false;               // An error has been reported for it.
 };
 
-// With `order_matters`, keys that are not numbers must be listed in `order`. Items that are not
-// tensors are passed on.
-std::vector<Group> form_groups(ActionContext& context, bool order_matters);
+// Gives `result` its value. It already has the group's name, and the members' history.
+using JoinGroup = std::function<void(const Group&, const Args&, Tensor& result)>;
+
+// Emits one tensor for each group. With `order_matters`, keys that are not numbers must be listed
+// in `order`. Items that are not tensors are passed on.
+void join_groups(ActionContext& context, bool order_matters, const JoinGroup& join);
 
 }  // namespace regraft

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "engine/core/checked.h"
-#include "engine/core/text.h"
 #include "rules/actions/arithmetic.h"
 #include "rules/actions/groups.h"
 #include "rules/actions/shapes.h"
@@ -70,43 +69,11 @@ Expr join_average(Graph& graph, const Group& group, const Args& /*args*/) {
   return average_of(graph, member_values(group));
 }
 
-// Names do not show the order of members that were cut from one tensor, so list their places.
-std::string parts_note(const Group& group) {
-  std::vector<std::string> places;
-  for (const Item* member : group.members) {
-    std::string& place = places.emplace_back("whole");
-    for (const Change* change : member->tensor.lineage.changes) {
-      if (change->action == "split" || change->action == "unstack") place = change->note;
-    }
-  }
-  if (std::ranges::count(places, places.front()) == std::ssize(places)) return {};
-  return list_text(places);
-}
-
 template <Join join, bool order_matters>
 void lower_join(ActionContext& context) {
-  for (const Group& group : form_groups(context, order_matters)) {
-    Item result = *group.first;
-    result.tensor.name = group.name;
-    std::vector<const Lineage*> lineages;
-    uint64_t identity = 0;
-    for (const Item* member : group.members) {
-      lineages.push_back(&member->tensor.lineage);
-      identity = derive_identity(identity, member->tensor.identity);
-      if (member->tensor.role <= result.tensor.role) continue;
-      result.tensor.role = member->tensor.role;
-      result.tensor.part_of = member->tensor.part_of;
-    }
-    result.tensor.lineage = join_lineages(lineages);
-    result.tensor.identity = identity;
-    const bool is_joined = !group.failed && context.try_item(*group.first, [&](const Args& args) {
-      result.tensor.value = join(context.graph(), group, args);
-      context.emit(result, parts_note(group));
-    });
-    if (is_joined) continue;
-    result.tensor.failed = true;
-    context.pass(std::move(result));
-  }
+  join_groups(context, order_matters, [&](const Group& group, const Args& args, Tensor& result) {
+    result.value = join(context.graph(), group, args);
+  });
 }
 
 }  // namespace
