@@ -59,6 +59,7 @@ Command diff_command();
 Command check_command();
 Command suggest_command();
 Command verify_command();
+Command extract_lora_command();
 Command new_command();
 Command status_command();
 Command upgrade_command();

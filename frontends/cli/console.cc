@@ -152,6 +152,15 @@ void Console::show(std::span<const Report> reports, bool with_diffs) {
   }
 }
 
+void Console::show(const Verdict& verdict) {
+  if (prints_json() && !verdict.json.is_null()) {
+    print(verdict.json.dump(-1, ' ', true) + '\n');
+  } else {
+    show(verdict.report);
+    show_notes(verdict.report);
+  }
+}
+
 void Console::show(const Comparison& comparison) {
   switch (form_) {
     case Form::text:

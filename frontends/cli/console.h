@@ -8,6 +8,7 @@
 #include "engine/compare/compare.h"
 #include "engine/report/render.h"
 #include "frontends/cli/arguments.h"
+#include "frontends/driver/python_models.h"
 
 namespace regraft::cli {
 
@@ -41,6 +42,7 @@ class Console {
   void show_line(const Report& report, std::string_view line);
   void show_gathered(std::span<const Report> reports);
   void show(const Comparison& comparison);
+  void show(const Verdict& verdict);
 
  private:
   enum class Form : uint8_t { text, json, markdown, github };

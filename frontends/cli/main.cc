@@ -67,9 +67,9 @@ int run_and_report(const std::vector<std::string>& words) {
 }  // namespace
 const std::vector<Command>& commands() {
   static const std::vector<Command> all = {
-      migrate_command(), describe_command(),  diff_command(), check_command(),
-      suggest_command(), verify_command(),    new_command(),  status_command(),
-      upgrade_command(), completion_command()};
+      migrate_command(), describe_command(), diff_command(),         check_command(),
+      suggest_command(), verify_command(),   extract_lora_command(), new_command(),
+      status_command(),  upgrade_command(),  completion_command()};
   return all;
 }
 

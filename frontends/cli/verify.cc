@@ -38,12 +38,7 @@ int run_verify(const Arguments& arguments, Console& console) {
                               arguments.has("fix"), arguments.has("own-values")};
   const Verdict verdict = paths.size() == 2 ? verify_folders(paths[0], paths[1], request, options)
                                             : verify_recipe(request, options);
-  if (console.prints_json() && !verdict.json.is_null()) {
-    console.print(verdict.json.dump(-1, ' ', true) + '\n');
-  } else {
-    console.show(verdict.report);
-    console.show_notes(verdict.report);
-  }
+  console.show(verdict);
   return exit_code(verdict.report.diagnostics);
 }
 

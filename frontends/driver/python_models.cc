@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 
 #include "engine/core/errors.h"
+#include "engine/core/text.h"
+#include "engine/formats/description/document.h"
 #include "engine/platform/process.h"
 #include "engine/platform/system.h"
+#include "frontends/driver/file_loader.h"
 
 namespace regraft {
 namespace {
@@ -73,6 +76,24 @@ def serve(request):
     return command.serve(request)
 )";
 
+constexpr const char* kExtractScript = R"(
+import json, os, sys
+sys.path[:] = filter(None, sys.path)  # Import nothing from the current folder.
+os.environ.update(TRANSFORMERS_VERBOSITY="error")
+def serve(request):
+    from regraft._extract import command
+    return command.serve(request)
+)";
+
+// The report gives only where it starts, so it ends with its word.
+Span span_of(const Json& row, FileLoader& loader) {
+  if (row["line"].is_null() || !Location(text_of(row["file"])).is_file()) return {};
+  Span span{loader.text(text_of(row["file"])), row["line"].get<int>(), row["column"].get<int>()};
+  const std::string rest = split(span.file->text, '\n').at(span.line - 1).substr(span.column - 1);
+  span.length = static_cast<int>(std::min(rest.find_first_of(" :,}]"), rest.size()));
+  return span;
+}
+
 Json run_script(const std::string& script, const Json& argument, const std::string& failure) {
   const std::string python = find_python();
   // In a build folder, the package lies beside the command.
@@ -103,6 +124,27 @@ std::string describe_from_code(const Location& models) {
 Json run_models(const Json& request) {
   const std::string of = request.contains("models") ? " of " + text_of(request["models"]) : "";
   return run_script(kModelsScript, request, fmt::format("the models{} cannot be run", of));
+}
+
+Json run_extraction(const Json& request) {
+  return run_script(kExtractScript, request, "the adapter cannot be extracted");
+}
+
+Verdict read_verdict(Json answer) {
+  Verdict verdict{.json = std::move(answer)};
+  FileLoader loader;
+  for (const Json& row : verdict.json["diagnostics"]) {
+    Diagnostic& diagnostic = verdict.report.diagnostics.emplace_back(Diagnostic{
+        row["severity"] == "error" ? Severity::error : Severity::warning,
+        parse_code(text_of(row["code"])).value(), text_of(row["message"]), span_of(row, loader)});
+    if (row["tensor"].is_string()) diagnostic.tensor = text_of(row["tensor"]);
+    if (row["help"].is_string()) diagnostic.help = text_of(row["help"]);
+    if (diagnostic.code != Code::diverges) continue;
+    for (const Json& rule : verdict.json["repairs"]) diagnostic.rules.push_back(print_line(rule));
+  }
+  if (verdict.json["recipe"].is_string()) verdict.report.recipe = text_of(verdict.json["recipe"]);
+  verdict.json["notes"].get_to(verdict.report.notes);
+  return verdict;
 }
 
 }  // namespace regraft

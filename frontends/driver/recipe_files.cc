@@ -67,10 +67,13 @@ ProgramFiles find_program(const std::optional<Location>& recipe) {
                    "give a recipe as the first argument");
   }
   const std::string name = recipe->string();
-  if (find_library_set(name) && !recipe->is_file()) return {name};
+  const bool is_set = find_library_set(name) && !recipe->is_file();
+  // A chain may have been called merge before there was such a set.
+  if (is_set && !(name == "merge" && recipe->is_folder())) return {name};
   if (recipe->is_folder()) {
     ProgramFiles chain = chain_in(*recipe);
     if (!chain.steps.empty() || chain.first_version) return chain;
+    if (is_set) return {name};
     throw BadInput(name + " holds no recipe",
                    "a recipe is a YAML file with `rules`; it comes before the source");
   }

@@ -7,38 +7,15 @@
 #include "engine/core/text.h"
 #include "engine/formats/description/document.h"
 #include "frontends/driver/append_rules.h"
-#include "frontends/driver/python_models.h"
 
 namespace regraft {
 namespace {
-
-// The report gives only where it starts, so it ends with its word.
-Span span_of(const Json& row, FileLoader& loader) {
-  if (row["line"].is_null() || !Location(text_of(row["file"])).is_file()) return {};
-  Span span{loader.text(text_of(row["file"])), row["line"].get<int>(), row["column"].get<int>()};
-  const std::string rest = split(span.file->text, '\n').at(span.line - 1).substr(span.column - 1);
-  span.length = static_cast<int>(std::min(rest.find_first_of(" :,}]"), rest.size()));
-  return span;
-}
 
 Verdict ask_python(Json job, const Request& request, const VerifyOptions& options) {
   job.update({{"strict", request.strict},
               {"seed", request.seed.value_or(0)},
               {"tolerance", options.tolerance ? Json(*options.tolerance) : Json()}});
-  Verdict verdict{.json = run_models(job)};
-  FileLoader loader;
-  for (const Json& row : verdict.json["diagnostics"]) {
-    Diagnostic& diagnostic = verdict.report.diagnostics.emplace_back(Diagnostic{
-        row["severity"] == "error" ? Severity::error : Severity::warning,
-        parse_code(text_of(row["code"])).value(), text_of(row["message"]), span_of(row, loader)});
-    if (row["tensor"].is_string()) diagnostic.tensor = text_of(row["tensor"]);
-    if (row["help"].is_string()) diagnostic.help = text_of(row["help"]);
-    if (diagnostic.code != Code::diverges) continue;
-    for (const Json& rule : verdict.json["repairs"]) diagnostic.rules.push_back(print_line(rule));
-  }
-  if (verdict.json["recipe"].is_string()) verdict.report.recipe = text_of(verdict.json["recipe"]);
-  verdict.json["notes"].get_to(verdict.report.notes);
-  return verdict;
+  return read_verdict(run_models(job));
 }
 
 }  // namespace

@@ -1,8 +1,7 @@
 #pragma once
 
-#include "engine/core/json.h"
-#include "engine/report/report.h"
 #include "frontends/driver/migration.h"
+#include "frontends/driver/python_models.h"
 
 namespace regraft {
 
@@ -11,12 +10,6 @@ struct VerifyOptions {
   std::optional<double> tolerance;
   bool fix = false;
   bool has_own_values = false;
-};
-
-// What the Python package found.
-struct Verdict {
-  Json json;      // Its whole report.
-  Report report;  // The notes and diagnostics of that.
 };
 
 // Of the request, they use the recipe, the source, the params, the inputs, the seed and `strict`.

@@ -62,6 +62,7 @@ std::vector<Action> initializer_actions();
 std::vector<Action> expect_actions();
 std::vector<Action> quantize_actions();
 Action dequantize_action();
+Action merge_action(const Key& into, const Key& order);
 Action transformers_names_action();
 
 }  // namespace regraft

@@ -100,6 +100,7 @@ std::vector<Action> join_actions() {
        .help = "Sums a group in order, then multiplies by 1/N. Integers come from the first.",
        .keys = {into, order},
        .all = lower_join<join_average, false>},
+      merge_action(into, order),
   };
 }
 

@@ -186,6 +186,31 @@ void check_unaveraged(const SourcePart& source, const MigratedWeights& result,
   }
 }
 
+// The checkpoints that `merge` and `average` have brought together should be of one model.
+void check_blends(Compilation& compilation, const OpenedRecipe& recipe,
+                  const MigratedWeights& result) {
+  const auto blends = [](const Change* change) {
+    return change->action == "merge" || change->action == "average";
+  };
+  std::set<SourceId> sources;
+  Span span;
+  for (const Tensor& tensor : result.tensors) {
+    const auto change = std::ranges::find_if(tensor.lineage.changes, blends);
+    if (change == tensor.lineage.changes.end()) continue;
+    std::set<SourceId> own;
+    for (const int origin : tensor.lineage.origin_list())
+      own.insert(std::get<op::Read>(result.origins[origin].value->op).source);
+    if (own.size() < 2) continue;
+    sources.merge(own);
+    span = (*change)->span;
+  }
+  std::vector<LoadedCheckpoint> files;
+  for (const SourcePart& part : recipe.parts()) {
+    if (sources.contains(part.loaded.source)) files.push_back(part.loaded);
+  }
+  if (files.size() > 1) warn_of_blending(compilation, files, recipe.source_keys(), span);
+}
+
 // A target with no data cannot give values. A dry run may still go on, and so may an earlier step
 // of a chain, whose last target may have them.
 void check_target_values(const MigratedWeights& result, const Target& target, bool dry_run,
@@ -271,6 +296,7 @@ void check_weights(Compilation& compilation, const OpenedRecipe& recipe,
                    const MigratedWeights& result, bool is_last) {
   Diagnostics& diagnostics = compilation.report.diagnostics;
   check_unaveraged(recipe.parts().front(), result, diagnostics);
+  check_blends(compilation, recipe, result);
   check_ties(result, diagnostics);
   check_bias_order(result.as_plain(), diagnostics);
   check_pruning(result.as_plain(), diagnostics);

@@ -41,7 +41,9 @@ Json set_config_key(Json& config, const std::string& path, const Json& value) {
 bool has_same_signatures(const MigratedWeights& result) {
   std::unordered_map<std::string_view, Expr> before;
   for (const SourceTensor& origin : result.origins) {
-    if (origin.node) before.emplace(origin.name, origin.value);
+    // Of separate files, the first gives the config.
+    const size_t start = origin.name.starts_with("0:") ? 2 : 0;
+    if (origin.node) before.emplace(std::string_view(origin.name).substr(start), origin.value);
   }
   const auto is_as_before = [&](const Tensor& tensor) {
     const auto old = before.find(tensor.name);

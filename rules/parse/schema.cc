@@ -44,6 +44,8 @@ std::optional<Json> schema_of_kind(Kind kind) {
       return schema(one_or_list(defined("text")));
     case Kind::integers:
       return schema(one_or_list(defined("integer")));
+    case Kind::numbers:
+      return schema(one_or_list(defined("number")));
     case Kind::shape:
       return schema(list_of(defined("integer")));
     case Kind::axis_order:

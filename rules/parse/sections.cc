@@ -1,6 +1,24 @@
 #include "rules/parse/sections.h"
 
 namespace regraft {
+namespace {
+
+Keys checkpoint_keys(const Keys& more) {
+  Keys keys = {
+      {"weights", Kind::texts, kUnset,
+       "The entry that holds the weights, or a list of which the first present is used."},
+      {"find", Kind::paths, kUnset,
+       "A path or glob inside the folder, or a list of which the first found is used."},
+      {"like", Kind::texts, kUnset,
+       "A description of what is expected, or a list with one for each file."},
+      {"config", Kind::text, kUnset,
+       "The JSON or YAML file in the folder that expressions see. Default config.json."},
+  };
+  keys.insert(keys.end(), more.begin(), more.end());
+  return keys;
+}
+
+}  // namespace
 
 const Keys& recipe_keys() {
   static const Keys keys = {
@@ -36,39 +54,26 @@ const Keys& recipe_keys() {
 }
 
 const Keys& input_keys() {
-  static const Keys keys = {
-      {"weights", Kind::texts, kUnset,
-       "The entry that holds the weights, or a list of which the first present is used."},
-      {"find", Kind::paths, kUnset,
-       "A path or glob inside the folder, or a list of which the first found is used."},
-      {"like", Kind::texts, kUnset,
-       "A description of what is expected, or a list with one for each file."},
-      {"config", Kind::text, kUnset,
-       "The JSON or YAML file in the folder that expressions see. Default config.json."},
-  };
+  static const Keys keys = checkpoint_keys(
+      {{"optional", Kind::boolean, "false", "It may be left out. Then `inputs` lacks its name."}});
   return keys;
 }
 
 const Keys& source_keys() {
-  static const Keys keys = [] {
-    Keys all = input_keys();
-    all.insert(
-        all.end(),
-        {{"last", Kind::integer, kUnset, "Keeps the last N files of a glob, in natural order."},
-         {"absent",
-          Kind::choice,
-          R"("error")",
-          "If `find` finds nothing: fail, or take every tensor from the target.",
-          {"error", "initialize"}},
-         {"combine",
-          Kind::choice,
-          kUnset,
-          "For several files: average them, or prefix their names with 0:, 1: and so on.",
-          {"average", "separate"}},
-         {"follow", Kind::structure, kUnset,
-          "Optimizer states and copies of the weights that move with the weights."}});
-    return all;
-  }();
+  static const Keys keys = checkpoint_keys(
+      {{"last", Kind::integer, kUnset, "Keeps the last N files of a glob, in natural order."},
+       {"absent",
+        Kind::choice,
+        R"("error")",
+        "If `find` finds nothing: fail, or take every tensor from the target.",
+        {"error", "initialize"}},
+       {"combine",
+        Kind::choice,
+        kUnset,
+        "For several files: average them, or prefix their names with 0:, 1: and so on.",
+        {"average", "separate"}},
+       {"follow", Kind::structure, kUnset,
+        "Optimizer states and copies of the weights that move with the weights."}});
   return keys;
 }
 

@@ -25,24 +25,6 @@ LoadedCheckpoint load_like(Compilation& compilation, const Location& folder,
   });
 }
 
-// A chain has refused that already.
-void warn_of_other_versions(Compilation& compilation, const std::vector<LoadedCheckpoint>& files,
-                            const Span& span) {
-  const Checkpoint& first = *files.front().checkpoint;
-  for (const LoadedCheckpoint& file :
-       std::span(files).subspan(compilation.is_chain ? files.size() : 1)) {
-    if (!has_other_steps(*file.checkpoint, first)) continue;
-    compilation.report.diagnostics.push_back(
-        {Severity::warning,
-         Code::source_mismatch,
-         fmt::format("by their stamps, {} and {} are at different versions", first.path.string(),
-                     file.checkpoint->path.string()),
-         span,
-         {},
-         "bring them to one version first, with `migrate upgrade`"});
-  }
-}
-
 // A folder stores one name of a tie, and the rules are written for the model's names.
 void add_absent_ties(const LoadedCheckpoint& like, LoadedCheckpoint& file) {
   std::unordered_map<std::string, Weight> present;
@@ -61,7 +43,8 @@ void add_absent_ties(const LoadedCheckpoint& like, LoadedCheckpoint& file) {
 }
 
 SourcePart average_files(Compilation& compilation, const std::vector<LoadedCheckpoint>& files,
-                         const Span& span) {
+                         const Args& keys) {
+  const Span& span = keys.span("combine");
   Graph& graph = compilation.arena.graph;
   const LoadedCheckpoint& first = files.front();
   Diagnostics& diagnostics = compilation.report.diagnostics;
@@ -83,7 +66,7 @@ SourcePart average_files(Compilation& compilation, const std::vector<LoadedCheck
     }
   }
   if (diagnostics.size() != known) return {first};
-  warn_of_other_versions(compilation, files, span);
+  warn_of_blending(compilation, files, keys, span);
 
   SourcePart part{.loaded = first, .is_average = true};
   std::vector<Expr> values(first.checkpoint->tensors.size());
@@ -206,7 +189,7 @@ std::vector<SourcePart> combine_files(Compilation& compilation, std::vector<Load
         keys.arguments().has("find") ? keys.span("find") : Span());
   }
   if (files.size() > 1 && keys.text("combine") == "average") {
-    return {average_files(compilation, files, keys.span("combine"))};
+    return {average_files(compilation, files, keys)};
   }
   std::vector<SourcePart> parts;
   parts.reserve(files.size());

@@ -107,6 +107,9 @@ OpenedRecipe::OpenedRecipe(Compilation& compilation, const Recipe& recipe, const
   learn_order_from_config(compilation, files.front());
   parts_ = combine_files(compilation, std::move(files), source_keys());
   for (const Input& input : recipe.inputs) {
+    if (Args(input.keys, params_).boolean("optional") &&
+        !compilation.job.inputs.contains(input.name))
+      continue;
     parts_.push_back(open_input(compilation, input, params_));
     report.checkpoints.push_back(parts_.back().loaded.row("input " + input.name));
   }
@@ -188,12 +191,12 @@ void OpenedRecipe::define_source_variables(Compilation& compilation) {
       "inputs",
       [this] {
         Json inputs = Json::object();
-        for (const SourcePart& part : parts_) {
-          if (!part.is_input) continue;
-          const Input& input = recipe_.inputs[inputs.size()];
+        for (const Input& input : recipe_.inputs) {
+          const auto part = std::ranges::find(parts_, input.name + ":", &SourcePart::prefix);
+          if (part == parts_.end()) continue;
           inputs[input.name] = {
-              {"config", part.loaded.config({input.keys, params_})},
-              {"entries", plain_entries(*part.loaded.checkpoint, part.loaded.weights)}};
+              {"config", part->loaded.config({input.keys, params_})},
+              {"entries", plain_entries(*part->loaded.checkpoint, part->loaded.weights)}};
         }
         return inputs;
       },

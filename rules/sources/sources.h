@@ -51,6 +51,13 @@ Diagnostics check_against_like(Compilation& compilation, std::vector<LoadedCheck
 // Gives a checkpoint the buffers of a description, and its order if it has none.
 void learn_from(const LoadedCheckpoint& like, LoadedCheckpoint& file);
 
+// Warnings for where the configs or the tokenizers of two models differ. `keys` name the config.
+Diagnostics compare_models(const LoadedCheckpoint& first, const LoadedCheckpoint& other,
+                           const Args& keys);
+// Warns of what makes an average or a merge of these files suspect, although their tensors fit.
+void warn_of_blending(Compilation& compilation, const std::vector<LoadedCheckpoint>& files,
+                      const Args& keys, const Span& span);
+
 std::vector<SourcePart> combine_files(Compilation& compilation, std::vector<LoadedCheckpoint> files,
                                       const Args& keys);
 

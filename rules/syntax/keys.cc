@@ -34,6 +34,12 @@ Json to_integer(const Key& key, const Json& value) {
                     value.is_number_float() ? "in an expression, divide with //" : "");
 }
 
+Json to_number(const Key& key, const Json& value) {
+  if (!value.is_number() && !value.is_boolean())
+    reject_wrong_kind(key, value, key.kind == Kind::number ? "a number" : "made of numbers");
+  return Operand(value).number();
+}
+
 Json to_text(const Key& key, const Json& value) {
   if (value.is_structured() || value.is_null()) reject_wrong_kind(key, value, "text");
   return text_of(value);
@@ -114,8 +120,9 @@ Json normalize(const Key& key, Json value) {
     case Kind::integer:
       return to_integer(key, value);
     case Kind::number:
-      if (!value.is_number() && !value.is_boolean()) reject_wrong_kind(key, value, "a number");
-      return Operand(value).number();
+      return to_number(key, value);
+    case Kind::numbers:
+      return each_item(key, as_list(std::move(value)), to_number);
     case Kind::text:
       return to_text(key, value);
     case Kind::texts:

@@ -19,6 +19,7 @@ enum class Kind : uint8_t {
   text,
   texts,     // A list, or one.
   integers,  // A list, or one.
+  numbers,   // A list, or one.
   shape,     // A list of integers.
   axis_order,
   dtype,

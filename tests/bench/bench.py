@@ -10,6 +10,7 @@ import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import merging
 import report
 import rivals
 from measure import Sample, measure, prepare_cache, sync
@@ -171,7 +172,7 @@ class Bench:
 
 
 def main() -> None:
-    names = [*JOBS, *report.GOALS, "dry", "status"]
+    names = [*JOBS, *report.GOALS, *merging.JOBS, "dry", "status"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--migrate", type=Path, required=True)
     parser.add_argument("--folder", type=Path, required=True, help="on the disk to test; 32 GB")
@@ -185,7 +186,9 @@ def main() -> None:
         default=names,
         help=f"`executor` stands for {', '.join(report.GOALS)} and dry",
     )
-    parser.add_argument("--small", action="store_true", help="try the executor's jobs on toy sizes")
+    parser.add_argument(
+        "--small", action="store_true", help="try the executor's and merging jobs small"
+    )
     parser.add_argument("--keep", action="store_true", help="keep the inputs for the next run")
     options = parser.parse_args()
     if "executor" in options.jobs:
@@ -196,8 +199,11 @@ def main() -> None:
     dry = bench.run_dry() if "dry" in options.jobs else {}
     status = bench.run_status() if "status" in options.jobs else {}
     goals = {job: bench.run_goal(job) for job in report.GOALS if job in options.jobs}
+    merges = [merging.run_job(options, job) for job in merging.JOBS if job in options.jobs]
+    for name in [] if options.keep else ["a", "b", "base"]:
+        shutil.rmtree(options.folder / "full" / name, ignore_errors=True)
     results: report.Results = {}
-    record = {"jobs": results, "goals": goals, "dry": dry, "status": status}
+    record = {"jobs": results, "goals": goals, "merges": merges, "dry": dry, "status": status}
     (options.folder / "results.json").write_text(json.dumps(record, default=asdict))
     for job in [JOBS[name] for name in options.jobs if name in JOBS]:
         results[job.title] = bench.run_job(job)
@@ -207,6 +213,8 @@ def main() -> None:
             shutil.rmtree(options.folder / size, ignore_errors=True)
     (options.folder / "performance.svg").write_text(report.plot(results))
     print(report.tables(results, goals, dry, status))
+    if merges:
+        print("\n" + report.table(merging.HEADER, merges))
 
 
 if __name__ == "__main__":

@@ -7,12 +7,12 @@ SIZES = {"full": (20, 32000), "medium": (6, 32000), "tenth": (2, 3200)}
 QKV_ROWS = {"q": WIDTH, "k": KEY_WIDTH, "v": KEY_WIDTH}
 
 
-def shapes(size: str) -> dict[str, tuple[int, ...]]:
+def shapes(size: str, fuses: bool = True) -> dict[str, tuple[int, ...]]:
     """Odd layers have q, k and v fused, so that one job can both split and fuse them."""
     layers, vocabulary = SIZES[size]
     tensors: dict[str, tuple[int, ...]] = {"model.embed_tokens.weight": (vocabulary, WIDTH)}
     for layer in range(layers):
-        rows = {"qkv": sum(QKV_ROWS.values())} if layer % 2 else QKV_ROWS
+        rows = {"qkv": sum(QKV_ROWS.values())} if fuses and layer % 2 else QKV_ROWS
         parts: dict[str, tuple[int, ...]] = {
             **{f"self_attn.{name}_proj": (count, WIDTH) for name, count in rows.items()},
             "self_attn.o_proj": (WIDTH, WIDTH),

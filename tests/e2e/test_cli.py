@@ -18,6 +18,7 @@ COMMANDS = [
     "check",
     "suggest",
     "verify",
+    "extract-lora",
     "completion",
 ]
 

@@ -226,6 +226,12 @@ def test_lora(bench):
     assert_bits(example.load("out/by-recipe"), example.load("out/merged"))
 
 
+def test_ties_merge(bench):
+    example = copy_example(bench, "ties-merge")
+    follow_readme(example)
+    example.run("diff", "llama.yaml", "out/merged")
+
+
 def test_bert(bench):
     config = transformers.BertConfig(**SMALL, num_hidden_layers=13, intermediate_size=32)
     example = copy_example(bench, "bert")

@@ -12,7 +12,7 @@ SCHEMA = json.loads((ROOT / "schemas/recipe.schema.json").read_text())
 VALIDATOR = jsonschema.Draft7Validator(SCHEMA)
 MANUAL = "".join(
     (ROOT / f"docs/{page}.md").read_text()
-    for page in ("recipes", "state", "lifecycle", "quantized")
+    for page in ("recipes", "state", "lifecycle", "quantized", "merging")
 )
 BLOCKS = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)
 RECIPES = [

@@ -21,10 +21,14 @@ namespace {
 
 WeightFileNames output_file_names(const Checkpoint& output, const WriteOptions& options) {
   const auto detail = output.format_details.find(kWeightsFileDetail);
-  if (detail == output.format_details.end()) return {};
+  const bool is_adapter = output.side_file(kAdapterConfigFile) != nullptr;
+  if (detail == output.format_details.end()) {
+    // PEFT looks under no other name.
+    return is_adapter && !output.side_file(kConfigFile) ? WeightFileNames{kAdapterStem}
+                                                        : WeightFileNames{};
+  }
   const WeightFileNames names = WeightFileNames::parse(detail->second).value_or(WeightFileNames{});
   // An adapter that was merged into its model, say, has lost the config that went with its name.
-  const bool is_adapter = output.side_file(kAdapterConfigFile) != nullptr;
   if (names.stem == kAdapterStem && !is_adapter && output.side_file(kConfigFile)) return {};
   return options.format_named ? names.as_safetensors() : names;
 }

@@ -6,12 +6,15 @@ namespace regraft {
 
 // libcurl is loaded on first use, since it and its TLS library would double a local run's start.
 struct Libcurl {
-#define REGRAFT_CURL_FUNCTIONS(F)                                                                 \
-  F(global_init)                                                                                  \
-  F(easy_init)                                                                                    \
-  F(easy_cleanup)                                                                                 \
-  F(easy_reset) F(easy_setopt) F(easy_perform) F(easy_strerror) F(slist_append) F(slist_free_all) \
-      F(url) F(url_cleanup) F(url_set) F(url_get) F(free)
+#define REGRAFT_CURL_FUNCTIONS(F) \
+  F(global_init)                  \
+  F(easy_init)                    \
+  F(easy_cleanup)                 \
+  F(easy_reset)                   \
+  F(easy_setopt)                  \
+  F(easy_perform)                 \
+  F(easy_strerror)                \
+  F(slist_append) F(slist_free_all) F(url) F(url_cleanup) F(url_set) F(url_get) F(free)
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a name.
 #define REGRAFT_CURL_MEMBER(name) decltype(&curl_##name) name = nullptr;
   REGRAFT_CURL_FUNCTIONS(REGRAFT_CURL_MEMBER)
