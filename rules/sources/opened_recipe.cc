@@ -54,13 +54,14 @@ void warn_of_other_base(const SourcePart& input, const Checkpoint& base, Diagnos
   if (weights.empty() || !adapted_module(weights.front().name)) return;
   const std::vector<AppliedRecipe> had = read_stamp(base).recipes;
   for (const AppliedRecipe& step : read_stamp(*input.loaded.checkpoint).recipes) {
-    if (find_library_set(step.file) || std::ranges::count(had, step.hash, &AppliedRecipe::hash) > 0)
+    if (find_library_set(step.recipe) ||
+        std::ranges::count(had, step.hash, &AppliedRecipe::hash) > 0)
       continue;
     diagnostics.push_back(
         {Severity::warning,
          Code::source_mismatch,
-         fmt::format("by their stamps, the adapter has been through {}, and {} has not", step.file,
-                     base.path.string()),
+         fmt::format("by their stamps, the adapter has been through {}, and {} has not",
+                     step.recipe, base.path.string()),
          {},
          {},
          "give the migrated base; or if that recipe was for the adapter alone, add `allow: "
@@ -129,6 +130,9 @@ OpenedRecipe::OpenedRecipe(Compilation& compilation, const Recipe& recipe, const
   learn_order_from_config(compilation, files.front());
   parts_ = combine_files(compilation, std::move(files), source_keys());
   for (const Input& input : recipe.inputs) {
+    if (Args(input.keys, params_).boolean("optional") &&
+        !compilation.job.inputs.contains(input.name))
+      continue;
     parts_.push_back(open_input(compilation, input, params_));
     report.checkpoints.push_back(parts_.back().loaded.row("input " + input.name));
     if (source().checkpoint->has_data)
@@ -212,12 +216,12 @@ void OpenedRecipe::define_source_variables(Compilation& compilation) {
       "inputs",
       [this] {
         Json inputs = Json::object();
-        for (const SourcePart& part : parts_) {
-          if (!part.is_input) continue;
-          const Input& input = recipe_.inputs[inputs.size()];
+        for (const Input& input : recipe_.inputs) {
+          const auto part = std::ranges::find(parts_, input.name + ":", &SourcePart::prefix);
+          if (part == parts_.end()) continue;
           inputs[input.name] = {
-              {"config", part.loaded.config({input.keys, params_})},
-              {"entries", plain_entries(*part.loaded.checkpoint, part.loaded.weights)}};
+              {"config", part->loaded.config({input.keys, params_})},
+              {"entries", plain_entries(*part->loaded.checkpoint, part->loaded.weights)}};
         }
         return inputs;
       },
