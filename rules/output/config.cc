@@ -52,7 +52,9 @@ void note_edit(std::vector<EntryRow>& rows, const std::string& key, const Json& 
 bool has_same_signatures(const MigratedWeights& result) {
   std::unordered_map<std::string_view, Expr> before;
   for (const SourceTensor& origin : result.origins) {
-    if (origin.node) before.emplace(origin.name, origin.value);
+    // Of separate files, the first gives the config.
+    const size_t start = origin.name.starts_with("0:") ? 2 : 0;
+    if (origin.node) before.emplace(std::string_view(origin.name).substr(start), origin.value);
   }
   const auto is_as_before = [&](const Tensor& tensor) {
     const auto old = before.find(tensor.name);

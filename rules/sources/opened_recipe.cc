@@ -5,9 +5,11 @@
 
 #include "engine/checkpoint/plain_data.h"
 #include "engine/conventions/diffusers.h"
+#include "engine/conventions/peft.h"
 #include "engine/conventions/pytorch.h"
 #include "engine/conventions/transformers.h"
 #include "engine/core/text.h"
+#include "rules/library/library.h"
 #include "rules/sources/sources.h"
 #include "rules/syntax/reject.h"
 
@@ -44,6 +46,27 @@ void warn_of_other_values(const SourcePart& part, Diagnostics& diagnostics) {
                            {},
                            part.prefix + weight.name,
                            "restore it after loading, or add `allow: [not-stored]`"});
+  }
+}
+
+// An adapter that has followed its base through a recipe fits no base that has not.
+void warn_of_other_base(const SourcePart& input, const Checkpoint& base, Diagnostics& diagnostics) {
+  const std::vector<Weight>& weights = input.loaded.weights.items;
+  if (weights.empty() || !adapted_module(weights.front().name)) return;
+  const std::vector<AppliedRecipe> had = read_stamp(base).recipes;
+  for (const AppliedRecipe& step : read_stamp(*input.loaded.checkpoint).recipes) {
+    if (find_library_set(step.recipe) ||
+        std::ranges::count(had, step.hash, &AppliedRecipe::hash) > 0)
+      continue;
+    diagnostics.push_back(
+        {Severity::warning,
+         Code::source_mismatch,
+         fmt::format("by their stamps, the adapter has been through {}, and {} has not",
+                     step.recipe, base.path.string()),
+         {},
+         {},
+         "give the migrated base; or if that recipe was for the adapter alone, add `allow: "
+         "[source-mismatch]`"});
   }
 }
 
@@ -110,8 +133,13 @@ OpenedRecipe::OpenedRecipe(Compilation& compilation, const Recipe& recipe, const
   learn_order_from_config(compilation, files.front());
   parts_ = combine_files(compilation, std::move(files), source_keys());
   for (const Input& input : recipe.inputs) {
+    if (Args(input.keys, params_).boolean("optional") &&
+        !compilation.job.inputs.contains(input.name))
+      continue;
     parts_.push_back(open_input(compilation, input, params_));
     report.checkpoints.push_back(parts_.back().loaded.row("input " + input.name));
+    if (source().checkpoint->has_data)
+      warn_of_other_base(parts_.back(), *source().checkpoint, report.diagnostics);
   }
   for (const SourcePart& part : std::span(parts_).subspan(1))
     warn_of_other_values(part, report.diagnostics);
@@ -191,12 +219,12 @@ void OpenedRecipe::define_source_variables(Compilation& compilation) {
       "inputs",
       [this] {
         Json inputs = Json::object();
-        for (const SourcePart& part : parts_) {
-          if (!part.is_input) continue;
-          const Input& input = recipe_.inputs[inputs.size()];
+        for (const Input& input : recipe_.inputs) {
+          const auto part = std::ranges::find(parts_, input.name + ":", &SourcePart::prefix);
+          if (part == parts_.end()) continue;
           inputs[input.name] = {
-              {"config", part.loaded.config({input.keys, params_})},
-              {"entries", plain_entries(*part.loaded.checkpoint, part.loaded.weights)}};
+              {"config", part->loaded.config({input.keys, params_})},
+              {"entries", plain_entries(*part->loaded.checkpoint, part->loaded.weights)}};
         }
         return inputs;
       },
