@@ -107,7 +107,7 @@ class LoraMerge {
     // No key of the config unties the encoder's and the decoder's tables.
     if (base_.names && has(".shared.weight"))
       refuse_adapter(
-          "the adapter changes it alone, but the model shares it between encoder, decoder and head",
+          "the model shares it between encoder, decoder and head, which cannot be untied",
           "use the adapter with PEFT");
     const std::string keys = dump_json(base_.config);
     const auto says = [&](bool value) {

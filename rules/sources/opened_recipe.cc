@@ -9,7 +9,6 @@
 #include "engine/conventions/pytorch.h"
 #include "engine/conventions/transformers.h"
 #include "engine/core/text.h"
-#include "rules/library/library.h"
 #include "rules/sources/sources.h"
 #include "rules/syntax/reject.h"
 
@@ -55,7 +54,8 @@ void warn_of_other_base(const SourcePart& input, const Checkpoint& base, Diagnos
   if (weights.empty() || !adapted_module(weights.front().name)) return;
   const std::vector<AppliedRecipe> had = read_stamp(base).recipes;
   for (const AppliedRecipe& step : read_stamp(*input.loaded.checkpoint).recipes) {
-    if (find_library_set(step.recipe) ||
+    // A library set, such as a cast, changes no model's function.
+    if (Path(step.recipe).extension().empty() ||
         std::ranges::count(had, step.hash, &AppliedRecipe::hash) > 0)
       continue;
     diagnostics.push_back(

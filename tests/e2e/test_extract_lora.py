@@ -99,6 +99,23 @@ def test_a_new_head_is_saved_whole(bench):
     torch.testing.assert_close(adapted(IDS[:1]).logits, tuned(IDS[:1]).logits, atol=2e-4, rtol=0)
 
 
+def test_a_base_without_its_head_and_the_way_back(bench):
+    model = make(bench, kind="gpt2")
+    bench.save(model.transformer.state_dict(), "base/model.safetensors")
+    assert extract_here(bench, tune(model), 3)["ok"]
+    assert_adapter_gives(bench, model)
+    bench.run("merge-lora", "base", "--input=lora=lora", "-o", "merged", "--strict")
+    merged = type(model).from_pretrained(bench / "merged")
+    torch.testing.assert_close(merged(IDS).logits, model(IDS).logits, atol=2e-4, rtol=0)
+
+
+def test_a_head_for_other_classes_is_saved_whole(bench):
+    model = make(bench, kind="bert", auto="AutoModelForSequenceClassification")
+    model = type(model).from_pretrained(bench / "base", num_labels=5, ignore_mismatched_sizes=True)
+    assert extract_here(bench, tune(model), 3)["ok"]
+    assert bench.load("lora")["base_model.model.classifier.weight"].shape == (5, 32)
+
+
 def test_only_what_has_changed_is_stored_and_the_kept_share_is_true(bench):
     tuned = make(bench)
     change = torch.randn(48, 32)

@@ -27,13 +27,25 @@ def empty_model(table: dict[str, Any]) -> nn.Module:
     return model.float()
 
 
+def _head_rules(model: Any, is_base: bool) -> list[dict[str, Any]]:
+    """A model may have been saved without its head, and a base with a head for other classes."""
+    if model.base_model is model:
+        return []
+    prefix, tops = model.base_model_prefix, {name.split(".")[0] for name in model.state_dict()}
+    body = "|".join({name.split(".")[0] for name in model.base_model.state_dict()} - tops)
+    rules: list[dict[str, Any]] = [{"match": rf"^({body})\.", "rename": rf"{prefix}.\1."}]
+    misfit = {"match": r"^(classifier|score)\.", "where": "in_target and shape != target.shape"}
+    return [*rules, misfit | {"drop": True}] if is_base else rules
+
+
 class Weights:
     """The engine finds each tensor under its loaded name, in any format and storage."""
 
     def __init__(self, path: str, model: nn.Module, *, is_base: bool, dry_run: bool) -> None:
+        rules = [*_head_rules(model, is_base), {"where": "in_target", "cast": "target"}]
         recipe = {
             "version": 1,
-            "rules": [{"where": "in_target", "cast": "target", "optional": True}],
+            "rules": [rule | {"optional": True} for rule in rules],
             # A fine-tune may have another head than its base.
             "missing": "omit" if is_base else "error",
             "unexpected": "drop",
