@@ -4,3 +4,4 @@ dependencies:
   - pytorch=2.13.*=cpu*
   - torchvision
   - minio-server
+  - zstd

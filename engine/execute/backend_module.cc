@@ -20,17 +20,8 @@ constexpr const char* kTorchName = "libtorch_cpu.so";
 
 Path own_folder() { return platform::current_binary_path().parent_path(); }
 
-std::optional<Path> look_for_module(const char* name) {
-  const Path folder = own_folder();
-  // The last of these is relative to PREFIX/lib/python3.N/site-packages/regraft.
-  for (const char* place : {".", "../lib/regraft", "../../../../lib/regraft"}) {
-    if (Location(folder / place / name).exists()) return (folder / place / name).lexically_normal();
-  }
-  return std::nullopt;
-}
-
 Path find_module() {
-  if (const std::optional<Path> path = look_for_module(kModuleName)) return *path;
+  if (const std::optional<Path> path = find_own_file(kModuleName)) return *path;
   throw BadInput(
       fmt::format("this recipe's arithmetic needs {}, which is not in {} or beside it in "
                   "lib/regraft",
@@ -152,7 +143,7 @@ Backend& load_backend(bool with_cuda) {
 }
 
 void* try_load_module(const char* name) {
-  const std::optional<Path> path = look_for_module(name);
+  const std::optional<Path> path = find_own_file(name);
   if (!path) return nullptr;
   load_named_torch();
   return dlopen(path->c_str(), RTLD_NOW);

@@ -1,5 +1,6 @@
 #include <fmt/ranges.h>
 
+#include "engine/conventions/diffusers.h"
 #include "engine/core/text.h"
 #include "engine/formats/formats.h"
 #include "frontends/cli/allocator.h"
@@ -34,7 +35,7 @@ Examples:
 // Lets `migrate old.pt -o new.pt` use the folder's recipe.
 bool is_plainly_a_checkpoint(const Location& path) {
   return has_checkpoint_ending(path.filename()) || is_exported_model(path.filename()) ||
-         (path / kConfigFile).exists();
+         (path / kConfigFile).exists() || (path / kPipelineIndexFile).exists();
 }
 
 void read_operands(const Arguments& arguments, Request& request) {

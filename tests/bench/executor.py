@@ -14,6 +14,7 @@ import remote
 import scripts
 import torch
 import xfs
+import zero
 from loading import Weights, time_loading
 from measure import measure, prepare_cache, sync, take_turns, timed
 from quantized import QuantizedJobs
@@ -80,6 +81,9 @@ class Jobs:
 
     def load_transposed(self) -> Outcome:
         return Outcome(time_loading(self.model(), self.turns, transposed=True))
+
+    def zero(self) -> Outcome:
+        return zero.consolidate(self.migrate, self.scratch, self.turns, self.side)
 
     def remote_dry(self) -> Outcome:
         return remote.dry_run(self.migrate, self.scratch, self.turns)

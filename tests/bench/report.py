@@ -25,6 +25,7 @@ GOALS = {
     "nf4/script": ("Dequantizing NF4, over a script with bitsandbytes", 0.333),
     "fp8-block/script": ("Dequantizing FP8 blocks, over a script with transformers", 0.333),
     "q8_0/script": ("Writing 1.6 GB as q8_0, over a script with `gguf`", 0.333),
+    "zero": ("Consolidating 0.8 GB from ZeRO stage 3, over `zero_to_fp32.py`", 0.333),
     "remote-dry": ("A dry run of 200 shards in S3, over 100 round trips", 1),
     "remote-transpose": ("Transposing and casting from S3 to S3, over boto3 and the script", 0.5),
 }

@@ -118,8 +118,8 @@ def test_demo(bench, capfd):
     assert "Both models agree" in printed
 
 
-@pytest.mark.parametrize("name", ["adapter", "pruning"])
-def test_an_adapter_follows(bench, name):
+@pytest.mark.parametrize("name", ["adapter", "pruning", "megatron"])
+def test_an_example_that_makes_its_own_models(bench, name):
     follow_readme(copy_example(bench, name))
 
 

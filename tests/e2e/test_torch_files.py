@@ -256,9 +256,9 @@ def test_only_a_torch_file_of_that_ending_is_written_under_another_format_s_name
     assert_bits(bench.load(new), weights)
 
 
-def test_an_input_is_still_refused_for_its_content_and_not_its_ending(bench):
+def test_an_input_is_judged_by_its_content_and_not_its_ending(bench):
     (bench / "old.pkl").write_bytes(pickle.dumps({"weight": list(range(9))}))
-    assert "a plain pickle" in bench.run("describe", "old.pkl", status=2).stderr
+    assert "no module or map of tensors" in bench.run("describe", "old.pkl", status=1).stderr
 
 
 @pytest.mark.filterwarnings("ignore")

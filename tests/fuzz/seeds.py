@@ -8,6 +8,7 @@ import pickletools
 import struct
 import subprocess
 import sys
+import tarfile
 import tempfile
 import warnings
 import zipfile
@@ -18,6 +19,7 @@ import numpy as np
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
+from hdf5_seeds import hdf5_seeds  # noqa: F401
 from torch import nn
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -104,6 +106,44 @@ def npy_seeds(_):
     yield from (saved(np.save, array) for array in arrays.values())
     yield saved(np.savez, **arrays)
     yield saved(np.savez_compressed, **arrays)
+
+
+def samples(pattern):
+    return (path.read_bytes() for path in sorted((ROOT / "tests/samples").glob(pattern)))
+
+
+def flax_seeds(_):
+    yield from samples("*.msgpack")
+
+
+def onnx_seeds(_):
+    yield from samples("*.onnx")
+
+
+def array_pickle_seeds(_):
+    yield from samples("*.p[dk]*")
+    tree = {
+        "a": [np.ones((2, 3), ">f4", order="F")],
+        "long": np.ones(300, "f4"),
+        "o": np.array([{}]),
+    }
+    yield from (pickle.dumps(tree, protocol) for protocol in [2, 5])
+
+
+def archive_seeds(scratch):
+    safetensors.torch.save_file({"w": torch.ones(2)}, scratch / "model.safetensors")
+    (scratch / "config.json").write_text("{}")
+    (scratch / "link.safetensors").symlink_to("model.safetensors")
+    for mode in ["w", "w:gz", "w:xz"]:
+        buffer = io.BytesIO()
+        with tarfile.open(fileobj=buffer, mode=mode, format=tarfile.USTAR_FORMAT) as archive:
+            archive.add(scratch, "net")
+        yield buffer.getvalue()[:4608]
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for path in sorted(scratch.iterdir()):
+            archive.write(path, path.name)
+    yield buffer.getvalue()
 
 
 def gguf_seeds(scratch):

@@ -10,6 +10,7 @@ const std::string kTurnFirst = "rules: [{match: a, transpose: true}]\n";
 
 TEST_CASE("each writable format is written, read back and replaced in a storage") {
   for (const std::string& format : writable_formats()) {
+    if (format == "diffusers") continue;  // It needs a pipeline's index.
     for (const std::string name : {"model", "runs/1/model"}) {
       INFO(format, " as ", name);
       Workbench bench;

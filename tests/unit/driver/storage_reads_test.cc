@@ -10,6 +10,7 @@ TEST_CASE("a dry run reads no tensor data") {
   // The tensors on either side keep those away from this one.
   const std::string model = weights_of({{"a", {128, 160}}, {"m", {128, 160}}, {"z", {128, 160}}});
   for (const std::string& format : writable_formats()) {
+    if (format == "diffusers") continue;  // It needs a pipeline's index.
     CAPTURE(format);
     Workbench bench;
     bench.save("old", model, format);

@@ -89,7 +89,7 @@ TEST_CASE("what is no checkpoint is refused by name") {
       {"\x08\x07\x12\x07pytorch" + padding, "ONNX"},
       {"\x1f\x8b" + padding, "gzip"},
       {padding.substr(0, 257) + "ustar\0"s, "tar archive"},
-      {"\x80\x04\x95" + padding, "plain pickle"},
+      {"\x80\x04\x95" + padding, "its pickle"},
       {std::string(600, '\0'), "zeros"},
       {"\1\2", "only 2 bytes"},
       {padding, "no format"},

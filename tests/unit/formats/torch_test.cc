@@ -97,7 +97,7 @@ TEST_CASE("a damaged zip is refused") {
   CHECK(with(good.size() - 12, 3, 2) == Contains("zip directory is malformed"));
   CHECK(with(good.size() - 2, 9, 2) == Contains("comment is incomplete"));
   CHECK(refusal(zip_of({{"a/data.pkl", "N."}, {"a/data.pkl", "N."}})) == Contains("two members"));
-  CHECK(refusal(zip_of({{"model.pt", ""}})) == Contains("unpack it"));
+  CHECK(refusal(zip_of({{"model.pt", ""}})) == Contains("is empty"));
   CHECK(refusal(zip_of({{"model.weights.h5", ""}})) == Contains("Keras"));
   CHECK(refusal(zip_of({{"a/data.pkl", "N."}, {"a/.regraft/stamp.json", "[]"}})) ==
         Contains("damaged stamp"));
