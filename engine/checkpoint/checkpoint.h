@@ -61,6 +61,7 @@ struct Checkpoint {
 
   // What the reader has passed over, for the report: "the optimizer's variables are left out".
   std::vector<std::string> notes;
+  std::vector<std::string> without_values;  // Weights that it names, and that are left out.
 
   std::vector<SideFile> side_files;
   // What a folder holds that is neither read nor carried. The name of a folder ends in "/".

@@ -97,8 +97,8 @@ void Migration::check_sources_have_data() const {
   }
 }
 
-// One checkpoint would take the place of all that the archive holds.
-void Migration::check_archives_are_spared() const {
+// Another format would take the place of an archive, or of a checkpoint that cannot be written.
+void Migration::check_sources_are_spared() const {
   const OutputOptions& options = compiled_->options;
   if (!options.path) return;
   const Location output = options.file ? *options.path / *options.file : *options.path;
@@ -111,6 +111,19 @@ void Migration::check_archives_are_spared() const {
         inside.check_is_writable({});
       inner = archive;
     }
+    const Checkpoint& read = source->checkpoint();
+    if (!read.has_data || std::ranges::count(writable_formats(), read.format) > 0 ||
+        !output.exists())
+      continue;
+    const auto is_output = [&](const Location& path) {
+      return path.real_location() == output.real_location();
+    };
+    if (!is_output(read.path) &&
+        std::ranges::none_of(loader_.data_files(), is_output, &InputFile::path))
+      continue;
+    throw BadInput(fmt::format("{} belongs to a {} checkpoint, which is read but not written",
+                               output.string(), read.format),
+                   "write the result to another path, with `migrate RECIPE SOURCE -o NEW`");
   }
 }
 
@@ -130,7 +143,7 @@ bool Migration::is_in_place() const {
 }
 
 void Migration::prepare_output() {
-  check_archives_are_spared();
+  check_sources_are_spared();
   // A description has no offsets, and must give the same dry run as its checkpoint.
   lay_out_files(*compiled_, request_.dry_run ? Sources() : loader_.sources(), is_in_place(),
                 output_files_);

@@ -56,7 +56,7 @@ class Migration {
   ProgramFiles find_recipes();
   void keep_only_rules(Program& program);
   void check_sources_have_data() const;
-  void check_archives_are_spared() const;
+  void check_sources_are_spared() const;
   void prepare_output();
   void note_device(const Resources& resources);
   bool is_in_place() const;

@@ -167,7 +167,9 @@ Report Upgrader::upgrade(const Location& checkpoint, bool may_lose,
   request.finds_losses = request.may_lose_in_place = request.execution.force = true;
   std::optional<std::string> format;  // A file keeps its own, whatever its name or a step says.
   if (!checkpoint.is_folder())
-    attempt<Error>(unreadable, [&] { format = open_checkpoint(checkpoint).checkpoint.format; });
+    attempt<Error>(unreadable, [&] {
+      format = choose_output_format({}, {}, open_checkpoint(checkpoint).checkpoint).name;
+    });
   request.output = FileOutput{checkpoint.real_location(), format};
   InPlaceMigration migration(std::move(request));
   if (migration.report().ok() && !may_lose && !backup_suffix) migration.refuse_losses();

@@ -5,6 +5,9 @@ rules:
   - match: '^(params|batch_stats)/'
     rename: ''
     optional: true
+  - match: '/(kernel|bias|embedding|scale)/value$'  # nn.with_partitioning boxes a variable.
+    rename: '/\1'
+    optional: true
   # Only a layer's name can tell these from a convolution.
   - match: '(?i)(transpose|deconv|upconv|DenseGeneral|Einsum)[^/]*/kernel$'
     where: ndim > 2
@@ -37,6 +40,16 @@ rules:
     concat: {into: in_proj_, order: [query, key, value]}
     optional: true
 
+  - match: '^(?P<layer>(?:.*/)?)(bias|scale)$'
+    where: ndim > 1
+    expect:
+      that: false
+      warn: true
+      message: >-
+        it has several axes, so its layer is a DenseGeneral, or is stacked by nn.scan or for
+        several devices; `unstack` or reshape that layer before this set
+    optional: true
+
   # Dense kernels, and convolutions of any rank.
   - match: '(^|/)kernel$'
     where: ndim >= 2
@@ -46,11 +59,28 @@ rules:
     where: has(layer + 'mean') and has(layer + 'var')
     rename: ${layer}running_${part}
     optional: true
-  - rename:
-      '/(kernel|embedding|scale)$': /weight
-      '^(kernel|embedding)$': weight
-      /: .
+  # PyTorch's batch norm has both a gain and a shift, or neither.
+  - match: '^(?P<layer>(?:.*/)?)bias$'
+    where: has(layer + 'running_mean') and not has(layer + 'scale')
+    add: {name: '${layer}scale', method: ones}
     optional: true
+  - match: '^(?P<layer>(?:.*/)?)scale$'
+    where: has(layer + 'running_mean') and not has(layer + 'bias')
+    add: {name: '${layer}bias', method: zeros}
+    optional: true
+  - match: '/(kernel|embedding|scale)$|^(kernel|embedding)$'
+    except: '/kernel/'
+    rename: {'(kernel|embedding|scale)$': weight}
+    optional: true
+  - except: '(^|[/._])(weight|bias|running_mean|running_var|num_batches_tracked)$'
+    expect:
+      that: name == ''
+      warn: true
+      message: >-
+        the set does not know this variable, and keeps its layout; if that is right, pass it over
+        with `except`
+    optional: true
+  - {match: /, rename: ., optional: true}
   # Only a target has these.
   - match: '(^|\.)num_batches_tracked$'
     initialize: {method: zeros, existing: keep}

@@ -127,6 +127,16 @@ OpenedRecipe::OpenedRecipe(Compilation& compilation, const Recipe& recipe, const
   }
   for (size_t i = 0; sources && i < files.size(); ++i) {
     report.checkpoints.push_back(files[i].row("source"));
+    for (const std::string& name : files[i].checkpoint->without_values) {
+      report.diagnostics.push_back({Severity::warning,
+                                    Code::not_stored,
+                                    fmt::format("{} names {}, but has no values for it",
+                                                files[i].checkpoint->path.string(), name),
+                                    {},
+                                    name,
+                                    "if it is tied, `tie` it in a rule; if it is frozen, take it "
+                                    "from the base model; or add `allow: [not-stored]`"});
+    }
     for (const std::string& note : files[i].checkpoint->notes)
       report.notes.push_back(fmt::format("{}: {}", files[i].checkpoint->path.string(), note));
   }

@@ -149,3 +149,42 @@ def test_flax_to_torch_with_keys_of_another_width(bench):
     assert_bits(bench.load(), state)
     source = bench.save({"params/ConvTranspose_0/kernel": torch.ones(3, 2, 4)})
     assert "transposed convolution" in bench.run("flax-to-torch", source, "-n").stderr
+
+
+@pytest.mark.parametrize(
+    "shapes", [{"l/kernel": (3, 4, 4), "l/bias": (3, 4)}, {"w/l/kernel/scale": (4,)}], ids=str
+)
+def test_flax_to_torch_warns_of_stacked_layers_and_unknown_variables(bench, shapes):
+    source = bench.save({name: torch.ones(shape) for name, shape in shapes.items()})
+    assert "warning[expectation]" in bench.run("flax-to-torch", source, "-n").stderr
+
+
+def test_a_pickled_model_is_not_taken_in_part(bench):
+    one = np.ones(2, "f4")
+    params = {"body": {"kernel": one}, "head": {"kernel": one, "bias": None}}
+    (bench / "old").write_bytes(
+        pickle.dumps({"params": params, "batch_stats": {"mean": one}, "step": 1})
+    )
+    assert set(read(bench, "old")) == {
+        "params/body/kernel",
+        "params/head/kernel",
+        "batch_stats/mean",
+    }
+
+
+def test_what_is_only_read_is_not_replaced(bench):
+    shutil.copytree(SAMPLES, bench / "in")
+    shutil.copy(SAMPLES / "state.msgpack", bench / "checkpoint_1")
+    bench.recipe("rules: []")
+    before = bench.contents()
+    rank = "in/zero-1/global_step3/mp_rank_00_model_states.pt"
+    for source, output in [
+        ("checkpoint_1",) * 2,
+        ("in/external.onnx", "in/external.data"),
+        ("in/zero-1", rank),
+    ]:
+        result = bench.run(
+            "migrate.yaml", source, "-o", output, "--force", "--format=torch", status=2
+        )
+        assert "read but not written" in result.stderr
+    assert bench.contents() == before

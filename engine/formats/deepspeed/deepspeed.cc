@@ -190,11 +190,14 @@ class ZeroReader {
       } else if (buffers.contains(weight.name)) {
         infos[*weight.tensor].buffer = true;
       } else if (is_stage_3_ && element_count(infos[*weight.tensor].shape) == 0) {
-        fail_zero(model_path(), "no rank has the values of " + weight.name);
+        // It was excluded as frozen, or lies in a shared module, which DeepSpeed does not record.
+        whole_.checkpoint.without_values.push_back(weight.name);
+        items[i].second = module;
       }
     }
     for (const auto& [name, tensor] : joined)
       items.emplace_back(tree_.add(name), tree_.add(value::Tensor{tensor}));
+    std::erase_if(items, [&](const auto& item) { return item.second == module; });
     *tree_.items(module) = std::move(items);
   }
 
@@ -211,9 +214,15 @@ class ZeroReader {
                              is_floating(first_.tensors[*slot.tensor].dtype);
       if (slot.tensor ? !is_shared && !is_moment : !plain_scalar(first_.tree, slot.value))
         return std::nullopt;
-      const std::vector<TensorId> tensors =
-          is_shared ? std::vector<TensorId>()
-                    : partitions_.join(files_.optimizers, entry + '/' + slot.name, groups_[group]);
+      std::vector<TensorId> tensors;
+      try {
+        if (!is_shared)
+          tensors = partitions_.join(files_.optimizers, entry + '/' + slot.name, groups_[group]);
+      } catch (const BadInput&) {
+        // Adam's moments are always cut as the weights are. Muon's, for one, are not.
+        if (slot.name.starts_with("exp_avg")) throw;
+        return std::nullopt;
+      }
       for (size_t i = 0; i < states.size(); ++i) {
         // Each gets a count of its own, since torch.optim adds to it in place.
         const ValueId item =

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "engine/checkpoint/plain_data.h"
 #include "engine/core/errors.h"
@@ -170,6 +171,12 @@ StoredCheckpoint read_flax(const Probe& probe) {
     return stored;
   }
   // A training state's other fields, such as an EMA, are entries beside the weights.
+  const auto keys_of = [&](ValueId map) {
+    std::set<std::optional<std::string>> keys;
+    for (const auto& item : tree.items(map) ? *tree.items(map) : Items())
+      keys.insert(tree.key_text(item.first));
+    return keys;
+  };
   Items variables;
   Items entries;
   for (const auto& item : *tree.items(root)) {
@@ -177,7 +184,12 @@ StoredCheckpoint read_flax(const Probe& probe) {
     if (key == "params" || key == "batch_stats") {
       if (!tree.get<value::None>(item.second)) variables.push_back(item);
     } else if (key != "opt_state") {
-      entries.emplace_back(item.first, flat(item.second));
+      // A copy of the params, such as an EMA, gets their names.
+      const bool is_copy = keys_of(item.second) == keys_of(tree.find(root, "params").value());
+      entries.emplace_back(
+          item.first,
+          flat(is_copy ? tree.add(value::Dict{{{tree.add(std::string("params")), item.second}}})
+                       : item.second));
     }
   }
   checkpoint.weights_entry = tree.find(root, "model") ? "params" : "model";

@@ -37,10 +37,22 @@ void undo_paddle(StoredCheckpoint& stored) {
   Tree& tree = checkpoint.tree;
   constexpr std::string_view kNames = "StructuredToParameterName@@";
   constexpr std::string_view kPieces = "UnpackBigParamInfor@@";
-  if (!tree.items(checkpoint.root)) return;
-  for (TensorInfo& info : tree.find(checkpoint.root, kNames) ? std::span(checkpoint.tensors)
-                                                             : std::span<TensorInfo>()) {
-    if (info.dtype == DType::uint16) info.dtype = DType::bfloat16;
+  bool is_paddles = tree.find(checkpoint.root, kNames).has_value();
+  // In a nested checkpoint, each tensor is the call tuple((name, array)).
+  for (ValueId node = 0; node < std::ssize(tree); ++node) {
+    const auto* call = tree.get<value::Object>(node);
+    const auto* given = call && tree.class_name(node).ends_with(".tuple")
+                            ? tree.elements(call->arguments)
+                            : nullptr;
+    const auto* pair = given && given->size() == 1 ? tree.elements(given->front()) : nullptr;
+    if (!pair || pair->size() != 2 || !tree.text(pair->front()) ||
+        !tree.get<value::Tensor>(pair->back()))
+      continue;
+    tree[node] = *tree.get<value::Tensor>(pair->back());
+    is_paddles = true;
+  }
+  for (TensorInfo& info : checkpoint.tensors) {
+    if (is_paddles && info.dtype == DType::uint16) info.dtype = DType::bfloat16;
   }
   const std::optional<ValueId> table = tree.find(checkpoint.root, kPieces);
   const Json cut = table ? plain_data(checkpoint, *table) : Json::object();
@@ -58,7 +70,23 @@ void undo_paddle(StoredCheckpoint& stored) {
   } catch (const Json::exception&) {
     fail_damaged(checkpoint.path, "its pickle does not say how Paddle has cut its large arrays");
   }
+  if (!tree.items(checkpoint.root)) return;
   for (const std::string_view key : {kNames, kPieces}) erase_key(tree, checkpoint.root, key);
+}
+
+// A Flax model's variables are two maps, which must not be parted because a step lies beside them.
+void group_flax_variables(Checkpoint& checkpoint) {
+  Tree& tree = checkpoint.tree;
+  const ValueId root = checkpoint.root;
+  if (!tree.find(root, "params") || !tree.find(root, "batch_stats") || tree.find(root, "model") ||
+      tree.items(root)->size() == 2)
+    return;
+  const ValueId model = tree.add(value::Dict{});
+  for (const char* key : {"params", "batch_stats"}) {
+    tree.set(model, key, tree.find(root, key).value());
+    erase_key(tree, root, key);
+  }
+  tree.set(root, "model", model);
 }
 
 // From the top down, each map with only arrays below it becomes one map of tensors.
@@ -73,9 +101,15 @@ void flatten_maps(Checkpoint& checkpoint) {
   for (size_t next = 0; next < pending.size() && attempts < kMostAttempts; ++next) {
     const ValueId node = pending[next];
     if (tree.items(node) || node == checkpoint.root) {
-      std::optional<Items> flat = is_tensor(node) ? std::nullopt : flattened(tree, node, is_tensor);
+      // Below the top, a None or a number among the arrays is one of the model's leaves.
+      const auto is_leaf = [&](ValueId leaf) {
+        return is_tensor(leaf) ||
+               (node != checkpoint.root && !tree.text(leaf) && plain_scalar(tree, leaf));
+      };
+      std::optional<Items> flat = is_tensor(node) ? std::nullopt : flattened(tree, node, is_leaf);
       ++attempts;
-      if (flat && !flat->empty()) {
+      if (flat && std::ranges::any_of(*flat, is_tensor, &Items::value_type::second)) {
+        std::erase_if(*flat, [&](const auto& item) { return tree.get<value::None>(item.second); });
         tree[node] = value::Dict{std::move(*flat)};
         continue;
       }
@@ -109,6 +143,7 @@ StoredCheckpoint read_array_pickle_at(const Probe& probe, int64_t start_bytes) {
   stored.checkpoint.format = "pickle";
   thaw_maps(stored.checkpoint.tree);
   undo_paddle(stored);
+  group_flax_variables(stored.checkpoint);
   flatten_maps(stored.checkpoint);
   return stored;
 }

@@ -58,9 +58,8 @@ Instruction& PickleScanner::scan(bool keep_bytes) {
   const uint8_t code = take_byte();
   const OpcodeInfo& info = kOpcodeInfo[code];
   if (!info.known) {
-    fail_damaged(
-        file_.path(),
-        fmt::format("its pickle has the opcode {:#04x}, which torch.save never writes", code));
+    fail_damaged(file_.path(),
+                 fmt::format("its pickle has the opcode {:#04x}, which cannot be read", code));
   }
   instruction_.opcode = static_cast<Opcode>(code);
   instruction_.number = 0;

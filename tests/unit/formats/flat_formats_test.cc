@@ -71,7 +71,7 @@ TEST_CASE("an array's header that lies is refused") {
   CHECK(with("descr", "kind") == Contains("malformed"));
   CHECK(refusal(zip_of({{"w.npy", "some other text"}})) == Contains("no NumPy array"));
   CHECK(refusal(zip_of({{"w.npy", npy_of(dict)}, {"notes.txt", ""}})) == Contains("notes.txt"));
-  CHECK(refusal(npy_of(replaced(dict, "<f4", "|O"))) == Contains("pickled objects"));
+  CHECK(refusal(npy_of(replaced(dict, "<f4", "|O"))) == Contains("its pickle"));
   CHECK(refusal(npy_of(dict).substr(0, 30)) == Contains("cut off"));
   CHECK(refusal("\x93NUMPY\x02\x00\xff\xff\xff\xff"s) == Contains("limit"));
 }

@@ -98,7 +98,7 @@ TEST_CASE("a damaged zip is refused") {
   CHECK(with(good.size() - 2, 9, 2) == Contains("comment is incomplete"));
   CHECK(refusal(zip_of({{"a/data.pkl", "N."}, {"a/data.pkl", "N."}})) == Contains("two members"));
   CHECK(refusal(zip_of({{"model.pt", ""}})) == Contains("is empty"));
-  CHECK(refusal(zip_of({{"model.weights.h5", ""}})) == Contains("Keras"));
+  CHECK(refusal(zip_of({{"model.weights.h5", ""}})) == Contains("model.weights.h5 is empty"));
   CHECK(refusal(zip_of({{"a/data.pkl", "N."}, {"a/.regraft/stamp.json", "[]"}})) ==
         Contains("damaged stamp"));
 }
