@@ -3,8 +3,8 @@
 import sys
 
 import torch
-from model import Tagger, adamw, batches
 from safetensors.torch import load_file
+from tagger import Tagger, adamw, batches
 
 saved = torch.load(sys.argv[1])
 model = Tagger("trunk")

@@ -8,8 +8,8 @@ from ranks import on_ranks  # isort: skip
 
 import deepspeed
 import torch
-from model import Tagger, adamw, batches
 from safetensors.torch import save_file
+from tagger import Tagger, adamw, batches
 
 folder = Path(sys.argv[1])
 count, config = sys.argv[2:] or ["2", '{"zero_optimization": {"stage": 3}}']

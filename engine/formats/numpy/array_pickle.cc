@@ -126,6 +126,7 @@ void flatten_maps(Checkpoint& checkpoint) {
 
 // Protocols 0 and 1 have no mark of their own, so a dict must come first.
 bool is_array_pickle(const Probe& probe) {
+  if (probe.path.extension() == ".metadata") return false;  // A distributed checkpoint's.
   const std::string& head = probe.head;
   return (head.size() > 2 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) ||
          head.starts_with("}q") || head.starts_with("(dp");
