@@ -246,7 +246,7 @@ std::string ModelNames::with_own_prefix(const std::string& name) const {
     return lists(root_->at(key), top(text));
   };
   if (!is_in("tops", name) && is_in("body", name)) return prefix_ + name;
-  const std::string rest = name.starts_with(prefix_) ? name.substr(prefix_.size()) : name;
+  std::string rest = name.starts_with(prefix_) ? name.substr(prefix_.size()) : name;
   // RF-DETR's steps put the prefix before names that have it already.
   if (rest.starts_with(prefix_) && is_in("body", rest.substr(prefix_.size()))) return rest;
   return is_in("tops", rest) && !(is_in("tops", name) && is_in("body", rest)) ? rest : name;

@@ -118,7 +118,8 @@ void FileSink::write(const Part& part, const Node& value, const Box& box, const 
 
 void FileSink::write_known_gaps(TensorId tensor, int64_t count_bytes) {
   std::unique_lock lock(mutex_);
-  if ((unwritten_bytes_[tensor] -= count_bytes) > 0) return;
+  unwritten_bytes_[tensor] -= count_bytes;
+  if (unwritten_bytes_[tensor] > 0) return;
   for (const FileOffset& place : offsets_of(tensor)) {
     StreamedGaps& gaps = place.file->gaps.value();
     if (!gaps.finish(place.offset_bytes)) continue;

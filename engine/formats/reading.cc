@@ -151,7 +151,8 @@ value::Tensor join_pieces(StoredCheckpoint& stored, std::string_view name, const
   for (const ValueId piece : pieces) {
     const auto* tensor = checkpoint.tree.get<value::Tensor>(piece);
     const std::optional<FlatRun> run = tensor ? flat_run(stored, tensor->id) : std::nullopt;
-    if (!run || (left -= run->count) < 0) break;
+    if (!run || run->count > left) break;
+    left -= run->count;
     dtypes.insert(checkpoint.tensors[tensor->id].dtype);
     runs.push_back(*run);
   }
@@ -168,7 +169,8 @@ std::optional<Items> flattened(Tree& tree, ValueId root,
   int64_t bytes_left = kMaxTextBytes;
   const std::function<bool(ValueId, const std::string&)> walk = [&](ValueId node,
                                                                     const std::string& path) {
-    if ((bytes_left -= std::ssize(path)) < 0 || !unfolding.enter(node)) return false;
+    bytes_left -= std::ssize(path);
+    if (bytes_left < 0 || !unfolding.enter(node)) return false;
     const std::string prefix = node == root ? "" : path + '/';
     bool is_whole = true;
     if (const Items* items = tree.items(node)) {

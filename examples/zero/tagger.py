@@ -24,7 +24,8 @@ class Tagger(nn.Module):
 def adamw(model: nn.Module) -> torch.optim.AdamW:
     trained = [p for p in model.parameters() if p.requires_grad]
     matrices, vectors = ([p for p in trained if p.ndim == n] for n in (2, 1))
-    return torch.optim.AdamW([{"params": matrices}, {"params": vectors, "weight_decay": 0}], 0.03)
+    groups: list[dict[str, object]] = [{"params": matrices}, {"params": vectors, "weight_decay": 0}]
+    return torch.optim.AdamW(groups, 0.03)
 
 
 def batches() -> torch.Tensor:

@@ -13,7 +13,7 @@ namespace regraft {
 namespace {
 
 bool is_set(const Json& value) {
-  return !value.empty() && value != false && value != "" && value != 0;
+  return !value.empty() && value != false && value != Json(std::string()) && value != 0;
 }
 
 bool ends_in(const std::string& path, const std::string& name) {

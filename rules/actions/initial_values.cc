@@ -126,7 +126,7 @@ Expr initial_value(Workspace& workspace, const Json& initializer, const std::str
                ? graph.read(target->source, std::get<op::Read>(own->op).tensor, shape, dtype)
                : checked_cast(graph, own, dtype);
   }
-  const auto filled = [&](op::Fill fill) { return graph.fill(fill, shape, dtype); };
+  const auto filled = [&](op::Fill fill) { return graph.fill(std::move(fill), shape, dtype); };
   if (method == "zeros") return filled(constant_fill(0, dtype));
   if (method == "ones") return filled(constant_fill(1, dtype));
   if (method == "constant") return filled(constant_fill(initializer["value"], dtype));

@@ -137,8 +137,7 @@ UpdateReplay::Update BaseFollower::update_of(const Starts& starts, Expr value,
       is_stacked)(value);
 }
 
-Lora BaseFollower::lora_of(const Tensor& tensor, const LowRank& given, bool is_stacked) const {
-  LowRank update = given;
+Lora BaseFollower::lora_of(const Tensor& tensor, LowRank update, bool is_stacked) const {
   const size_t axes = tensor.value->shape.size();
   if (!tensor.name.ends_with(".weight") && axes > 1) update.kind = Lora::Kind::parameter;
   if (update.kind == Lora::Kind::embedding && (is_output_head(tensor.name) || axes != 2))

@@ -27,7 +27,7 @@ class BaseFollower {
   Starts starts_of(size_t index) const;
   Expr with_wholes(const Starts& starts, Expr value) const;
   UpdateReplay::Update update_of(const Starts& starts, Expr value, bool is_stacked) const;
-  Lora lora_of(const Tensor& tensor, const LowRank& update, bool is_stacked) const;
+  Lora lora_of(const Tensor& tensor, LowRank update, bool is_stacked) const;
 
   Compilation& compilation_;
   Graph& graph_;

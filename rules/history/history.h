@@ -90,7 +90,7 @@ struct CompiledPlan {
 
 // Plans from headers alone, and fills in the report. Empty if that has errors. Throws a FatalError
 // for what leaves nothing to plan, such as an absent file.
-std::optional<CompiledPlan> compile_program(const Program& program, const Job& job,
+std::optional<CompiledPlan> compile_program(const Program& program, const Job& given,
                                             CheckpointLoader& loader, Report& report);
 
 }  // namespace regraft

@@ -186,7 +186,7 @@ void update_quantization(Report& report, Checkpoint& output, const MigratedWeigh
   if (!result.plain_view || std::ranges::any_of(result.tensors, &Tensor::failed)) return;
   const MigratedWeights& view = *result.plain_view;
   const bool is_gone = has_lost_its_scheme(view);
-  const auto note = [&](const char* kind, const std::string& name, std::string text = {}) {
+  const auto note = [&](const char* kind, const std::string& name, const std::string& text = {}) {
     report.entries.push_back(
         {kind, name, text.empty() ? EntryRow::Change::dropped : EntryRow::Change::set, text});
   };

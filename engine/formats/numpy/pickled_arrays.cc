@@ -79,7 +79,8 @@ class ArrayFinder {
     for (const ValueId node : reachable_nodes(tree_, {pickle_.root})) {
       const auto left = pickle_.left.find(node);
       if (left == pickle_.left.end()) continue;
-      if ((bytes_left -= left->second.size_bytes) < 0)
+      bytes_left -= left->second.size_bytes;
+      if (bytes_left < 0)
         fail_past_limit(file_->path(), kMaxHeaderBytes, "bytes in a pickle, beside its arrays");
       load(node, left->second);
     }

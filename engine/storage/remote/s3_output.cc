@@ -52,7 +52,8 @@ class S3OutputFile : public OutputFile {
       lock.unlock();
       std::copy_n(bytes.begin(), count, part.bytes.get() + (offset_bytes % part_bytes));
       lock.lock();
-      if ((part.filled_bytes += count) == size) {
+      part.filled_bytes += count;
+      if (part.filled_bytes == size) {
         const auto full = upload_.open_parts.extract(index);
         lock.unlock();
         send_part(index, {reinterpret_cast<const char*>(full.mapped().bytes.get()),
