@@ -178,4 +178,9 @@ std::string dump_json(const Json& value, int indent) {
   return out;
 }
 
+bool holds_float(const Json& value) {
+  return value.is_structured() ? std::any_of(value.begin(), value.end(), holds_float)
+                               : value.is_number_float();
+}
+
 }  // namespace regraft

@@ -14,5 +14,7 @@ using Json = nlohmann::ordered_json;
 Json parse_json(std::string_view text, const std::string& path);
 // Like Python's json.dumps. A negative indent gives one line.
 std::string dump_json(const Json& value, int indent = -1);
+// Check this before taking integers from a file: Json casts any float, and a huge one is undefined.
+bool holds_float(const Json& value);
 
 }  // namespace regraft

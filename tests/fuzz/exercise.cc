@@ -72,9 +72,9 @@ void write_everywhere(Checkpoint output, const Weights& weights) {
     output.format = format;
     unless_refused([&] {
       for (const FileLayout& file : lay_out(output, {}).files) {
-        if (file.size_bytes > kSmallBytes) continue;
+        if (file.size_bytes > kSmallBytes || file.copy_from) continue;
         std::string content = framed(output, file);
-        if (format == "torch" && output.has_data && has_tensor) {
+        if (format == "torch" && file.entry_point && output.has_data && has_tensor) {
           require_same_weights(output, weights, reopen(std::move(content)).checkpoint);
         }
       }

@@ -34,6 +34,7 @@ Json plain_entry(const Checkpoint& checkpoint, const std::string& entry) {
 }
 
 ParameterShapes parameter_shapes(const Location& path, const Json& table) {
+  if (holds_float(table)) fail_zero(path, "a shape is not of integers");
   ParameterShapes shapes;
   for (const auto& [name, shape] : table.items())
     check_shape(path, name, shapes.emplace_back(name, shape.get<Shape>()).second);

@@ -169,6 +169,7 @@ Listing list_contents(const Record& whole, const Exchange& lister) {
     for (std::string answer = "\n"; const std::optional<std::string> line = lister(answer);) {
       ThreadPoll::check();
       const Json message = Json::parse(*line);
+      if (holds_float(message)) fail_damaged_hdf5(path, "headers give a size that is no integer");
       if (message.contains("done")) return std::move(reader).finish();
       answer = reader.take(message);
     }

@@ -56,6 +56,7 @@ void undo_paddle(StoredCheckpoint& stored) {
   }
   const std::optional<ValueId> table = tree.find(checkpoint.root, kPieces);
   const Json cut = table ? plain_data(checkpoint, *table) : Json::object();
+  if (holds_float(cut)) fail_damaged(checkpoint.path, "its pickle has a size that is no integer");
   try {
     for (const auto& [name, how] : cut.items()) {
       std::vector<ValueId> pieces;
