@@ -17,7 +17,8 @@ class Tagger(nn.Module):
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         embed, body, head = self.children()
-        logits = head(body(embed(tokens) + self.offset)).float()
+        x = embed(tokens)
+        logits = head(body(x + self.offset.to(x.dtype))).float()
         return nn.functional.cross_entropy(logits, (tokens * 3) % 13)
 
 

@@ -34,6 +34,7 @@ def test_the_example(bench, name):
     ("ranks", "zero", "others"),
     [
         (3, {"stage": 1}, {}),
+        (2, {"stage": 2, "parameter_alignment": True}, {}),
         (2, {"stage": 2, "round_robin_gradients": True}, {}),
         (3, {"stage": 3, "sub_group_size": 20}, {}),
         (2, {"stage": 3}, {"bf16": {"enabled": True}}),

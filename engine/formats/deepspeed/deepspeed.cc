@@ -88,6 +88,11 @@ class ZeroReader {
                        : "optimizer_state_dict/base_optimizer_state";
   }
 
+  // This option deals the parameters out among the ranks, in another order than the optimizer's.
+  bool is_round_robin() const {
+    return !is_stage_3_ && of_model("ds_config/zero_optimization/round_robin_gradients") == true;
+  }
+
   // The optimizer's count of steps, as it is stored.
   std::string step_of(const StoredCheckpoint& rank) const {
     const std::optional<ValueId> node =
@@ -111,7 +116,11 @@ class ZeroReader {
       if (step_of(rank) != step ||
           plain_entry(rank.checkpoint, inner_optimizer() + "/param_groups") != settings)
         fail_zero(rank.checkpoint.path, "its optimizer is at another step than rank 0's");
-      const Json slices = plain_entry(rank.checkpoint, "optimizer_state_dict/param_slice_mappings");
+      // They are recorded as if the parameters were not dealt out.
+      const Json slices =
+          is_round_robin()
+              ? Json()
+              : plain_entry(rank.checkpoint, "optimizer_state_dict/param_slice_mappings");
       for (size_t group = 0; group < std::min(slices.size(), groups_.size()); ++group) {
         std::map<int64_t, std::pair<std::string, int64_t>> by_start;
         for (const auto& [name, slice] : slices.at(group).items())
@@ -123,12 +132,13 @@ class ZeroReader {
           while (index < shapes.size() &&
                  seen[shapes[index].first] >= element_count(shapes[index].second))
             ++index;
-          if (start != end || index == shapes.size() || shapes[index].first != slice.first ||
-              slice.second < 0 || slice.second > element_count(shapes[index].second))
+          if (start < end || start > kMaxElements || index == shapes.size() ||
+              shapes[index].first != slice.first || slice.second < 0 ||
+              slice.second > element_count(shapes[index].second))
             fail_zero(rank.checkpoint.path,
                       fmt::format("it has {} in another place than this rank should", slice.first));
           seen[slice.first] += slice.second;
-          end += slice.second;
+          end = start + slice.second;
         }
       }
     }
@@ -138,24 +148,39 @@ class ZeroReader {
     }
   }
 
+  // Stages 1 and 2 may pad after each parameter, to align the next.
+  std::vector<TensorId> join_group(const std::string& entry, size_t group) {
+    const Json gaps =
+        plain_entry(first_, fmt::format("optimizer_state_dict/param_alignment_paddings/{}", group));
+    if (gaps.is_null()) return partitions_.join(files_.optimizers, entry, groups_[group]);
+    ParameterShapes padded;
+    for (size_t i = 0; i < groups_[group].size(); ++i) {
+      padded.push_back(groups_[group][i]);
+      padded.push_back(
+          parameter_shapes(first_.path, {{"a padding", Json::array({gaps.at(i)})}}).at(0));
+    }
+    const std::vector<TensorId> all = partitions_.join(files_.optimizers, entry, padded);
+    std::vector<TensorId> tensors;
+    for (size_t i = 0; i < all.size(); i += 2) tensors.push_back(all[i]);
+    return tensors;
+  }
+
   std::map<std::string, TensorId> join_parameters() {
     std::map<std::string, TensorId> joined;
-    const auto join = [&](const std::vector<StoredCheckpoint>& ranks, const std::string& entry,
-                          const ParameterShapes& group) {
-      const std::vector<TensorId> tensors = partitions_.join(ranks, entry, group);
-      for (size_t i = 0; i < group.size(); ++i) joined[group[i].first] = tensors[i];
-    };
     const std::string masters = is_stage_3_
                                     ? "optimizer_state_dict/fp32_flat_groups/"
                                     : "optimizer_state_dict/single_partition_of_fp32_groups/";
     if (find_entry(first_, masters + std::to_string(groups_.size())))
       fail_zero(first_.path, "it has more groups than param_shapes");
-    for (size_t i = 0; i < groups_.size(); ++i)
-      join(files_.optimizers, masters + std::to_string(i), groups_[i]);
+    for (size_t group = 0; group < groups_.size(); ++group) {
+      const std::vector<TensorId> tensors = join_group(masters + std::to_string(group), group);
+      for (size_t i = 0; i < tensors.size(); ++i) joined[groups_[group][i].first] = tensors[i];
+    }
     // In the other stages, the module has the frozen parameters whole.
     for (const auto& frozen :
          parameter_shapes(model_path(), is_stage_3_ ? of_model("frozen_param_shapes") : Json()))
-      join(files_.models, "frozen_param_fragments/" + frozen.first, {frozen});
+      joined[frozen.first] =
+          partitions_.join(files_.models, "frozen_param_fragments/" + frozen.first, {frozen}).at(0);
     return joined;
   }
 
@@ -217,8 +242,7 @@ class ZeroReader {
         return std::nullopt;
       std::vector<TensorId> tensors;
       try {
-        if (!is_shared)
-          tensors = partitions_.join(files_.optimizers, entry + '/' + slot.name, groups_[group]);
+        if (!is_shared) tensors = join_group(entry + '/' + slot.name, group);
       } catch (const BadInput&) {
         // Adam's moments are always cut as the weights are. Muon's, for one, are not.
         if (slot.name.starts_with("exp_avg")) throw;
@@ -258,8 +282,8 @@ class ZeroReader {
           members.emplace_back(groups_[flat][i].first, std::move((*states)[i]));
         ++flat_groups;
       }
-      // This option deals the parameters out among the ranks, and torch.optim goes by their order.
-      if (of_model("ds_config/zero_optimization/round_robin_gradients") == true)
+      // torch.optim goes by the order of the parameters.
+      if (is_round_robin())
         std::ranges::sort(members, {}, [&](const auto& member) { return places[member.first]; });
       group["params"] = group["param_names"] = Json::array();
       for (auto& [name, slots] : members) {
