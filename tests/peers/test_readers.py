@@ -46,11 +46,15 @@ def test_zero(bench, ranks, zero, others):
     example = copy_example(bench, "zero")
     config = json.dumps({"zero_optimization": zero} | others)
     python(example.folder, "train.py", "run", str(ranks), config)
-    python(example / "run", "zero_to_fp32.py", ".", "../theirs")
     example.run("weights-only", "run", "-o", "ours.pt", "--strict")
-    ours, theirs = example.load("ours.pt"), example.load("theirs/pytorch_model.bin")
-    trained = [name for name in ours if not name.startswith(("body.1", "offset"))]
-    assert_bits({name: ours[name] for name in trained}, {name: theirs[name] for name in trained})
+    ours = example.load("ours.pt")
+    # The script cannot read the optimizer that DeepSpeed uses for gradients in float32.
+    if "data_types" not in others:
+        python(example / "run", "zero_to_fp32.py", ".", "../theirs")
+        theirs = example.load("theirs/pytorch_model.bin")
+        for name in ours:
+            if not name.startswith(("body.1", "offset")):
+                assert_bits(ours[name], theirs[name])
     live = load_file(example / "run/step-3.safetensors")
     assert_bits({name: tensor.to(live[name].dtype) for name, tensor in ours.items()}, live)
     if not others:
