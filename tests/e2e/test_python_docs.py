@@ -16,9 +16,11 @@ def run_blocks(page, **names):
     return names
 
 
-def test_the_manual(bench, monkeypatch):
+def test_the_manual(bench, monkeypatch, capsys):
     monkeypatch.chdir(bench.folder)
-    run_blocks(ROOT / "docs/python.md")["test_the_description_is_current"]()
+    page = ROOT / "docs/python.md"
+    run_blocks(page)["test_the_description_is_current"]()
+    assert f"```text\n{capsys.readouterr().out.rstrip()}\n```" in page.read_text()
 
 
 def test_the_page_on_verifying(bench):

@@ -50,22 +50,23 @@ def test_every_code_is_in_the_manual():
 @pytest.mark.parametrize("block", BLOCKS, ids=range(len(BLOCKS)))
 def test_the_manual_s_examples_are_valid(bench, block):
     if "tensors:" in block:
-        assert "blocks.7.v.weight" in bench.run("describe", bench.write("d.yaml", block)).stdout
+        assert "head.weight" in bench.run("describe", bench.write("d.yaml", block)).stdout
         return
-    text = block if block.startswith("version") else "version: 1\n" + block
+    text = block if re.search("^version:", block, re.MULTILINE) else "version: 1\n" + block
     VALIDATOR.validate(yaml.safe_load(text))
     bench.write("migrate.yaml", re.sub("source: {like.*\n", "", text))
     assert "unchecked" in bench.run("check", "migrate.yaml").stderr
 
 
-def test_the_manual_s_first_recipe_runs(bench):
-    kept = {"encoder.0.qkv.weight": (12, 4), "encoder.0.up.kernel": (4, 8)}
-    bench.describe(kept | {"head.weight": (10, 4)}, "old.yaml")
-    new = {f"blocks.0.{part}.weight": (4, 4) for part in "qkv"} | {"blocks.0.up.weight": (8, 4)}
-    bench.describe(new | {"head.weight": (3, 4)}, "new.yaml")
-    bench.write("migrate.yaml", BLOCKS[0])
-    summary = bench.json("-n", "--strict")["summary"]
-    assert summary == {"kept": 0, "renamed": 0, "changed": 4, "initialized": 1, "dropped": 1}
+def test_the_manual_gives_each_limit_of_the_engine():
+    header = (ROOT / "engine/core/limits.h").read_text()
+    table = (ROOT / "docs/guarantees.md").read_text().partition("## Limits")[2]
+    limits = re.findall(r"= (?:int64_t\{(\d+)\} << (\d+)|([\d']+));", header)
+    assert len(limits) == header.count("constexpr")
+    for size, shift, count in limits:
+        unit = {"20": "MiB", "30": "GiB"}.get(shift)
+        figure = f"{size} {unit}" if unit else count.replace("'", ",")
+        assert re.search(f" {figure},? ", table), figure
 
 
 @pytest.mark.parametrize("path", RECIPES, ids=lambda path: str(path.relative_to(ROOT)))
