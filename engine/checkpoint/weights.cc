@@ -168,6 +168,39 @@ std::optional<Weights> find_weights(const Checkpoint& checkpoint,
   return fail("has several entries that could be the weights: " + list_text(entries), candidates);
 }
 
+std::vector<std::string> rival_entries(const Checkpoint& checkpoint, const Weights& weights) {
+  const std::string entry = lower_case(weights.entry);
+  if (checkpoint.weights_entry || entry == "/" || entry == "net" || entry == "network") return {};
+  for (const char* word : {"model", "module", "param", "state", "weights"}) {
+    if (entry.find(word) != std::string::npos) return {};
+  }
+  // Losses and counters are scalars, and the states of random generators are integers.
+  const Tree& tree = checkpoint.tree;
+  std::vector<bool> seen(tree.size());
+  seen[weights.node] = true;
+  const auto holds_parameter = [&](ValueId top) {
+    bool found = false;
+    for (std::vector<ValueId> pending{top}; !pending.empty();) {
+      const ValueId node = pending.back();
+      pending.pop_back();
+      if (seen[node] || tree.find(node, "param_groups")) continue;
+      seen[node] = true;
+      if (const auto* tensor = tree.get<value::Tensor>(node)) {
+        const TensorInfo& info = checkpoint.tensors[tensor->id];
+        found |= is_floating(info.dtype) && !info.shape.empty();
+      }
+      std::ranges::copy(tree.children(node), std::back_inserter(pending));
+    }
+    return found;
+  };
+  std::vector<std::string> rivals;
+  for_each_entry(tree, contents_of(tree, checkpoint.root),
+                 [&](const std::string& key, ValueId item) {
+                   if (holds_parameter(item)) rivals.push_back(key);
+                 });
+  return rivals;
+}
+
 std::optional<ValueId> find_entry(const Checkpoint& checkpoint, std::string_view entry) {
   if (entry == "/") return checkpoint.root;
   // A key may hold a "/", so a path can be read in several ways.

@@ -30,6 +30,10 @@ struct Weights {
 std::optional<Weights> find_weights(const Checkpoint& checkpoint,
                                     std::span<const std::string> choices, Diagnostics& diagnostics);
 
+// For weights that were chosen for want of another map of tensors: the other top-level entries
+// that may be parts of the same model. Empty if the weights' own key says what they are.
+std::vector<std::string> rival_entries(const Checkpoint& checkpoint, const Weights& weights);
+
 // The named tensors of a map of tensors or of a whole module. Empty for any other node.
 std::optional<std::vector<Weight>> state_dict_of(const Checkpoint& checkpoint, ValueId node);
 

@@ -42,6 +42,21 @@ void add_absent_ties(const LoadedCheckpoint& like, LoadedCheckpoint& file) {
   }
 }
 
+// A model that is saved as nested maps looks like several entries, of which one may be taken alone.
+void warn_of_rival_entries(const LoadedCheckpoint& file, Diagnostics& diagnostics) {
+  const std::vector<std::string> rivals = rival_entries(*file.checkpoint, file.weights);
+  if (rivals.empty()) return;
+  diagnostics.push_back(
+      {.severity = Severity::warning,
+       .code = Code::ambiguous_weights,
+       .message =
+           fmt::format("only {} of {} is taken as the weights, and no rule sees the tensors in {}",
+                       file.weights.entry, file.checkpoint->path.string(), list_text(rivals)),
+       .help = fmt::format("if that is the whole model, set source.weights or --weights to {}; if "
+                           "not, save the model as one map of tensors",
+                           file.weights.entry)});
+}
+
 SourcePart average_files(Compilation& compilation, const std::vector<LoadedCheckpoint>& files,
                          const Args& keys) {
   const Span& span = keys.span("combine");
@@ -144,6 +159,8 @@ std::vector<LoadedCheckpoint> open_files(Compilation& compilation,
            "lower it, or add `allow: [source-mismatch]`"});
     }
   }
+  if (entries.empty() && !files.empty())
+    warn_of_rival_entries(files.front(), compilation.report.diagnostics);
   if (!paths.empty()) return files;
   for (const std::string& like : keys.texts("like")) {
     files.push_back(load_like(compilation, recipe_folder, like, keys));

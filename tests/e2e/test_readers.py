@@ -11,7 +11,7 @@ import regraft
 import torch
 from example_runner import copy_example, run_script
 from safetensors.torch import load_file
-from workbench import ROOT, assert_bits
+from workbench import ROOT, assert_bits, codes
 
 SAMPLES = ROOT / "tests/samples"
 FILES = sorted(path.stem for path in SAMPLES.glob("*.expected"))
@@ -188,3 +188,31 @@ def test_what_is_only_read_is_not_replaced(bench):
         )
         assert "read but not written" in result.stderr
     assert bench.contents() == before
+
+
+LAYER = {"w": torch.ones(2, 3)}
+OPTIMIZER = {"state": {0: {"exp_avg": torch.ones(2, 3)}}, "param_groups": [{"params": [0]}]}
+
+
+@pytest.mark.parametrize(
+    ("saved", "warns"),
+    [
+        ({"l1": LAYER, "l2": {"w": torch.ones(3), "scale": 0.5}}, True),
+        ({"l1": LAYER, "head": torch.ones(3), "scale": 0.5}, True),
+        ({"enc": LAYER, "dec": {"l1": {"w": torch.ones(3)}, "scale": 0.5}}, True),
+        ({"model": LAYER, "noise": torch.ones(3), "epoch": 1}, False),
+        (
+            {
+                "G": LAYER,
+                "adam": OPTIMIZER,
+                "loss": torch.tensor(0.5),
+                "rng": torch.get_rng_state(),
+            },
+            False,
+        ),
+    ],
+)
+def test_one_layer_is_not_taken_for_the_model_in_silence(bench, saved, warns):
+    job = "weights-only", bench.save(saved), "--dry-run"
+    assert ("ambiguous-weights" in codes(bench.json(*job), "warning")) == warns
+    assert not codes(bench.json(*job, "--weights", next(iter(saved))), "warning")
