@@ -32,13 +32,12 @@ endif()
 regraft_component(platform engine/platform PUBLIC regraft_core ${CMAKE_DL_LIBS})
 regraft_component(storage engine/storage PUBLIC regraft_platform Threads::Threads
                   PRIVATE Boost::headers PkgConfig::isal)
-# libcurl is loaded when it is needed, so only its headers are used here.
-target_include_directories(regraft_storage SYSTEM PRIVATE ${curl_headers})
+# libcurl and libarchive are loaded when they are needed, so only their headers are used here.
+target_include_directories(regraft_storage SYSTEM PRIVATE ${curl_headers} ${libarchive_headers})
 regraft_component(checkpoint engine/checkpoint PUBLIC regraft_storage PRIVATE PkgConfig::isal)
 regraft_component(conventions engine/conventions PUBLIC regraft_checkpoint PRIVATE PkgConfig::re2)
 regraft_component(formats engine/formats PUBLIC regraft_conventions
-                  PRIVATE PkgConfig::re2 Snappy::snappy)
-include(cmake/Archive.cmake)
+                  PRIVATE PkgConfig::isal PkgConfig::re2 Snappy::snappy)
 regraft_component(plan engine/plan PUBLIC regraft_checkpoint)
 regraft_component(execute engine/execute PUBLIC regraft_plan Threads::Threads)
 include(cmake/Backend.cmake)
@@ -74,7 +73,12 @@ include(cmake/Hdf5.cmake)
 if(REGRAFT_PYTHON_PACKAGE AND NOT REGRAFT_SANITIZE)
   include(cmake/Python.cmake)
 endif()
-include(cmake/Install.cmake)
+include(cmake/Carry.cmake)
+if(SKBUILD)
+  include(cmake/Wheel.cmake)
+else()
+  include(cmake/Install.cmake)
+endif()
 
 # The loops over elements are optimized in every build, and round the same way on every processor.
 file(GLOB kernels CONFIGURE_DEPENDS engine/execute/kernels/*.cc)

@@ -1,16 +1,21 @@
-# make        builds build/migrate
-# make demo   catches and mends a mistake in a recipe, and migrates a small model with it
-# make test   runs the unit and end-to-end tests
-# make test-hub  runs the examples on pretrained models, which it downloads (1.6 GB)
-# make test-peers  resumes training and reads quantized weights, in the libraries that wrote them
-# make bench  times it beside a plain copy, Python scripts and other tools
-# make bench-verify  measures `verify` and `suggest` on real pairs of models
-# make install  installs the command and the C++ library under PREFIX
-# make wheel  builds the Python wheel into dist/
-# make gpu-kit  packs a wheel, the GPU tests and a GPU benchmark into dist/gpu-kit
+# make               builds build/migrate
+# make demo          catches and mends a mistake in a recipe, and migrates a small model with it
+# make docs          builds the manual as a site, in build/site
+# make install       installs the command and the C++ library under PREFIX
+# make wheel         builds a manylinux wheel into dist/
+# make gpu-kit       packs a wheel, the GPU tests and a GPU benchmark into dist/gpu-kit
+#
+# make test          runs the unit and end-to-end tests
+# make test-hub      runs the examples on pretrained models, which it downloads (1.6 GB)
+# make test-peers    resumes training and reads quantized weights, in the libraries that wrote them
 # make test-install  installs in each way, and tests the result
-# make lint   runs the formatters' checks, clang-tidy, mypy and actionlint
-# make fuzz   runs each fuzzer for FUZZ_SECONDS; FUZZ=pickle picks one
+# make test-cluster  runs --distributed on four hosts, under torchrun and Slurm; it needs root
+# make test-arm      cross-compiles for aarch64, and runs the unit tests under qemu
+# make test-posix    runs `make test` without the system calls that only Linux has
+# make lint          runs the formatters' checks, clang-tidy, mypy and actionlint, and builds the site
+# make fuzz          runs each fuzzer for FUZZ_SECONDS; FUZZ=pickle picks one
+# make bench         times it beside a plain copy, Python scripts and other tools
+# make bench-verify  measures `verify` and `suggest` on real pairs of models
 #
 # Each installs what it needs into .env, once. SETUP says how: a conda tool, `debian` for -dev
 # packages and a virtual environment, or `none` to use what is already on the path.
@@ -28,7 +33,8 @@ SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .NOTPARALLEL:
 .PHONY: all demo test test-unit test-e2e test-hub test-gpu bench bench-suggest sanitize fuzz lint format clean
-.PHONY: install wheel test-install test-peers bench-verify gpu-kit
+.PHONY: install wheel wheel-tools test-install test-peers test-cluster test-arm test-posix
+.PHONY: bench-verify gpu-kit docs
 
 ifneq ($(SETUP),none)
 TOOLS := $(CURDIR)/.env/$(if $(filter debian,$(SETUP)),venv,conda)
@@ -44,14 +50,19 @@ XFS := .env/xfs.stamp
 PAIRS := .env/pairs.stamp
 PAIRS_PYTHON ?= $(CURDIR)/.env/pairs/bin/python
 CLANG := .env/fuzz.stamp
-WHEEL_TOOLS := .env/wheel.stamp
-WHEEL_PYTHON ?= $(CURDIR)/.env/wheel/bin/python
+WHEEL_TOOLS := .env/manylinux.stamp
+SYSTEM_LIBRARIES := .env/system.stamp
+CLUSTER := .env/cluster.stamp
+AARCH64 := .env/aarch64.stamp
+DOCS_TOOLS := .env/docs.stamp
+MKDOCS ?= .env/docs/bin/mkdocs
 FUZZ_CXX ?= $(if $(filter debian,$(SETUP)),clang++-19,$(CURDIR)/.env/fuzz/bin/clang++)
 FIND_TOOLS := -DCMAKE_PREFIX_PATH="$(TOOLS)"
 export PATH := $(TOOLS)/bin:$(PATH)
 endif
 FUZZ_CXX ?= clang++
-WHEEL_PYTHON ?= python3
+MKDOCS ?= mkdocs
+MANYLINUX := $(CURDIR)/.env/manylinux
 PEERS_PYTHON ?= python3
 PAIRS_PYTHON ?= python3
 export override LLAMA_CPP := $(abspath $(or $(LLAMA_CPP),.env/llama-cpp/bin))
@@ -69,35 +80,51 @@ all: $(BUILD_TOOLS)
 	$(CONFIGURE) -B $(BUILD)
 	cmake --build $(BUILD) -j $(JOBS)
 
-demo: all
+demo: $(BUILD_TOOLS)
+	$(CONFIGURE) -B $(BUILD)
+	cmake --build $(BUILD) -j $(JOBS) --target migrate regraft_python
 	python3 examples/demo/demo.py
+
+docs: $(DOCS_TOOLS)
+	$(MKDOCS) build --strict --site-dir $(BUILD)/site
 
 install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)
 
-# Against the system's libraries, since conda's would need conda's C++ runtime. The LibTorch
-# that `make` installed lends its headers, which saves a download.
-build_wheel = python="$$(command -v $(1))"; \
+# cibuildwheel does the same for each Python, by pyproject.toml. The LibTorch that `make` installed
+# lends its headers, which saves a download.
+WHEEL_PYTHON ?= $(MANYLINUX)/bin/python
+WHEEL_FOLDER ?= dist
+wheel: wheel-tools
+	rm -rf $(BUILD)/wheel
 	REGRAFT_TORCH_ROOT="$$(python3 frontends/python/find_torch.py)" \
-		PATH=/usr/bin:/bin "$$python" -m pip wheel --wheel-dir $(2) .
+		CMAKE_TOOLCHAIN_FILE=$(CURDIR)/cmake/wheel/toolchain.cmake \
+		$(WHEEL_PYTHON) -m pip wheel --wheel-dir $(BUILD)/wheel .
+	$(MANYLINUX)/bin/python cmake/wheel/repair.py $(BUILD)/wheel/*.whl $(WHEEL_FOLDER)
 
-wheel: $(BUILD_TOOLS) $(WHEEL_TOOLS)
-	$(call build_wheel,$(WHEEL_PYTHON),dist)
+wheel-tools: $(BUILD_TOOLS) $(WHEEL_TOOLS)
 
-# KIT_PYTHON is a Python 3.12 with headers. conda's will do, since a module takes nothing else from
-# it, but its settings must not choose the compiler. pack.py checks what the wheel needs to run.
-KIT_PYTHON ?= python3
 KIT := dist/gpu-kit
-gpu-kit: $(BUILD_TOOLS) $(WHEEL_TOOLS)
-	@$(KIT_PYTHON) -c 'import sys; sys.version_info[:2] == (3, 12) or sys.exit("Set KIT_PYTHON to a Python 3.12.")'
+gpu-kit: wheel-tools
 	rm -rf $(KIT)
-	$(KIT_PYTHON) -m pip download --quiet --no-deps --only-binary=:all: --dest $(KIT) 'numpy>=2,<3'
-	unset CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CMAKE_ARGS CMAKE_PREFIX_PATH PKG_CONFIG_PATH; \
-		export CC=gcc CXX=g++; $(call build_wheel,$(KIT_PYTHON),$(KIT))
-	$(KIT_PYTHON) tests/gpu/pack.py $(KIT)
+	$(MAKE) wheel WHEEL_FOLDER=$(KIT)
+	$(WHEEL_PYTHON) -m pip download --quiet --no-deps --only-binary=:all: --dest $(KIT) 'numpy>=2,<3'
+	python3 tests/gpu/pack.py $(KIT)
 
-test-install: $(TEST_TOOLS) $(WHEEL_TOOLS)
+test-install: wheel-tools $(TEST_TOOLS) $(SYSTEM_LIBRARIES)
 	python3 -m pytest tests/install
+
+test-cluster: all $(TEST_TOOLS) $(CLUSTER)
+	python3 -m pytest tests/cluster
+
+test-arm: $(BUILD_TOOLS) $(AARCH64)
+	$(CONFIGURE) -B $(BUILD)-arm --toolchain cmake/aarch64.cmake -DCMAKE_PREFIX_PATH= \
+		-DREGRAFT_PYTHON_PACKAGE=OFF -DREGRAFT_C10D=OFF
+	cmake --build $(BUILD)-arm -j $(JOBS) --target migrate regraft-hdf5 unit_tests
+	ctest --test-dir $(BUILD)-arm -j $(JOBS) --output-on-failure --no-tests=error
+
+test-posix:
+	$(MAKE) test BUILD=$(BUILD)-posix CMAKE_FLAGS="$(CMAKE_FLAGS) -DREGRAFT_PLAIN_POSIX=ON"
 
 test: test-unit test-e2e
 
@@ -158,8 +185,8 @@ fuzz: $(TEST_TOOLS) $(TENSORFLOW) $(CLANG)
 
 # mypy takes a folder at a time, since scripts in different folders share names.
 # fault.c replaces functions of libc, whose parameters have reserved names.
-lint: all $(LINT_TOOLS)
-	actionlint docs/review-workflow.yml examples/chain/.github/workflows/*.yml
+lint: all docs $(LINT_TOOLS)
+	actionlint .github/workflows/*.yml docs/review-workflow.yml examples/chain/.github/workflows/*.yml
 	$(SOURCES) '*.cc' '*.c' '*.h' | xargs clang-format --dry-run --Werror
 	ruff check
 	ruff format --check
@@ -168,6 +195,7 @@ lint: all $(LINT_TOOLS)
 	run-clang-tidy -quiet -j $(JOBS) -p $(BUILD) $(TIDY_FLAGS:%=-extra-arg=%)
 	clang-tidy -quiet '-checks=-readability-inconsistent-*' tests/e2e/fault.c --
 	clang-tidy -quiet engine/platform/posix.cc -- -std=c++20 -I .
+	clang-tidy -quiet frontends/python/launcher.cc -- -std=c++20 -DREGRAFT_PYTHON_VERSION='"3.12"'
 	clang-tidy -quiet examples/cpp/load_model.cc -- -std=c++20 -I frontends/cpp $(TORCH_INCLUDES)
 
 format: $(LINT_TOOLS)
@@ -176,7 +204,7 @@ format: $(LINT_TOOLS)
 	ruff format
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz $(BUILD)-cuda
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz $(BUILD)-cuda $(BUILD)-arm $(BUILD)-posix
 
 ifneq ($(SETUP),none)
 $(BUILD_TOOLS): environment.yml
@@ -191,31 +219,15 @@ $(LINT_TOOLS): $(TEST_TOOLS) tests/environment-lint.yml
 	@bash cmake/setup.sh lint "$(SETUP)" "$(TOOLS)"
 	@touch $@
 
+# The other tiers each have a folder of their own.
 $(TENSORFLOW): tests/environment-tensorflow.yml
-	@bash cmake/setup.sh tensorflow "$(SETUP)" "$(CURDIR)/.env/tensorflow"
-	@touch $@
-
 $(PEERS): $(TEST_TOOLS) $(wildcard tests/peers/requirements*.txt)
-	@bash cmake/setup.sh peers "$(SETUP)" "$(CURDIR)/.env/peers"
-	@touch $@
-
 .env/llama-cpp.stamp: tests/peers/environment-llama-cpp.yml
-	@bash cmake/setup.sh llama-cpp "$(SETUP)" "$(CURDIR)/.env/llama-cpp"
-	@touch $@
-
-$(XFS):
-	@bash cmake/setup.sh xfs "$(SETUP)" "$(CURDIR)/.env"
-	@touch $@
-
 $(PAIRS): $(TEST_TOOLS) $(wildcard tests/bench/verify/requirements*.txt)
-	@bash cmake/setup.sh pairs "$(SETUP)" "$(CURDIR)/.env/pairs"
-	@touch $@
-
-$(WHEEL_TOOLS):
-	@bash cmake/setup.sh wheel "$(SETUP)" "$(CURDIR)/.env/wheel"
-	@touch $@
-
+$(WHEEL_TOOLS): $(wildcard cmake/wheel/*.yml)
 $(CLANG): tests/fuzz/environment.yml
-	@bash cmake/setup.sh fuzz "$(SETUP)" "$(CURDIR)/.env/fuzz"
-	@touch $@
+$(DOCS_TOOLS): $(BUILD_TOOLS) docs/requirements.txt
+.env/%.stamp:
+	@bash cmake/setup.sh $* "$(SETUP)" "$(CURDIR)/.env/$*"
+	@mkdir -p .env && touch $@
 endif

@@ -14,11 +14,12 @@ pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(isal REQUIRED IMPORTED_TARGET libisal)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 find_path(curl_headers curl/curl.h REQUIRED)
+find_path(libarchive_headers archive_entry.h REQUIRED)
 if(REGRAFT_TESTS)
   find_package(doctest REQUIRED)
 endif()
 
 # conda's libraries need conda's libstdc++, and fail to load once the system's older one has.
-if(EXISTS ${yaml_cpp_LIBDIR}/../conda-meta)
+if(EXISTS ${yaml_cpp_LIBDIR}/../conda-meta AND NOT REGRAFT_MANYLINUX)
   link_directories(${yaml_cpp_LIBDIR})
 endif()

@@ -9,17 +9,7 @@ target_compile_options(regraft-hdf5 PRIVATE -Wall -Wextra)
 target_include_directories(regraft-hdf5 PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(regraft-hdf5 SYSTEM PRIVATE ${hdf5_headers})
 target_link_libraries(regraft-hdf5 PRIVATE ${hdf5_library} nlohmann_json::nlohmann_json)
-# Its libraries are carried in a folder of their own, where the engine cannot take their libcurl.
-set_target_properties(regraft-hdf5 PROPERTIES INSTALL_RPATH $ORIGIN/hdf5)
-target_link_options(regraft-hdf5 PRIVATE LINKER:--disable-new-dtags)
-add_dependencies(regraft_driver regraft-hdf5)
-target_link_libraries(regraft_formats PRIVATE PkgConfig::isal)
 
-if(SKBUILD)
-  install(TARGETS regraft-hdf5 DESTINATION ${SKBUILD_DATA_DIR}/lib/regraft)
-else()
-  install(TARGETS regraft-hdf5 DESTINATION lib/regraft)
-endif()
 if(REGRAFT_PYTHON_PACKAGE)
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/python/regraft)
   file(CREATE_LINK ${PROJECT_BINARY_DIR}/regraft-hdf5

@@ -9,6 +9,5 @@ if(REGRAFT_C10D)
   set_target_properties(regraft_store PROPERTIES CXX_VISIBILITY_PRESET hidden
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
                         BUILD_RPATH ${torch_library_folder} INSTALL_RPATH ${torch_library_folder})
-  add_dependencies(migrate regraft_store)
   install(TARGETS regraft_store LIBRARY DESTINATION lib/regraft)
 endif()

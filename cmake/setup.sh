@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs one tier of tools for the Makefile:
-#   setup.sh build|test|lint|tensorflow|peers|llama-cpp|xfs|pairs|fuzz|wheel ROUTE FOLDER
+#   setup.sh TIER ROUTE FOLDER
+# The tiers are the cases at the end.
 # ROUTE is a conda tool, or `debian` for Debian's or Ubuntu's packages and a virtual environment.
 set -euo pipefail
 tier=$1 route=$2 folder=$3
@@ -35,10 +36,26 @@ with_apt() {
     "${absent[@]}" >/dev/null
 }
 
+libraries=(doctest-dev libboost-program-options-dev libfmt-dev libisal-dev libmimalloc-dev
+  libre2-dev libsnappy-dev libutf8proc-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev
+  libcurl4-openssl-dev libarchive-dev libhdf5-dev)
+
 with_system_libraries() {
-  with_apt g++ pkg-config python3-dev python3-venv doctest-dev libboost-program-options-dev \
-    libfmt-dev libisal-dev libmimalloc-dev libre2-dev libsnappy-dev libutf8proc-dev libxxhash-dev \
-    libyaml-cpp-dev nlohmann-json3-dev libcurl4-openssl-dev libarchive-dev libhdf5-dev
+  with_apt g++ pkg-config python3-dev python3-venv "${libraries[@]}"
+}
+
+# Debian's libraries for aarch64 are unpacked into the folder, and not installed.
+with_aarch64() {
+  with_apt g++-aarch64-linux-gnu qemu-user mmdebstrap
+  rm -rf "$folder"
+  with_pip --no-deps --only-binary=:all: --platform manylinux_2_28_aarch64 \
+    --target "$folder/packages" 'torch==2.10.*'
+  mmdebstrap --quiet --variant=extract --architectures=arm64 --skip=check/qemu \
+    --include="libc6-dev libstdc++6 ${libraries[*]}" bookworm "$folder/debian"
+  # An absolute link would lead to this machine's own files.
+  find "$folder/debian" -type l -lname '/*' | while read -r link; do
+    ln -sfn "$folder/debian$(readlink "$link")" "$link"
+  done
 }
 
 # For a file system with shared extents. Without apt-get, what needs it says what is missing.
@@ -61,14 +78,20 @@ on_top_of_python() {
 
 echo "Setting up the $tier tools in $folder, once. This takes a few minutes."
 case $route,$tier in
-  *,wheel)
-    with_system_libraries
-    /usr/bin/python3 -m venv "$folder"
+  *,system) with_system_libraries ;;
+  *,aarch64) with_aarch64 ;;
+  *,cluster) with_apt slurmctld slurmd slurm-client munge iproute2 ;;
+  *,docs) with_pip -r docs/requirements.txt ;;
+  debian,manylinux)
+    echo "A manylinux wheel is built with conda-forge's compiler. Install a conda tool such as" \
+      "micromamba, or run \`pip wheel .\` for a wheel that serves systems like this one." >&2
+    exit 1
     ;;
-  *,xfs)
-    with_xfsprogs
-    mkdir -p "$folder"
+  *,manylinux)
+    with_conda cmake/wheel/environment.yml
+    folder=$folder-boost with_conda cmake/wheel/environment-boost.yml
     ;;
+  *,xfs) with_xfsprogs ;;
   *,peers)
     with_xfsprogs
     on_top_of_python

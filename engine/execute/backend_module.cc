@@ -43,7 +43,7 @@ std::string loader_error() {
 
 // Finds LibTorch in the `torch` package of the Python environment at `prefix`.
 std::optional<Path> torch_under(const Path& prefix) {
-  std::vector<std::string> packages = {prefix};  // `pip install --target` puts packages here.
+  std::vector<std::string> packages = {prefix};  // It may be a folder of packages itself.
   for (const FolderItem& item : Location(prefix / "lib").list()) {
     if (!item.name.starts_with("python3")) continue;
     for (const char* name : {"site-packages", "dist-packages"}) {
@@ -97,8 +97,11 @@ bool load_first_torch(const std::vector<Path>& prefixes, bool with_cuda) {
 void* open_module(const Path& path, bool with_cuda) {
   load_named_torch();
   const Path folder = path.parent_path();
+  // PREFIX/lib/regraft, or the Python package.
+  const Path above = folder.parent_path();
   std::vector<Path> own;
-  if (folder.string().ends_with("/lib/regraft")) own = {folder.parent_path().parent_path()};
+  if (folder.filename() == "regraft")
+    own = {above.filename() == "lib" ? above.parent_path() : above};
   for (const std::vector<Path>& prefixes : {own, python_prefixes()}) {
     if (with_cuda && !is_backend_loaded()) load_first_torch(prefixes, true);
   }

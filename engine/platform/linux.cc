@@ -55,9 +55,10 @@ int open_temporary_file(const Path& folder) {
 int direct_io_flag() { return O_DIRECT; }
 
 bool is_mount_point(const Path& folder) {
+  constexpr uint64_t kMountRoot = 0x2000;  // STATX_ATTR_MOUNT_ROOT, which older headers lack.
   struct statx status{};
   return ::statx(AT_FDCWD, folder.c_str(), 0, STATX_TYPE, &status) == 0 &&
-         (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+         (status.stx_attributes & kMountRoot) != 0;
 }
 
 int usable_cores() {

@@ -1,5 +1,6 @@
 #include "engine/platform/process.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -38,12 +39,15 @@ std::string find_python() {
 
 std::optional<Path> find_own_file(std::string_view name) {
   const Path folder = platform::current_binary_path().parent_path();
-  // The last of these is relative to PREFIX/lib/python3.N/site-packages/regraft.
-  for (const char* place : {".", "../lib/regraft", "../../../../lib/regraft"}) {
+  for (const char* place : {".", "../lib/regraft"}) {
     const Path path = folder / place / name;
     if (::access(path.c_str(), F_OK) == 0) return path.lexically_normal();
   }
   return std::nullopt;
+}
+
+void* load_library(std::string_view own_module, const char* system_name) {
+  return ::dlopen(find_own_file(own_module).value_or(system_name).c_str(), RTLD_NOW);
 }
 
 std::optional<std::string> output_of(std::vector<std::string> command) {

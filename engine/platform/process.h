@@ -16,6 +16,9 @@ std::string environment_variable(const char* name);
 std::string find_python();
 // Finds a module or a program of Regraft's own, in a build folder or an installation.
 std::optional<Path> find_own_file(std::string_view name);
+// Loads a library through the module of a wheel that carries it, else from the system. Returns a
+// handle for dlsym, or null.
+void* load_library(std::string_view own_module, const char* system_name);
 
 // Runs a program to its end, and returns its standard output. Empty if it fails, or cannot start.
 std::optional<std::string> output_of(std::vector<std::string> command);

@@ -27,7 +27,6 @@ def install(prefix: Path) -> dict[str, str]:
     wheels = [wheel for project in projects for wheel in KIT.glob(f"{project}-*.whl")]
     pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "install", "--quiet"]
     pip += ["--no-index", "--no-deps", "--no-compile", "--no-warn-script-location"]
-    # Not --target, under which pip leaves out the wheel's lib/regraft.
     pip += ["--ignore-installed", "--prefix", str(prefix)]
     subprocess.run([*pip, *wheels], env=os.environ | {"PIP_ROOT_USER_ACTION": "ignore"}, check=True)
     [command] = prefix.glob("**/bin/migrate")

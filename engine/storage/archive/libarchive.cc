@@ -7,12 +7,13 @@
 
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
+#include "engine/platform/process.h"
 
 namespace regraft {
 
 const Libarchive& libarchive() {
   static const Libarchive loaded = [] {
-    void* library = dlopen("libarchive.so.13", RTLD_NOW);
+    void* library = load_library("libregraft_archive.so", "libarchive.so.13");
     Libarchive found;
     bool is_whole = library != nullptr;
 #define REGRAFT_ARCHIVE_LOAD(name)                                                       \

@@ -174,6 +174,7 @@ int HttpClient::send_once(const HttpRequest& request, HttpReply& reply) {
   set(CURLOPT_CONNECTTIMEOUT, stall_seconds);
   set(CURLOPT_LOW_SPEED_TIME, stall_seconds);
   set(CURLOPT_LOW_SPEED_LIMIT, 1L);
+  set_text(CURLOPT_CAINFO, default_certificates());
   set_text(CURLOPT_CAINFO,
            first_variable({request.aws_region.empty() ? "" : "AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE",
                            "CURL_CA_BUNDLE", "SSL_CERT_FILE"}));

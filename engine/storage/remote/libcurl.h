@@ -2,12 +2,15 @@
 
 #include <curl/curl.h>
 
+#include <string>
+
 namespace regraft {
 
 // libcurl is loaded on first use, since it and its TLS library would double a local run's start.
 struct Libcurl {
 #define REGRAFT_CURL_FUNCTIONS(F) \
   F(global_init)                  \
+  F(version_info)                 \
   F(easy_init)                    \
   F(easy_cleanup)                 \
   F(easy_reset)                   \
@@ -22,5 +25,8 @@ struct Libcurl {
 
 // Throws BadInput if the library is not installed.
 const Libcurl& libcurl();
+// The system's file of trusted certificates, for a wheel's libcurl, which would look where it was
+// built. Empty for any other libcurl.
+const std::string& default_certificates();
 
 }  // namespace regraft

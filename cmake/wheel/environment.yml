@@ -1,0 +1,25 @@
+# The compiler and libraries of a manylinux_2_28 wheel. toolchain.cmake builds with them.
+channels: [conda-forge]
+dependencies:
+  - python=3.12
+  - pip
+  - auditwheel
+  - patchelf
+  - gxx_impl_linux-64=14
+  - sysroot_linux-64=2.28
+  - pkg-config
+  - pybind11
+  - fmt
+  - nlohmann_json
+  - libutf8proc
+  - isa-l
+  - mimalloc
+  - snappy
+  - xxhash
+  - yaml-cpp-static
+  - re2=2022.06.01  # Later builds need a newer C++ runtime than manylinux_2_28 has.
+  # Other builds bring ICU or the AWS SDK, which would double the wheel, or LZO, which is GPL.
+  - libcurl=8.20
+  - hdf5=1.14.*=nompi*
+  - libxml2-16=*=hbdfff7e*
+  - libarchive=*=lgpl*
