@@ -17,16 +17,17 @@ namespace {
 
 namespace po = boost::program_options;
 
-std::string unknown_option_help(const Command& command, const std::string& given) {
+std::string unknown_option_help(const std::vector<Option>& options, const std::string& given) {
   std::vector<std::string> names;
-  names.reserve(command.options.size());
-  for (const Option& option : command.options) names.push_back(fmt::format("--{}", option.name));
+  names.reserve(options.size());
+  for (const Option& option : options) names.push_back(fmt::format("--{}", option.name));
   return spelling_help(given.substr(0, given.find('=')), names);
 }
 
-std::vector<po::option> parse_words(const Command& command, const std::vector<std::string>& words) {
+std::vector<po::option> parse_words(const std::vector<Option>& options,
+                                    const std::vector<std::string>& words) {
   po::options_description description;
-  for (const Option& option : command.options) {
+  for (const Option& option : options) {
     std::string name(option.name);
     if (option.letter != 0) name += {',', option.letter};
     description.add_options()(name.c_str(), new po::untyped_value(option.value.empty()));
@@ -37,7 +38,7 @@ std::vector<po::option> parse_words(const Command& command, const std::vector<st
     return po::command_line_parser(words).options(description).style(style).run().options;
   } catch (const po::unknown_option& error) {
     fail_usage("there is no option " + error.get_option_name(),
-               unknown_option_help(command, error.get_option_name()));
+               unknown_option_help(options, error.get_option_name()));
   } catch (const po::error& error) {
     fail_usage(error.what());
   }
@@ -51,10 +52,11 @@ void fail_usage(std::string message, std::string help) {
 
 Arguments::Arguments(const Command& command, const std::vector<std::string>& words)
     : command_(command) {
-  for (const po::option& parsed : parse_words(command, words)) {
+  const std::vector<Option> options = command.all_options();
+  for (const po::option& parsed : parse_words(options, words)) {
     std::string value = parsed.value.empty() ? "" : parsed.value[0];
     if (!parsed.string_key.empty()) {
-      add(*std::ranges::find(command.options, parsed.string_key, &Option::name), std::move(value));
+      add(*std::ranges::find(options, parsed.string_key, &Option::name), std::move(value));
     } else if (value.empty()) {
       fail_usage("an argument is empty", "is a shell variable unset?");
     } else {

@@ -71,7 +71,7 @@ Command check_command() {
                       kChainOption,
                       kStrictOption,
                       kReportOption,
-                      {"verbose", 'v', "", "print each diff, and fold no diagnostic"},
+                      kEachDiffOption,
                       kQuietOption,
                       kColorOption,
                       kHelpOption},

@@ -41,7 +41,7 @@ std::string completion_script() {
   std::map<std::string_view, std::string> choices;
   for (const Command& command : commands()) {
     std::vector<std::string_view> names;
-    for (const Option& option : command.options) {
+    for (const Option& option : command.all_options()) {
       names.push_back(option.name);
       if (option.value.find('|') == std::string_view::npos) continue;
       choices[option.name] = fmt::format("    --{}) words=\"{}\" ;;\n", option.name,

@@ -47,7 +47,7 @@ Command describe_command() {
           .usage = "migrate describe CHECKPOINT [-o FILE] [options]",
           .summary = "List a checkpoint's names, shapes and dtypes, as YAML.",
           .details = kDescribeDetails,
-          .options = {{"output", 'o', "FILE", "default: standard output"},
+          .options = {{"output", 'o', "FILE", "where to write (default: standard output)"},
                       kWeightsOption,
                       {"recipe", 0, "FILE", "find the weights and the config as this recipe does"},
                       {"from-config", 0, "", "build the model of a transformers config.json"},

@@ -35,7 +35,7 @@ int run_command(std::vector<std::string> words, Console& console) {
   const Arguments arguments(command, words);
   console.configure(arguments);
   if (arguments.has("help")) {
-    console.print(help_text(command));
+    console.print(help_text(command, arguments.has("verbose")));
     return 0;
   }
   const int status = command.run(arguments, console);
@@ -67,9 +67,9 @@ int run_and_report(const std::vector<std::string>& words) {
 }  // namespace
 const std::vector<Command>& commands() {
   static const std::vector<Command> all = {
-      migrate_command(), describe_command(), diff_command(),         check_command(),
-      suggest_command(), verify_command(),   extract_lora_command(), new_command(),
-      status_command(),  upgrade_command(),  completion_command()};
+      migrate_command(), describe_command(),     suggest_command(),   verify_command(),
+      check_command(),   diff_command(),         new_command(),       status_command(),
+      upgrade_command(), extract_lora_command(), completion_command()};
   return all;
 }
 

@@ -14,22 +14,9 @@ namespace regraft::cli {
 namespace {
 
 constexpr std::string_view kMigrateDetails = R"(
-RECIPE is a YAML file, a folder of them or a library set; by default migrate.yaml, else migrations/.
-SOURCE is a checkpoint in any format. A dry run needs none if the recipe has `source.like`.
-
-A recipe:
-  version: 1
-  target: new.yaml                       # every tensor is checked against it
-  rules:
-    - use: strip-wrappers
-    - {match: '^encoder\.(\d+)\.', rename: 'blocks.\1.'}
-    - {match: '\.qkv\.', split: {dim: 0, into: [.q., .k., .v.]}}
-
-Examples:
-  migrate describe new.pt -o new.yaml    # list a model's tensors, to commit in its place
-  migrate recipe.yaml old.pt -n          # see the diff; no tensor is read
-  migrate recipe.yaml old.pt -o out.pt   # see it, then write the result
-  migrate strip-wrappers ddp.pt -o model.safetensors
+RECIPE is a YAML file, a chain (a folder of them) or a library set. It defaults to migrate.yaml,
+else migrations/. SOURCE is a checkpoint in any format: a path, hf://ORG/NAME, s3://BUCKET/KEY or
+a URL. A dry run needs no SOURCE if the recipe has `source.like`.
 )";
 
 // Lets `migrate old.pt -o new.pt` use the folder's recipe.
@@ -153,43 +140,52 @@ Command migrate_command() {
       .usage = "migrate [RECIPE] [SOURCE...] (-o OUTPUT | --dry-run) [options]",
       .summary = "Migrate model weights by a recipe, with every tensor accounted for.",
       .details = kMigrateDetails,
-      .options =
+      .options = {{"dry-run", 'n', "", "print the diff; read no tensor and write no checkpoint"},
+                  {"output", 'o', "PATH", "where to write; missing folders are made"},
+                  {"target", 't', "PATH", "a description or checkpoint that the result must fit"},
+                  kSetOption,
+                  {"force", 0, "", "replace the output, which may be the source"},
+                  kHelpOption},
+      .groups =
           {
-              {"dry-run", 'n', "", "print the diff; read no tensor and write no checkpoint"},
-              {"output", 'o', "PATH", "where to write; missing folders are made"},
-              {"target", 't', "PATH", "a description or checkpoint that the result must fit"},
-              kSetOption,
-              kInputOption,
-              kWeightsOption,
-              {"follow", 0, "ENTRY", "move this optimizer or copy of the weights with them", true},
-              {"drop", 0, "ENTRY", "leave this entry or side file out", true},
-              {"carry", 0, "ENTRY", "keep this entry or side file as it is, even if it is stale",
-               true},
-              {"seed", 0, "N", "for random initializers"},
-              {"format", 0, formats,
-               "default: by the recipe, else by the extension, else the source's"},
-              {"force", 0, "", "replace the output, which may be the source"},
-              kStrictOption,
-              kReportOption,
-              kVerboseOption,
-              kQuietOption,
-              kColorOption,
-              kDeviceOption,
-              kMemoryOption,
-              kThreadsOption,
-              {"adapter", 0, "PATH", "migrate this LoRA, whose old base model is SOURCE"},
-              {"again", 0, "", "apply a recipe that the source's stamp already lists"},
-              {"reverse", 0, "", "run the recipe backwards"},
-              {"from", 0, "NAME", "the first recipe of a chain to run"},
-              {"to", 0, "NAME", "the last recipe of a chain to run"},
-              {"at", 0, "NAME",
-               "the last recipe of a chain that the source has, whatever its stamp says"},
-              {"save-plan", 0, "FILE", "save the plan that is shown"},
-              {"plan", 0, "FILE", "apply a saved plan, in the place of RECIPE"},
-              {"distributed", 0, "", "share the work among the ranks of torchrun, srun or mpirun"},
-              {"rank-timeout", 0, "SECONDS", "when a rank without progress is lost (default: 300)"},
-              {"version", 0, "", "print the version"},
-              kHelpOption,
+              {"Inputs and output",
+               {kInputOption,
+                kWeightsOption,
+                {"adapter", 0, "PATH", "migrate this LoRA, whose old base model is SOURCE"},
+                {"seed", 0, "N", "for random initializers"},
+                {"format", 0, formats,
+                 "default: by the recipe, else by the extension, else the source's"}}},
+              {"Optimizers and other state",
+               {{"follow", 0, "ENTRY", "move this optimizer or copy of the weights with them",
+                 true},
+                {"drop", 0, "ENTRY", "leave this entry or side file out", true},
+                {"carry", 0, "ENTRY", "keep this entry or side file as it is, even if it is stale",
+                 true}}},
+              {"Chains and history",
+               {{"from", 0, "NAME", "the first recipe of a chain to run"},
+                {"to", 0, "NAME", "the last recipe of a chain to run"},
+                {"at", 0, "NAME",
+                 "the last recipe of a chain that the source has, whatever its stamp says"},
+                {"reverse", 0, "", "run the recipe backwards"},
+                {"again", 0, "", "apply a recipe that the source's stamp already lists"}}},
+              {"Review",
+               {kStrictOption,
+                {"save-plan", 0, "FILE", "save the plan that is shown"},
+                {"plan", 0, "FILE", "apply a saved plan, in the place of RECIPE"}}},
+              {"Resources",
+               {kDeviceOption,
+                kMemoryOption,
+                kThreadsOption,
+                {"distributed", 0, "",
+                 "share the work among the ranks of torchrun, srun or mpirun"},
+                {"rank-timeout", 0, "SECONDS",
+                 "when a rank without progress is lost (default: 300)"}}},
+              {"What is printed",
+               {kReportOption,
+                kVerboseOption,
+                kQuietOption,
+                kColorOption,
+                {"version", 0, "", "print the version"}}},
           },
       .run = run_migrate};
 }

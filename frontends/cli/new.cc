@@ -9,6 +9,7 @@ namespace regraft::cli {
 namespace {
 
 constexpr std::string_view kNewDetails = R"(
+A chain is a folder of numbered recipes, one for each change to a model. NAME names the new one.
 The model is --target, or else what `new()` in the chain's models.py returns; $REGRAFT_PYTHON names
 the Python that runs it. In an empty chain, only the model's description is written.
 

@@ -58,7 +58,7 @@ Command suggest_command() {
           .usage = "migrate suggest (SOURCE TARGET | --models FILE) [-o FILE] [options]",
           .summary = "Draft a short recipe that turns one model into another.",
           .details = kSuggestDetails,
-          .options = {{"output", 'o', "FILE", "default: standard output"},
+          .options = {{"output", 'o', "FILE", "where to write (default: standard output)"},
                       {"models", 0, "FILE", "run the models of this Python file"},
                       kWeightsOption,
                       {"force", 0, "", "replace FILE"},

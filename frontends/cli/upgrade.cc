@@ -14,8 +14,8 @@ namespace regraft::cli {
 namespace {
 
 constexpr std::string_view kStatusDetails = R"(
-A folder that is no checkpoint is searched for some. Only headers are read. The exit code is 1 unless
-all are up to date.
+PATH is a checkpoint, or a folder to search for checkpoints. The chain is the folder of recipes that
+`migrate new` adds to. Only headers are read. The exit code is 1 unless all are up to date.
 
 Examples:
   migrate status runs/
@@ -26,7 +26,7 @@ Checkpoints are found as `status` finds them. Each is replaced in one step, and 
 no other. What could not be undone is refused, unless --backup or --force is given.
 
 Examples:
-  migrate upgrade runs/ -n               # what would happen
+  migrate upgrade runs/ -n                  # what would happen
   migrate upgrade runs/ --backup .old
   migrate upgrade last.pt --at 0003-scale   # for one that has no stamp
 )";
@@ -148,23 +148,19 @@ Command upgrade_command() {
       .options = {{"dry-run", 'n', "", "tell what would happen, and write nothing"},
                   {"backup", 0, "SUFFIX", "keep each old checkpoint under its name plus SUFFIX"},
                   {"force", 0, "", "upgrade even if that cannot be undone"},
-                  {"to", 0, "NAME", "the last step to run"},
-                  {"at", 0, "NAME", "the last step that a checkpoint has, if that cannot be told"},
-                  {"target", 't', "PATH",
-                   "a checkpoint of the new model, for `initialize: target`"},
                   kChainOption,
-                  kSetOption,
-                  kInputOption,
-                  kWeightsOption,
-                  kStrictOption,
-                  kReportOption,
-                  {"verbose", 'v', "", "print each diff, and fold no diagnostic"},
-                  kQuietOption,
-                  kColorOption,
-                  kDeviceOption,
-                  kMemoryOption,
-                  kThreadsOption,
                   kHelpOption},
+      .groups = {{"Steps and their inputs",
+                  {{"to", 0, "NAME", "the last step to run"},
+                   {"at", 0, "NAME", "the last step that a checkpoint has, if that cannot be told"},
+                   {"target", 't', "PATH",
+                    "a checkpoint of the new model, for `initialize: target`"},
+                   kSetOption,
+                   kInputOption,
+                   kWeightsOption,
+                   kStrictOption}},
+                 {"Resources", {kDeviceOption, kMemoryOption, kThreadsOption}},
+                 {"What is printed", {kReportOption, kEachDiffOption, kQuietOption, kColorOption}}},
       .run = run_upgrade,
       .yields_to_a_path = true};
 }

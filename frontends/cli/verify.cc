@@ -6,8 +6,8 @@ namespace regraft::cli {
 namespace {
 
 constexpr std::string_view kVerifyDetails = R"(
-It gives the old model random values, fills the new one by the recipe, and runs both. If they differ,
-it names the tensor at which they part, and looks for the rules that are missing.
+It gives the old model random values, fills the new one by the recipe, and runs both. If they
+differ, it names the tensor at which they part, and looks for the rules that are missing.
 
 The models come from a Python file that defines old() and new(), and either example(), run(model),
 or run_old(model) and run_new(model). $REGRAFT_PYTHON names the Python that runs it. OLD and NEW are
@@ -45,26 +45,25 @@ int run_verify(const Arguments& arguments, Console& console) {
 }  // namespace
 
 Command verify_command() {
-  return {.name = "verify",
-          .usage = "migrate verify ([RECIPE] | OLD NEW) [options]",
-          .summary = "Run the old and the new model, and show that they compute the same.",
-          .details = kVerifyDetails,
-          .options = {{"models", 0, "FILE", "default: models.py beside the recipe"},
-                      {"fix", 0, "", "append the missing rules to the recipe"},
-                      {"source", 0, "PATH", "the old model's values (default: random)"},
-                      {"own-values", 0, "", "keep the values that old() gives it"},
-                      {"tolerance", 0, "X", "as a share of the largest output (default: by dtype)"},
-                      {"seed", 0, "N", "for the random values"},
-                      kSetOption,
-                      kInputOption,
-                      kStrictOption,
-                      kReportOption,
-                      kVerboseOption,
-                      kQuietOption,
-                      kColorOption,
-                      kHelpOption},
-          .run = run_verify,
-          .yields_to_a_path = true};
+  return {
+      .name = "verify",
+      .usage = "migrate verify ([RECIPE] | OLD NEW) [options]",
+      .summary = "Run the old and the new model, and show that they compute the same.",
+      .details = kVerifyDetails,
+      .options = {{"models", 0, "FILE", "the Python file (default: models.py beside the recipe)"},
+                  {"fix", 0, "", "append the missing rules to the recipe"},
+                  {"source", 0, "PATH", "the old model's values (default: random)"},
+                  {"tolerance", 0, "X", "as a share of the largest output (default: by dtype)"},
+                  kHelpOption},
+      .groups = {{"Values and the recipe",
+                  {{"own-values", 0, "", "keep the values that old() gives the old model"},
+                   {"seed", 0, "N", "for the random values"},
+                   kSetOption,
+                   kInputOption,
+                   kStrictOption}},
+                 {"What is printed", {kReportOption, kVerboseOption, kQuietOption, kColorOption}}},
+      .run = run_verify,
+      .yields_to_a_path = true};
 }
 
 }  // namespace regraft::cli

@@ -64,6 +64,35 @@ def test_help_and_the_manual_list_the_same_options(bench):
     assert all(word in helps[0] for word in [*COMMANDS, "strip-wrappers"])
 
 
+def test_help_starts_with_the_common_options_and_the_commands(bench):
+    lines = bench.run("--help").stdout.splitlines()
+    first_screen = "\n".join(lines[:30])
+    options = re.findall(r"^  (?:-\w, |    )--([\w-]+)", first_screen, re.M)
+    assert options == ["dry-run", "output", "target", "set", "force", "help"]
+    assert set(re.findall(r"^  ([a-z][\w-]+)  ", first_screen, re.M)) == set(COMMANDS)
+    assert len(lines) <= 100
+
+
+@pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)], ids=" ".join)
+def test_help_has_each_option_once_in_a_short_titled_list(bench, command):
+    text = bench.run(*command, "--help").stdout
+    assert max(map(len, text.splitlines())) <= 100
+    listed = []
+    for paragraph in text.split("\n\n"):
+        options = re.findall(r"^  (?:-\w, |    )(--[\w-]+)", paragraph, re.M)
+        assert not options or (paragraph.splitlines()[0].endswith(":") and len(options) <= 12)
+        listed += options
+    script = bench.run("completion", "bash").stdout
+    accepted = re.search(rf'{command[0] if command else "[*]"}\) options="(.*)"', script)[1]
+    assert sorted(listed) == sorted(set(accepted.split()))
+
+
+def test_verbose_help_describes_the_library_sets(bench):
+    described = "  half\n      Casts floating tensors to float16\n"
+    assert described in bench.run("--help", "-v").stdout
+    assert described not in bench.run("--help").stdout
+
+
 def test_the_recipe_in_the_help_runs(bench):
     recipe = re.search(r"A recipe:(\n.*?)\n\n", bench.run("--help").stdout, re.S)[1]
     bench.write("migrate.yaml", recipe)
