@@ -12,6 +12,12 @@
 namespace regraft {
 namespace {
 
+// Comes before each script. Only a file of models may import from the current folder.
+constexpr const char* kScriptStart = R"(
+import json, os, sys
+sys.path[:] = filter(None, sys.path)
+)";
+
 // Runs `serve` on one line of JSON, and answers with one: its result, or a list of an error.
 constexpr const char* kServeScript = R"(
 os.dup2(2, 1)  # Standard output is for the report.
@@ -31,8 +37,6 @@ open(0, "w").write(json.dumps(answer) + "\n")
 )";
 
 constexpr const char* kConfigScript = R"(
-import json, os, sys
-sys.path[:] = filter(None, sys.path)  # Import nothing from the current folder.
 os.environ.update(HF_HUB_OFFLINE="1", TRANSFORMERS_VERBOSITY="error")
 def serve(request):
     import torch, transformers
@@ -69,16 +73,12 @@ def serve(request):
 )";
 
 constexpr const char* kModelsScript = R"(
-import json, os, sys
-sys.path[:] = filter(None, sys.path)  # Only a file of models imports from the current folder.
 def serve(request):
     from regraft._verify import command
     return command.serve(request)
 )";
 
 constexpr const char* kExtractScript = R"(
-import json, os, sys
-sys.path[:] = filter(None, sys.path)  # Import nothing from the current folder.
 os.environ.update(TRANSFORMERS_VERBOSITY="error")
 def serve(request):
     from regraft._extract import command
@@ -99,7 +99,7 @@ Json run_script(const std::string& script, const Json& argument, const std::stri
   // In a build folder, the package lies beside the command.
   const Path package = platform::current_binary_path().replace_filename("python");
   const std::optional<std::string> line =
-      ChildProcess({python, "-c", script + kServeScript, package.string()})
+      ChildProcess({python, "-c", kScriptStart + script + kServeScript, package.string()})
           .request(dump_json(argument) + '\n');
   Json answer = line ? parse_json(*line, python) : Json::array({"it did not start, or has died"});
   if (!answer.is_array()) return answer;
