@@ -4,6 +4,7 @@
 #include <re2/re2.h>
 
 #include <algorithm>
+#include <map>
 
 #include "engine/conventions/config_keys.h"
 #include "engine/conventions/peft.h"
@@ -41,11 +42,6 @@ void list_differences(const Json& one, const Json& other, const std::string& pre
   }
 }
 
-bool have_other_bytes(const SideFile& one, const SideFile* other) {
-  return other && one.path && other->path &&
-         hash_text(one.path->open()->read_all()) != hash_text(other->path->open()->read_all());
-}
-
 // By PEFT's config, or by the names that PEFT, diffusers, kohya and LyCORIS give to factors.
 bool holds_adapter(const LoadedCheckpoint& file) {
   static const RE2 factors(R"(lora[._](embedding_)?(A|B|up|down)\b|\.(hada|lokr)_w\d)");
@@ -55,32 +51,54 @@ bool holds_adapter(const LoadedCheckpoint& file) {
          });
 }
 
+// Compares models with a first one, whose files it reads only once.
+class ModelComparer {
+ public:
+  ModelComparer(const LoadedCheckpoint& first, const Args& keys)
+      : first_(*first.checkpoint), keys_(keys), config_(config_or_none(first, keys)) {}
+
+  Diagnostics compare(const LoadedCheckpoint& other) {
+    Diagnostics warnings;
+    const auto warn = [&](std::string_view what, const std::string& where) {
+      warnings.push_back(
+          {.severity = Severity::warning,
+           .code = Code::source_mismatch,
+           .message = fmt::format("the {} of {} and {} differ in {}", what, first_.path.string(),
+                                  other.checkpoint->path.string(), where),
+           .help = "the result is used with the first one's, so check that they suit the other"});
+    };
+    const Json theirs = config_or_none(other, keys_);
+    std::vector<std::string> differences;
+    if (!config_.empty() && !theirs.empty()) list_differences(config_, theirs, "", differences);
+    if (!differences.empty()) warn("configs", list_text(differences));
+    // Two vocabularies of one size may give a row to different tokens.
+    for (const SideFile& file : first_.side_files) {
+      if (is_tokenizer_file(file.name) &&
+          have_other_bytes(file, other.checkpoint->side_file(file.name)))
+        warn("tokenizers", file.name);
+    }
+    return warnings;
+  }
+
+ private:
+  bool have_other_bytes(const SideFile& own, const SideFile* other) {
+    if (!other || !own.path || !other->path) return false;
+    const auto [content, is_new] = contents_.try_emplace(own.name);
+    if (is_new) content->second = own.path->open()->read_all();
+    return content->second != other->path->open()->read_all();
+  }
+
+  const Checkpoint& first_;
+  const Args& keys_;
+  Json config_;
+  std::map<std::string, std::string> contents_;  // Of the first model's side files, by name.
+};
+
 }  // namespace
 
 Diagnostics compare_models(const LoadedCheckpoint& first, const LoadedCheckpoint& other,
                            const Args& keys) {
-  Diagnostics warnings;
-  const auto warn = [&](std::string_view what, const std::string& where) {
-    warnings.push_back(
-        {.severity = Severity::warning,
-         .code = Code::source_mismatch,
-         .message =
-             fmt::format("the {} of {} and {} differ in {}", what, first.checkpoint->path.string(),
-                         other.checkpoint->path.string(), where),
-         .help = "the result is used with the first one's, so check that they suit the other"});
-  };
-  const Json mine = config_or_none(first, keys);
-  const Json theirs = config_or_none(other, keys);
-  std::vector<std::string> differences;
-  if (!mine.empty() && !theirs.empty()) list_differences(mine, theirs, "", differences);
-  if (!differences.empty()) warn("configs", list_text(differences));
-  // Two vocabularies of one size may give a row to different tokens.
-  for (const SideFile& file : first.checkpoint->side_files) {
-    if (is_tokenizer_file(file.name) &&
-        have_other_bytes(file, other.checkpoint->side_file(file.name)))
-      warn("tokenizers", file.name);
-  }
-  return warnings;
+  return ModelComparer(first, keys).compare(other);
 }
 
 void warn_of_blending(Compilation& compilation, const std::vector<LoadedCheckpoint>& files,
@@ -90,6 +108,7 @@ void warn_of_blending(Compilation& compilation, const std::vector<LoadedCheckpoi
     diagnostics.push_back({Severity::warning, code, std::move(message), span, {}, std::move(help)});
   };
   const Checkpoint& first = *files.front().checkpoint;
+  ModelComparer comparer(files.front(), keys);
   for (const LoadedCheckpoint& file : std::span(files).subspan(1)) {
     // A chain has refused that already.
     if (!compilation.is_chain && has_other_steps(*file.checkpoint, first)) {
@@ -98,8 +117,7 @@ void warn_of_blending(Compilation& compilation, const std::vector<LoadedCheckpoi
                        file.checkpoint->path.string()),
            "bring them to one version first, with `migrate upgrade`");
     }
-    for (const Diagnostic& each : compare_models(files.front(), file, keys))
-      warn(each.code, each.message, each.help);
+    for (const Diagnostic& each : comparer.compare(file)) warn(each.code, each.message, each.help);
   }
   if (const auto adapter = std::ranges::find_if(files, holds_adapter); adapter != files.end()) {
     warn(Code::adapter,
