@@ -110,17 +110,16 @@ class ZeroReader {
   void check_ranks_agree() const {
     const std::string step = step_of(files_.optimizers[0]);
     const Json settings = plain_entry(first_, inner_optimizer() + "/param_groups");
+    // Slices are recorded as if the parameters were not dealt out.
+    const bool has_true_slices = !is_round_robin();
     std::map<std::string, int64_t> seen;  // How much of each parameter the ranks so far have.
     std::vector<size_t> next(groups_.size());
     for (const StoredCheckpoint& rank : files_.optimizers) {
       if (step_of(rank) != step ||
           plain_entry(rank.checkpoint, inner_optimizer() + "/param_groups") != settings)
         fail_zero(rank.checkpoint.path, "its optimizer is at another step than rank 0's");
-      // They are recorded as if the parameters were not dealt out.
-      const Json slices =
-          is_round_robin()
-              ? Json()
-              : plain_entry(rank.checkpoint, "optimizer_state_dict/param_slice_mappings");
+      if (!has_true_slices) continue;
+      const Json slices = plain_entry(rank.checkpoint, "optimizer_state_dict/param_slice_mappings");
       for (size_t group = 0; group < std::min(slices.size(), groups_.size()); ++group) {
         std::map<int64_t, std::pair<std::string, int64_t>> by_start;
         for (const auto& [name, slice] : slices.at(group).items())
@@ -142,8 +141,9 @@ class ZeroReader {
         }
       }
     }
+    const Json global_steps = of_model("global_steps");
     for (const StoredCheckpoint& rank : files_.models) {
-      if (plain_entry(rank.checkpoint, "global_steps") != of_model("global_steps"))
+      if (plain_entry(rank.checkpoint, "global_steps") != global_steps)
         fail_zero(rank.checkpoint.path, "it is from another step than rank 0's");
     }
   }
