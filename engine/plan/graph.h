@@ -32,6 +32,8 @@ class Graph {
   Expr view(Expr input, std::vector<op::ViewAxis> axes, Shape shape);
   Expr reshape(Expr input, Shape shape);
   Expr permute(Expr input, std::span<const int> order);
+  Expr swap_axes(Expr input, int one, int other);
+  Expr transpose(Expr matrices);  // Swaps the last two axes.
   Expr slice(Expr input, int axis, int64_t start, int64_t count, int64_t step = 1);
   Expr broadcast(Expr input, const Shape& shape);  // Follows NumPy's rules.
   Expr gather(Expr input, int axis, std::vector<int64_t> indices);

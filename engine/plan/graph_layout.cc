@@ -1,6 +1,7 @@
 // The part of Graph that moves elements, and folds chains of such moves.
 
 #include <algorithm>
+#include <numeric>
 
 #include "engine/plan/graph.h"
 
@@ -102,6 +103,18 @@ Expr Graph::permute(Expr input, std::span<const int> order) {
     shape.push_back(input->shape[axis]);
   }
   return view(input, std::move(axes), std::move(shape));
+}
+
+Expr Graph::swap_axes(Expr input, int one, int other) {
+  std::vector<int> order(input->shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[one], order[other]);
+  return permute(input, order);
+}
+
+Expr Graph::transpose(Expr matrices) {
+  const auto rank = static_cast<int>(matrices->shape.size());
+  return swap_axes(matrices, rank - 2, rank - 1);
 }
 
 Expr Graph::slice(Expr input, int axis, int64_t start, int64_t count, int64_t step) {

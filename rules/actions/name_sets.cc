@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <numeric>
 #include <ranges>
 #include <set>
 #include <unordered_set>
@@ -34,13 +33,6 @@ int64_t size_in_config(const Json& op, const Json& config) {
 
 int step_axis(const Json& axis, Expr value) {
   return checked_axis(axis.get<int64_t>(), value->shape.size());
-}
-
-Expr with_axes_swapped(Graph& graph, Expr value, int one, int other) {
-  std::vector<int> order(value->shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::swap(order[one], order[other]);
-  return graph.permute(value, order);
 }
 
 Expr joined_parts(Graph& graph, const std::vector<Expr>& values, const Json& dim) {
@@ -75,7 +67,7 @@ Expr interleaved(Graph& graph, Expr value, int axis, int64_t heads, bool makes_p
   Shape shape = without_axis(value->shape, axis);
   shape.insert(shape.begin() + axis, {heads, makes_pairs ? 2 : half, makes_pairs ? half : 2});
   const Expr parted = checked_reshape(graph, value, shape);
-  return graph.reshape(with_axes_swapped(graph, parted, axis + 1, axis + 2), value->shape);
+  return graph.reshape(graph.swap_axes(parted, axis + 1, axis + 2), value->shape);
 }
 
 // For the operations that treat each pattern's tensors by themselves.
@@ -101,8 +93,8 @@ std::vector<Expr> run_on_part(Graph& graph, const Json& op, const Json& config, 
     if (op.contains("unless") &&
         value->shape[step_axis(op.at("unless"), value)] == size_in_config(op, config))
       return values;
-    return {with_axes_swapped(graph, value, step_axis(op.at("dims").at(0), value),
-                              step_axis(op.at("dims").at(1), value))};
+    return {graph.swap_axes(value, step_axis(op.at("dims").at(0), value),
+                            step_axis(op.at("dims").at(1), value))};
   }
   if (kind == "Interleave")
     return {interleaved(graph, value, step_axis(op.at("dim"), value), 1, op.at("inverse") == true)};

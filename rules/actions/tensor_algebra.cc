@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "engine/core/overloaded.h"
 #include "engine/core/text.h"
@@ -194,10 +193,7 @@ Expr TensorAlgebra::apply(std::string_view operation, Operands operands) const {
                   operation == ".T" ? "write transpose(x)" : "");
   }
   if (first->shape.size() < 2) reject("transpose() needs two axes to swap");
-  std::vector<int> order(first->shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::swap(order.back(), order[order.size() - 2]);
-  return graph_.permute(first, order);
+  return graph_.transpose(first);
 }
 
 Expr TensorAlgebra::elementwise(Pointwise kind, Operands operands, bool needs_float) const {

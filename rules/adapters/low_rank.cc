@@ -2,17 +2,8 @@
 
 #include "rules/adapters/low_rank.h"
 
-#include <numeric>
-
 namespace regraft {
 namespace {
-
-Expr with_last_axes_swapped(Graph& graph, Expr value) {
-  std::vector<int> order(value->shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::swap(order.back(), order.end()[-2]);
-  return graph.permute(value, order);
-}
 
 // The shapes of a and b, without the rank.
 std::pair<Shape, Shape> factor_shapes(const Shape& shape, bool is_stacked, bool has_inputs_first) {
@@ -34,7 +25,7 @@ Shape with_rank(Shape shape, int64_t rank) {
 LowRank as_low_rank(Graph& graph, const Lora& lora, const Shape& shape) {
   const auto [a, b] = factor_shapes(shape, lora.a->shape.size() == 3, lora.has_inputs_first);
   const int64_t rank = lora.b->shape.back();
-  return {graph.reshape(with_last_axes_swapped(graph, lora.a), with_rank(a, rank)),
+  return {graph.reshape(graph.transpose(lora.a), with_rank(a, rank)),
           graph.reshape(lora.b, with_rank(b, rank)),
           lora.scale,
           lora.kind,
@@ -65,7 +56,7 @@ Lora as_lora(Graph& graph, LowRank update, const Shape& shape, bool is_stacked,
                                   : Shape{element_count(full), columns};
     return graph.reshape(graph.broadcast(factor, with_rank(full, columns)), flat);
   };
-  return {.a = with_last_axes_swapped(graph, as_matrix(update.a, a)),
+  return {.a = graph.transpose(as_matrix(update.a, a)),
           .b = as_matrix(update.b, b),
           .scale = update.scale,
           .kind = update.kind,

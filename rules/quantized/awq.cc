@@ -30,7 +30,7 @@ Form read_awq(Graph& graph, const StoredWeight& weight) {
   const Expr zeros =
       checked_part(weight, "qzeros", DType::int32, block_counts(packed->shape, block));
   return {
-      .shape = transposed(graph, codes)->shape,
+      .shape = graph.transpose(codes)->shape,
       .axes = Form::Axes::transposed,
       .codes = each_element(codes),
       .scale = {checked_part(weight, "scales", DType::any_float, block_counts(codes->shape, block)),

@@ -1,7 +1,5 @@
 #include "rules/quantized/form.h"
 
-#include <numeric>
-
 #include "engine/checkpoint/boxes.h"
 
 namespace regraft {
@@ -52,20 +50,13 @@ Shape block_counts(const Shape& shape, const Shape& block) {
   return counts;
 }
 
-Expr transposed(Graph& graph, Expr matrices) {
-  std::vector<int> order(matrices->shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::reverse(order.end() - 2, order.end());
-  return graph.permute(matrices, order);
-}
-
 Expr to_stored_axes(Graph& graph, Expr plain, Form::Axes axes) {
   if (axes == Form::Axes::flat) return graph.reshape(plain, {element_count(plain->shape)});
-  return axes == Form::Axes::transposed ? transposed(graph, plain) : plain;
+  return axes == Form::Axes::transposed ? graph.transpose(plain) : plain;
 }
 
 Expr to_plain_axes(Graph& graph, Expr stored, const Form& form) {
-  return form.axes == Form::Axes::transposed ? transposed(graph, stored)
+  return form.axes == Form::Axes::transposed ? graph.transpose(stored)
                                              : graph.reshape(stored, form.shape);
 }
 

@@ -54,7 +54,6 @@ Shape blocks_of(size_t rank, const Shape& last);
 Shape block_counts(const Shape& shape, const Shape& block);
 
 // Between the plain weight's axes and those of the fields.
-Expr transposed(Graph& graph, Expr matrices);
 Expr to_stored_axes(Graph& graph, Expr plain, Form::Axes axes);
 Expr to_plain_axes(Graph& graph, Expr stored, const Form& form);
 

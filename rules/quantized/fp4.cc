@@ -64,7 +64,7 @@ Form read_gpt_oss(Graph& graph, const StoredWeight& weight) {
   checked_codes(weight, DType::uint8);
   Form form = read_fp4_rows(graph, weight, graph.reshape(blocks, shape), kMxBlock);
   form.axes = Form::Axes::transposed;
-  form.shape = transposed(graph, form.codes.value)->shape;
+  form.shape = graph.transpose(form.codes.value)->shape;
   return form;
 }
 

@@ -32,7 +32,7 @@ Form read_gptq(Graph& graph, const StoredWeight& weight) {
   const Expr codes = unpack_rows(graph, packed, {bits}, rows);
   const Shape block = blocks_of(rank, {group_setting(settings), 1});
   Shape counts = block_counts(codes->shape, block);
-  Form form{.shape = transposed(graph, codes)->shape,
+  Form form{.shape = graph.transpose(codes)->shape,
             .axes = Form::Axes::transposed,
             .codes = each_element(codes),
             .scale = {checked_part(weight, "scales", DType::any_float, counts), block},

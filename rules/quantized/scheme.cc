@@ -110,11 +110,11 @@ Expr checked_codes(const StoredWeight& weight, DType dtype) {
 }
 
 Expr unpack_rows(Graph& graph, Expr packed, op::Repack::Fields fields, int64_t count) {
-  return transposed(graph, graph.unpack(transposed(graph, packed), fields, count));
+  return graph.transpose(graph.unpack(graph.transpose(packed), fields, count));
 }
 
 Expr pack_rows(Graph& graph, Expr codes, op::Repack::Fields fields) {
-  return transposed(graph, graph.pack(transposed(graph, codes), fields, DType::int32));
+  return graph.transpose(graph.pack(graph.transpose(codes), fields, DType::int32));
 }
 
 Expr read_scale(Graph& graph, Expr stored) {
