@@ -4,20 +4,6 @@
 #include "engine/execute/evaluator.h"
 
 namespace regraft {
-namespace {
-
-// The part of a box that the rest repeats, in a constant or a broadcast.
-Box without_repeats(Expr expr, Box box) {
-  const auto* view = std::get_if<op::View>(&expr->op);
-  const auto* fill = std::get_if<op::Fill>(&expr->op);
-  const bool is_constant = fill && std::holds_alternative<op::Fill::Constant>(fill->method);
-  for (size_t axis = 0; axis < box.size.size(); ++axis) {
-    if (is_constant || (view && view->axes[axis].step == 0)) box.size[axis] = 1;
-  }
-  return box;
-}
-
-}  // namespace
 
 std::byte* Evaluator::twin_of(std::byte* address) const {
   return worker_.gpu->memory() + worker_.scratch.offset_bytes(address);
@@ -44,7 +30,7 @@ void Evaluator::send_operand(Expr input, const Box& box, std::byte* out) {
   const StridedArray array = dense_array(out, box.size, input->dtype);
   if (tiling_->on_gpu.contains(input) && !tiling_->memoized.contains(input))
     return apply(input, box, array);
-  const Box sent = without_repeats(input, box);
+  const Box sent{box.start, without_repeats(input, box.size)};
   const Scratch::Buffer once = scratch_for(input, sent == box ? Shape{0} : sent.size);
   StridedArray from = dense_array(sent == box ? out : once.data(), sent.size, input->dtype);
   is_on_gpu_ = false;

@@ -15,6 +15,19 @@ bool op::Fill::Constant::operator==(const Constant& other) const {
          std::visit(bits, value) == std::visit(bits, other.value);
 }
 
+const op::Fill* as_constant(Expr expr) {
+  const auto* fill = std::get_if<op::Fill>(&expr->op);
+  return fill && std::holds_alternative<op::Fill::Constant>(fill->method) ? fill : nullptr;
+}
+
+Shape without_repeats(Expr expr, Shape size) {
+  const auto* view = std::get_if<op::View>(&expr->op);
+  for (size_t axis = 0; axis < size.size(); ++axis) {
+    if (as_constant(expr) || (view && view->axes[axis].step == 0)) size[axis] = 1;
+  }
+  return size;
+}
+
 std::shared_ptr<const std::string> known_content(Expr expr) {
   if (const auto* read = std::get_if<op::Read>(&expr->op)) return read->content;
   if (is<op::AssertEqual>(expr) || is<op::Reshape>(expr))

@@ -268,6 +268,12 @@ inline int64_t value_bytes(const Node& node) {
 // The data of a literal, or of a tensor whose header gave it. Else null.
 std::shared_ptr<const std::string> known_content(Expr expr);
 
+// Null unless all its elements are one constant.
+const op::Fill* as_constant(Expr expr);
+// `size` is that of a box of `expr`. Returns it with 1 on each axis along which `expr` only repeats
+// itself, as a constant or a broadcast does.
+Shape without_repeats(Expr expr, Shape size);
+
 // The shortest runs of the last axis that a Repack turns into one another.
 struct PackingUnit {
   int64_t inputs = 1;

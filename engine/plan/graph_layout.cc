@@ -14,11 +14,6 @@ std::vector<op::ViewAxis> identity_axes(size_t rank) {
   return axes;
 }
 
-const op::Fill* as_constant(Expr expr) {
-  const auto* fill = std::get_if<op::Fill>(&expr->op);
-  return fill && std::holds_alternative<op::Fill::Constant>(fill->method) ? fill : nullptr;
-}
-
 // Whether the view takes every element in row-major order, as when only axes of size 1 move.
 bool keeps_order(Expr input, const std::vector<op::ViewAxis>& axes, const Shape& shape) {
   int previous = -1;

@@ -61,15 +61,12 @@ LowRank with_common_scale(Graph& graph, std::vector<Update>& updates) {
 
 // What a formula has broadcast, with size 1 on those axes again, and an axis for the rank.
 Expr without_broadcast(Graph& graph, Expr value) {
-  const auto* view = std::get_if<op::View>(&value->op);
-  const auto* fill = std::get_if<op::Fill>(&value->op);
-  const bool is_constant = fill && std::holds_alternative<op::Fill::Constant>(fill->method);
-  Shape shape = value->shape;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (is_constant || (view && view->axes[axis].step == 0)) shape[axis] = 1;
+  Shape shape = without_repeats(value, value->shape);
+  if (const auto* view = std::get_if<op::View>(&value->op)) {
+    value = graph.view(view->input, view->axes, shape);
+  } else if (const op::Fill* constant = as_constant(value)) {
+    value = graph.fill(*constant, shape, value->dtype);
   }
-  if (view) value = graph.view(view->input, view->axes, shape);
-  if (is_constant) value = graph.fill(*fill, shape, value->dtype);
   shape.push_back(1);
   return graph.reshape(value, shape);
 }
