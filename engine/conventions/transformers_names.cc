@@ -23,14 +23,9 @@ const Json* table_row(const char* section, const std::string& key) {
   return is_alias ? table_row(section, found->get<std::string>()) : &*found;
 }
 
-// Empty for what is no string.
-std::string table_text(const Json& value) {
-  return value.is_string() ? value.get<std::string>() : "";
-}
-
 std::string type_at(const Json& config, const std::string& place) {
   const Json::json_pointer key(place + "/model_type");
-  return config.contains(key) ? table_text(config.at(key)) : "";
+  return config.contains(key) ? text_or_empty(config.at(key)) : "";
 }
 
 bool lists(const Json& list, const std::string& item) {
@@ -157,7 +152,7 @@ ModelNames::ModelNames(Json config) : config_(std::move(config)), title_("this m
   const std::string type = type_at(config_, "");
   if (type.empty()) refuse("the source has no config.json with a model_type");
   const Json::json_pointer first("/architectures/0");
-  const std::string class_name = config_.contains(first) ? table_text(config_.at(first)) : "";
+  const std::string class_name = config_.contains(first) ? text_or_empty(config_.at(first)) : "";
   title_ = class_name.empty() ? type : fmt::format("{} ({})", class_name, type);
   if (const Json* ties = table_row("ties", class_name)) ties_ = *ties;
   root_ = table_row("models", class_name);
@@ -177,7 +172,7 @@ void ModelNames::refuse(const std::string& reason) const {
        .message = fmt::format("transformers' names for {} are not known: {}", title_, reason),
        .help = fmt::format("the table is that of transformers {}; correct the config, or write "
                            "rules for this model",
-                           table_text(*table_row("version", "transformers")))});
+                           text_or_empty(*table_row("version", "transformers")))});
 }
 
 void ModelNames::add_model(const std::string& class_name, const std::string& type, Visit visit) {
@@ -204,13 +199,13 @@ void ModelNames::add_model(const std::string& class_name, const std::string& typ
   for (const Json& pattern : row->at("kept"))
     kept_ += fmt::format("|{}{}", RE2::QuoteMeta(visit.path), pattern.get<std::string>());
   for (const Json& inner : row->at("nested")) {
-    const Visit next{visit.path + table_text(inner.at("path")) + '.',
-                     visit.place + table_text(inner.at("config")), visit.taken};
+    const Visit next{visit.path + text_or_empty(inner.at("path")) + '.',
+                     visit.place + text_or_empty(inner.at("config")), visit.taken};
     const std::string given = type_at(config_, next.place);
-    if (!inner.contains("auto") || given.empty() || given == table_text(inner.at("type"))) {
-      add_model(table_text(inner.at("class")), table_text(inner.at("type")), next);
+    if (!inner.contains("auto") || given.empty() || given == text_or_empty(inner.at("type"))) {
+      add_model(text_or_empty(inner.at("class")), text_or_empty(inner.at("type")), next);
     } else {
-      add_model(table_row("autos", table_text(inner.at("auto")))->value(given, ""), given, next);
+      add_model(table_row("autos", text_or_empty(inner.at("auto")))->value(given, ""), given, next);
     }
   }
 }

@@ -16,5 +16,9 @@ Json parse_json(std::string_view text, const std::string& path);
 std::string dump_json(const Json& value, int indent = -1);
 // Check this before taking integers from a file: Json casts any float, and a huge one is undefined.
 bool holds_float(const Json& value);
+// Empty for what is no string.
+inline std::string text_or_empty(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : "";
+}
 
 }  // namespace regraft

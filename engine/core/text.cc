@@ -53,6 +53,19 @@ std::vector<std::string> split(std::string_view text, char separator) {
   return parts;
 }
 
+std::string path_in(const std::string& outer, const std::string& name) {
+  return outer.empty() ? name : outer + "/" + name;
+}
+
+std::string escape_braces(std::string_view name) {
+  std::string pattern;
+  for (const char c : name) {
+    if (c == '{' || c == '}' || c == '\\') pattern += '\\';
+    pattern += c;
+  }
+  return pattern;
+}
+
 std::string list_text(std::span<const std::string> items, size_t most) {
   if (items.size() <= most) return fmt::format("{}", fmt::join(items, ", "));
   return fmt::format("{} and {} more", fmt::join(items.first(most), ", "), items.size() - most);

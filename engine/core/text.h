@@ -26,6 +26,10 @@ std::string json_string(std::string_view text);
 inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
 std::string lower_case(std::string_view text);
 std::vector<std::string> split(std::string_view text, char separator);
+// "outer/name", or the name alone if `outer` is empty.
+std::string path_in(const std::string& outer, const std::string& name);
+// A pattern of a shell's braces that expands to just this name.
+std::string escape_braces(std::string_view name);
 // "a, b, c", or with more than `most`, "a, b and 7 more".
 std::string list_text(std::span<const std::string> items, size_t most = 8);
 std::string counted(int64_t count, std::string_view noun);  // "1 tensor", "2 tensors"

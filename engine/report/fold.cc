@@ -230,12 +230,7 @@ class PairFolder {
 }  // namespace
 
 std::string name_pattern(std::string_view name) {
-  std::string pattern;
-  for (const char c : name) {
-    if (c == '{' || c == '}' || c == '\\') pattern += '\\';
-    pattern += c;
-  }
-  return pattern.empty() ? "''" : printable(pattern);
+  return name.empty() ? "''" : printable(escape_braces(name));
 }
 
 std::vector<NamePair> fold_pairs(std::vector<NamePair> pairs, Folding folding) {

@@ -4,6 +4,7 @@
 
 #include "engine/checkpoint/objects.h"
 #include "engine/core/errors.h"
+#include "engine/core/text.h"
 
 namespace regraft {
 
@@ -72,7 +73,7 @@ void walk_entries(const FollowContext& context, ValueId& node, const std::string
       const bool may_hold_more = tree.get<value::Object>(child) || tree.get<value::Dict>(child) ||
                                  tree.get<value::Sequence>(child) ||
                                  (tree.get<value::Tensor>(child) && !is_weights);
-      if (may_hold_more) pending.emplace_back(outer.empty() ? key : outer + "/" + key, &child);
+      if (may_hold_more) pending.emplace_back(path_in(outer, key), &child);
     };
     const ValueId contents = contents_of(tree, entry);
     if (Items* items = tree.items(contents)) {

@@ -7,6 +7,7 @@
 #include "engine/checkpoint/objects.h"
 #include "engine/checkpoint/plain_data.h"
 #include "engine/checkpoint/weights.h"
+#include "engine/core/text.h"
 #include "rules/output/output.h"
 #include "rules/syntax/operand.h"
 #include "rules/syntax/reject.h"
@@ -18,10 +19,6 @@ struct Slot {
   ValueId holder;
   size_t position;  // Among the items of its contents.
 };
-
-std::string joined_path(const std::string& outer, const std::string& key) {
-  return outer.empty() ? key : outer + "/" + key;
-}
 
 std::optional<Slot> slot_in(const Tree& tree, ValueId holder, const std::string& key) {
   const ValueId contents = contents_of(tree, holder);
@@ -171,7 +168,7 @@ std::vector<std::string> keep_only(Checkpoint& checkpoint, const std::vector<std
     if (!items) continue;
     const auto goes = [&](const auto& item) {
       const std::string path =
-          joined_path(pending.front().first, tree.key_text(item.first).value_or("?"));
+          path_in(pending.front().first, tree.key_text(item.first).value_or("?"));
       if (is_within_any(path, paths)) return false;
       const auto is_beyond = [&](const std::string& kept) { return is_within(kept, path); };
       const bool is_on_the_way = std::ranges::any_of(paths, is_beyond);

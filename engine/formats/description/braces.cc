@@ -176,13 +176,4 @@ double count_expansions(std::string_view pattern) {
   return parser.pair_up() ? count_names(parser.parse(0, pattern.size())) : HUGE_VAL;
 }
 
-std::string escape_braces(std::string_view name) {
-  std::string pattern;
-  for (const char c : name) {
-    if (c == '{' || c == '}' || c == '\\') pattern += '\\';
-    pattern += c;
-  }
-  return pattern;
-}
-
 }  // namespace regraft

@@ -17,7 +17,4 @@ std::optional<std::vector<std::string>> expand_braces(std::string_view pattern, 
 // How many names that would be, without making them. Infinite if braces nest past the limit.
 double count_expansions(std::string_view pattern);
 
-// A pattern that expands to just this name.
-std::string escape_braces(std::string_view name);
-
 }  // namespace regraft

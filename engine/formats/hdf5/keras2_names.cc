@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "engine/core/text.h"
 #include "engine/formats/hdf5/names.h"
 
 namespace regraft::hdf5 {

@@ -54,10 +54,6 @@ const Json& option_of(const Json* entry, std::string_view key) {
   return member_of(&member_of(entry, "config"), key);
 }
 
-std::string text_or_empty(const Json& value) {
-  return value.is_string() ? value.get<std::string>() : "";
-}
-
 std::string snake_case_class(const Json* entry) {
   static const RE2 kWord("(.)([A-Z][a-z]+)");
   static const RE2 kCapital("([a-z])([A-Z])");

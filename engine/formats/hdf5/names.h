@@ -27,8 +27,4 @@ std::optional<Naming> keras3_names(const Listing& listing, const Json& config);
 std::vector<std::string> keras3_variable_names(std::string_view layer_class, const Json& options,
                                                std::span<const TensorInfo> variables);
 
-inline std::string path_in(const std::string& group, const std::string& name) {
-  return group.empty() ? name : group + "/" + name;
-}
-
 }  // namespace regraft::hdf5

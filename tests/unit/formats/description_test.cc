@@ -1,6 +1,7 @@
 #include <random>
 
 #include "engine/checkpoint/plain_data.h"
+#include "engine/core/text.h"
 #include "engine/formats/description/braces.h"
 #include "tests/unit/formats/samples.h"
 
