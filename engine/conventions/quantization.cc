@@ -81,6 +81,12 @@ std::vector<Json::json_pointer> quantization_places(const Json& config) {
   return places;
 }
 
+Json without_quantization(Json config) {
+  for (const Json::json_pointer& place : quantization_places(config))
+    config[place.parent_pointer()].erase(place.back());
+  return config;
+}
+
 std::string quantization_method(const Json& table) {
   const Json method = table.value(kMethodKey, Json());
   if (method.is_string()) return method.get<std::string>();

@@ -33,6 +33,8 @@ inline Json::json_pointer place_in_file(const Json& content) {
   return Json::json_pointer(content.value("quantization", Json()).is_object() ? "/quantization"
                                                                               : "");
 }
+// A config with those places taken out.
+Json without_quantization(Json config);
 // "mlx" for MLX's tables, which name none. Else empty if the table names none.
 std::string quantization_method(const Json& table);
 

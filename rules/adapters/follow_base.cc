@@ -25,13 +25,6 @@ std::vector<Item> items_of(const std::vector<SourceTensor>& origins) {
   return items;
 }
 
-// A LoRA belongs to the weight that the codes stand for.
-Json as_if_plain(Json config) {
-  for (const Json::json_pointer& place : quantization_places(config))
-    config[place.parent_pointer()].erase(place.back());
-  return config;
-}
-
 // The adapter and the base may differ in the first part of their names, and go on to.
 std::string own_name(const Adapter& adapter, const std::string& name, Diagnostics& diagnostics) {
   const std::string top = name.substr(0, name.find('.'));
@@ -204,7 +197,7 @@ MigratedCheckpoint follow_base(Compilation& compilation, const MigratedBase& bas
   }
   compilation.values_read[""]["the adapter's config"] = hash_text(dump_json(*old_settings));
   const std::optional<Adapter> adapter =
-      read_adapter(graph, as_if_plain(base.old_config), items_of(base.weights.origins),
+      read_adapter(graph, without_quantization(base.old_config), items_of(base.weights.origins),
                    items_of(origins), Operand(*old_settings), diagnostics);
   if (!adapter) return {};
 
@@ -213,7 +206,7 @@ MigratedCheckpoint follow_base(Compilation& compilation, const MigratedBase& bas
     if (tensor.value)
       items.emplace_back(Item{.tensor = tensor, .place = {}}).tensor.part_of = nullptr;
   }
-  const LoadedModel model(graph, as_if_plain(base.config), items, true);
+  const LoadedModel model(graph, without_quantization(base.config), items, true);
   std::ranges::copy(model.refusals, std::back_inserter(diagnostics));
   const std::vector<NewAdaptation> all = follow_all(compilation, base.weights, *adapter, model);
   if (has_errors(diagnostics)) return {};

@@ -102,16 +102,19 @@ std::vector<int> Provenance::origins_in(const Tensor& tensor) const {
   return found;
 }
 
-std::optional<DType> commonest_float(const std::vector<Expr>& values) {
+std::optional<DType> commonest_dtype(const std::vector<Expr>& values, bool (*counts)(Expr)) {
   std::map<DType, double> elements;
   for (const Expr value : values) {
-    if (is_floating(value->dtype) && !is_float8(value->dtype)) {
-      elements[value->dtype] += static_cast<double>(element_count(value->shape));
-    }
+    if (counts(value)) elements[value->dtype] += static_cast<double>(element_count(value->shape));
   }
   if (elements.empty()) return std::nullopt;
   return std::ranges::max_element(elements, {}, [](const auto& each) { return each.second; })
       ->first;
+}
+
+std::optional<DType> commonest_float(const std::vector<Expr>& values) {
+  return commonest_dtype(
+      values, [](Expr value) { return is_floating(value->dtype) && !is_float8(value->dtype); });
 }
 
 }  // namespace regraft

@@ -78,6 +78,8 @@ class Provenance {
   bool has_empty_origins_ = false;
 };
 
+// The dtype that most elements have, among the values that count.
+std::optional<DType> commonest_dtype(const std::vector<Expr>& values, bool (*counts)(Expr));
 // The floating dtype of 16 bits or more that most elements have.
 std::optional<DType> commonest_float(const std::vector<Expr>& values);
 

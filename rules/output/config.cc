@@ -7,6 +7,7 @@
 #include "engine/conventions/config_keys.h"
 #include "engine/conventions/gguf.h"
 #include "engine/conventions/peft.h"
+#include "engine/conventions/quantization.h"
 #include "engine/conventions/transformers.h"
 #include "engine/core/text.h"
 #include "rules/actions/name_sets.h"
@@ -85,13 +86,6 @@ std::optional<EntryRow> update_dtype(Json& config, const MigratedWeights& result
       !update_dtypes(config, *dtype))
     return std::nullopt;
   return EntryRow{"config", "dtype", EntryRow::Change::set, std::string(dtype_name(*dtype))};
-}
-
-// check_quantization judges these tables, if the weights are known.
-Json without_quantization(Json config, const MigratedWeights& result) {
-  for (const Json::json_pointer& place : quantization_places(result.plain_view ? config : Json()))
-    config[place.parent_pointer()].erase(place.back());
-  return config;
 }
 
 // Another config of the same kind of model should differ only where the weights do.
@@ -270,9 +264,13 @@ void edit_config(Compilation& compilation, Checkpoint& output, OutputOptions& op
   set_config_keys(compilation.report, config, changes);
   if (retyped || !edits.is_null()) put_file(output, {name, {}, dump_json(config, 2) + "\n"});
   if (old_config && !compilation.job.model() && !compilation.job.adapter) {
+    // check_quantization judges those tables, if the weights are known.
+    const auto to_check = [&](const Json& each) {
+      return result.plain_view ? without_quantization(each) : each;
+    };
     check_config(compilation, result.as_plain(), is_gguf ? "the GGUF metadata" : name,
-                 without_quantization(changes.replaced.value_or(*old_config), result),
-                 without_quantization(config, result), edits, changes.replaced.has_value());
+                 to_check(changes.replaced.value_or(*old_config)), to_check(config), edits,
+                 changes.replaced.has_value());
   }
   if (is_gguf)
     check_for_llama_cpp(compilation.report.diagnostics, result, old_config.value_or(Json::object()),

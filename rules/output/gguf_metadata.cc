@@ -11,14 +11,7 @@ namespace regraft {
 namespace {
 
 std::optional<DType> commonest_in_matrices(const std::vector<Expr>& values) {
-  std::map<DType, double> elements;
-  for (const Expr value : values) {
-    if (value->shape.size() > 1)
-      elements[value->dtype] += static_cast<double>(element_count(value->shape));
-  }
-  if (elements.empty()) return std::nullopt;
-  return std::ranges::max_element(elements, {}, [](const auto& each) { return each.second; })
-      ->first;
+  return commonest_dtype(values, [](Expr value) { return value->shape.size() > 1; });
 }
 
 template <class Holder>
