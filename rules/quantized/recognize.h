@@ -16,8 +16,6 @@ struct NamedValue {
 struct FoundWeight {
   StoredWeight weight;                        // Not read yet.
   std::map<std::string, size_t> positions{};  // Of its parts among the tensors, by role.
-
-  size_t codes_position() const { return positions.at(std::string(weight.scheme->codes)); }
 };
 
 // Finds the tensors that form quantized weights, by their names and dtypes. `settings_of` is given
