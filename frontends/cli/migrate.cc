@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::string_view kMigrateDetails = R"(
 RECIPE is a YAML file, a chain (a folder of them) or a library set. It defaults to migrate.yaml,
-else migrations/. SOURCE is a checkpoint in any format: a path, hf://ORG/NAME, s3://BUCKET/KEY or
+else migrations/. SOURCE is a checkpoint in any format: a path, hf://OWNER/NAME, s3://BUCKET/KEY or
 a URL. A dry run needs no SOURCE if the recipe has `source.like`.
 )";
 

@@ -196,6 +196,7 @@ MigratedCheckpoint follow_base(Compilation& compilation, const MigratedBase& bas
                    "give --adapter the folder that holds adapter_config.json");
   }
   compilation.values_read[""]["the adapter's config"] = hash_text(dump_json(*old_settings));
+  // A LoRA belongs to the weight that the codes stand for.
   const std::optional<Adapter> adapter =
       read_adapter(graph, without_quantization(base.old_config), items_of(base.weights.origins),
                    items_of(origins), Operand(*old_settings), diagnostics);
