@@ -10,10 +10,8 @@
 #include "engine/conventions/transformers.h"
 #include "engine/conventions/weight_files.h"
 #include "engine/core/errors.h"
-#include "engine/core/text.h"
 #include "engine/formats/formats.h"
 #include "engine/formats/huggingface/huggingface.h"
-#include "engine/formats/probe.h"
 #include "engine/formats/writing.h"
 #include "engine/storage/storage.h"
 

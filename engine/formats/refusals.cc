@@ -5,7 +5,6 @@
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/formats/bytes.h"
-#include "engine/formats/folder.h"
 #include "engine/formats/formats.h"
 #include "engine/formats/probe.h"
 

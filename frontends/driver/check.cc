@@ -2,9 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/formats/probe.h"
 #include "frontends/driver/migration.h"
-#include "rules/syntax/reject.h"
 
 namespace regraft {
 namespace {

@@ -6,7 +6,6 @@
 #include <unordered_map>
 
 #include "engine/core/errors.h"
-#include "engine/core/text.h"
 #include "engine/formats/description/document.h"
 #include "engine/formats/formats.h"
 #include "frontends/driver/migration.h"

@@ -4,7 +4,6 @@
 
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
-#include "engine/formats/probe.h"
 #include "engine/storage/storage.h"
 #include "frontends/driver/migration.h"
 #include "rules/library/library.h"

@@ -2,7 +2,6 @@
 #include <numeric>
 #include <unordered_set>
 
-#include "engine/conventions/pytorch.h"
 #include "engine/core/text.h"
 #include "rules/apply/apply.h"
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "engine/checkpoint/weights.h"
-#include "engine/core/text.h"
 
 namespace regraft {
 namespace {

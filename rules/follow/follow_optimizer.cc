@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "engine/checkpoint/plain_data.h"
-#include "engine/core/text.h"
 #include "engine/core/yaml.h"
 #include "engine/plan/substitute.h"
 #include "rules/follow/optimizer.h"

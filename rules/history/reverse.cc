@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "engine/checkpoint/plain_data.h"
 #include "engine/conventions/diffusers.h"

@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <unordered_set>
-
 #include "engine/plan/trace.h"
 #include "rules/output/output.h"
 

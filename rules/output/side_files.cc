@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "engine/checkpoint/plain_data.h"
 #include "engine/conventions/diffusers.h"
 #include "engine/conventions/gguf.h"
 #include "engine/conventions/transformers.h"

@@ -5,7 +5,6 @@
 #include <bit>
 
 #include "rules/quantized/scheme.h"
-#include "rules/syntax/operand.h"
 
 namespace regraft {
 namespace {

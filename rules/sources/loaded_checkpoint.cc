@@ -6,14 +6,12 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "engine/checkpoint/plain_data.h"
 #include "engine/conventions/diffusers.h"
 #include "engine/conventions/gguf.h"
 #include "engine/conventions/peft.h"
 #include "engine/conventions/pytorch.h"
 #include "engine/conventions/transformers.h"
 #include "engine/core/checked.h"
-#include "rules/syntax/reject.h"
 
 namespace regraft {
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "engine/core/text.h"
-#include "rules/syntax/reject.h"
 
 namespace regraft {
 namespace {

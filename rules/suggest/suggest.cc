@@ -12,7 +12,6 @@
 #include "rules/suggest/names.h"
 #include "rules/suggest/pairing.h"
 #include "rules/suggest/rename_rule.h"
-#include "rules/suggest/words.h"
 
 namespace regraft::suggest {
 namespace {

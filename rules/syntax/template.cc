@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "engine/core/limits.h"
-#include "rules/syntax/lexer.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {

@@ -12,7 +12,6 @@
 #include "engine/formats/description/description.h"
 #include "engine/formats/description/document.h"
 #include "engine/formats/description/tensor_table.h"
-#include "engine/formats/folder.h"
 #include "engine/formats/gguf/gguf.h"
 #include "engine/formats/huggingface/huggingface.h"
 #include "engine/formats/probe.h"

@@ -4,13 +4,11 @@
 #include <set>
 #include <unordered_map>
 
-#include "engine/checkpoint/plain_data.h"
 #include "engine/conventions/diffusers.h"
 #include "engine/conventions/peft.h"
 #include "engine/conventions/transformers.h"
 #include "engine/conventions/weight_files.h"
 #include "engine/core/errors.h"
-#include "engine/core/text.h"
 #include "engine/formats/huggingface/huggingface.h"
 #include "engine/formats/safetensors/safetensors.h"
 #include "engine/formats/torch/torch.h"

@@ -8,7 +8,6 @@
 #include "engine/formats/bytes.h"
 #include "engine/formats/reading.h"
 #include "engine/formats/safetensors/header.h"
-#include "engine/formats/writing.h"
 
 namespace regraft {
 namespace {

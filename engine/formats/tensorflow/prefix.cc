@@ -4,7 +4,6 @@
 
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
-#include "engine/formats/folder.h"
 #include "engine/formats/tensorflow/state_file.h"
 #include "engine/formats/tensorflow/table.h"
 #include "engine/formats/tensorflow/tensorflow.h"

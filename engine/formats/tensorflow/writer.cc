@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "engine/core/errors.h"
-#include "engine/formats/folder.h"
 #include "engine/formats/tensorflow/object_graph.h"
 #include "engine/formats/tensorflow/opaque_variable.h"
 #include "engine/formats/tensorflow/state_file.h"
