@@ -14,8 +14,9 @@ namespace {
 
 // Comes before each script. Only a file of models may import from the current folder.
 constexpr const char* kScriptStart = R"(
-import json, os, sys
+import sys
 sys.path[:] = filter(None, sys.path)
+import json, os
 )";
 
 // Runs `serve` on one line of JSON, and answers with one: its result, or a list of an error.

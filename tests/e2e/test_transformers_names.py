@@ -244,6 +244,13 @@ def test_trainer_s_optimizer_follows_in_the_loaded_names(bench):
     assert_bits(moments(live), moments(old))
 
 
+def test_describing_a_config_imports_nothing_from_the_current_folder(bench):
+    made(MIXTRAL).save_pretrained(bench / "saved")
+    for module in ["json", "torch"]:
+        bench.write(f"{module}.py", "raise SystemExit")
+    assert "embed_tokens" in bench.run("describe", "saved", "--from-config").stdout
+
+
 def test_a_config_is_described_as_its_folder_would_be(bench):
     made(LLAVA).half().save_pretrained(bench / "saved")
     want = json.loads(bench.run("describe", "saved", "--json").stdout)
