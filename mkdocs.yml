@@ -23,10 +23,15 @@ theme:
     - navigation.sections
     - navigation.tabs
     - search.highlight
+    - toc.integrate
   palette:
     - {media: '(prefers-color-scheme: light)', scheme: default, primary: teal, accent: teal}
     - {media: '(prefers-color-scheme: dark)', scheme: slate, primary: teal, accent: teal}
 extra_css: [site.css]
+
+plugins:
+  - search:
+      separator: '[\s\-.,:=/()\[\]`]+'  # So that `follow` finds `source.follow`.
 
 markdown_extensions:
   - pymdownx.highlight: {pygments_lang_class: true}
@@ -60,7 +65,7 @@ nav:
           - transformers models: transformers.md
           - diffusers pipelines: pipelines.md
       - Sources and storage:
-          - The hub and S3: remote.md
+          - remote.md
           - DeepSpeed, Flax and ONNX: readers.md
           - Keras: keras.md
           - Archives: archives.md

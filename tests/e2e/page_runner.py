@@ -63,11 +63,13 @@ def run_line(bench, line, download):
 
 
 def follow(bench, text, download=None):
-    """A block after "as `FILE`:" is that file, and one after "end of `FILE`:" is added to it."""
-    blocks = re.findall(r"(?:(as|end of) `(\S+)`:\n\n)?```(\w*)\n(.*?)```", text, re.DOTALL)
+    """The words before a block may say that it is a file, is added to one, or is shown from one."""
+    blocks = re.findall(r"(?:\b(as|end of|in) `(\S+)`:\n\n)?```(\w*)\n(.*?)```", text, re.DOTALL)
     assert any(language == "console" for _, _, language, _ in blocks)
     for how, name, language, block in blocks:
-        if name:
+        if how == "in":
+            assert_shown(block, (bench / name).read_text())
+        elif how:
             bench.write(name, block if how == "as" else (bench / name).read_text() + block)
         elif language == "console":
             for command in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
