@@ -25,13 +25,16 @@ def section(page, title):
 
 
 def assert_shown(shown, printed):
-    """`...` stands for any lines. Columns may be narrower, and blank lines do not count."""
+    """`...` stands for any lines, or for the rest of one. Spacing does not count."""
 
     def lines(text):
         squeezed = (" ".join(line.split()) for line in FIGURES.sub(r"\1", text).splitlines())
         return [line + "\n" for line in squeezed if line]
 
-    pattern = "".join(r"(.*\n)*" if line == "...\n" else re.escape(line) for line in lines(shown))
+    pattern = "".join(
+        r"(.*\n)*" if line == "...\n" else re.escape(line).replace(re.escape(" ...\n"), ".*\n")
+        for line in lines(shown)
+    )
     assert re.fullmatch(pattern, "".join(lines(printed))), f"shown:\n{shown}\nprinted:\n{printed}"
 
 
