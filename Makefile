@@ -86,7 +86,7 @@ demo: $(BUILD_TOOLS)
 	python3 examples/demo/demo.py
 
 docs: $(DOCS_TOOLS)
-	$(MKDOCS) build --strict --site-dir $(BUILD)/site
+	NO_MKDOCS_2_WARNING=1 $(MKDOCS) build --strict --site-dir $(BUILD)/site
 
 install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)

@@ -19,12 +19,20 @@ if(NOT REGRAFT_MANYLINUX)
   return()
 endif()
 
-# auditwheel brings in what a binary links, but cannot see what the engine loads by name. So an
-# empty module links each of those, and the engine loads that.
+# auditwheel brings in what a binary links, but cannot see what the engine loads by name. So a
+# module with no code of its own links each of those, and the engine loads that.
 file(CONFIGURE OUTPUT generated/empty.cc CONTENT "")
-foreach(name curl archive)
-  find_library(${name}_library ${name} REQUIRED)
-  add_library(regraft_${name} MODULE ${PROJECT_BINARY_DIR}/generated/empty.cc)
-  target_link_libraries(regraft_${name} PRIVATE -Wl,--no-as-needed ${${name}_library} -Wl,--as-needed)
-  install(TARGETS regraft_${name} DESTINATION regraft)
-endforeach()
+add_library(regraft_curl MODULE ${PROJECT_BINARY_DIR}/generated/empty.cc)
+target_link_libraries(regraft_curl PRIVATE -Wl,--push-state,--no-as-needed curl -Wl,--pop-state)
+
+# Only the functions that the engine lists, since the rest would bring libxml2 and iconv along.
+file(READ engine/storage/archive/libarchive.h header)
+string(REGEX MATCHALL " F\\([a-z0-9_]+" functions "${header}")
+list(TRANSFORM functions REPLACE " F\\(" "LINKER:--undefined=archive_")
+add_library(regraft_archive MODULE ${PROJECT_BINARY_DIR}/generated/empty.cc)
+target_link_options(regraft_archive PRIVATE ${functions} LINKER:-Bsymbolic,--no-undefined)
+target_link_libraries(regraft_archive PRIVATE :libarchive.a bz2 lzma zstd)
+
+target_link_directories(regraft_curl PRIVATE ${curl_headers}/../lib)
+target_link_directories(regraft_archive PRIVATE ${libarchive_headers}/../lib)
+install(TARGETS regraft_curl regraft_archive DESTINATION regraft)

@@ -18,8 +18,8 @@ dependencies:
   - xxhash
   - yaml-cpp-static
   - re2=2022.06.01  # Later builds need a newer C++ runtime than manylinux_2_28 has.
-  # Other builds bring ICU or the AWS SDK, which would double the wheel, or LZO, which is GPL.
+  - libarchive>=3.8
+  - liblzma-devel
+  # Later builds of these two bring ICU and the AWS SDK, which would double the wheel.
   - libcurl=8.20
   - hdf5=1.14.*=nompi*
-  - libxml2-16=*=hbdfff7e*
-  - libarchive=*=lgpl*

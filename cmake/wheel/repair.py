@@ -18,7 +18,7 @@ PREFIXES = TOOLS, TOOLS.with_name("manylinux-boost")
 PLATFORM = "manylinux_2_28_x86_64"
 MOST_BYTES = 15_000_000
 # Compiled into Regraft's own binaries, so that no file in the wheel stands for them.
-COMPILED_IN = {"boost-cpp", "fmt", "libstdcxx", "nlohmann_json", "pybind11", "yaml-cpp-static"}
+COMPILED_IN = {"boost-cpp", "fmt", "libarchive", "libstdcxx", "nlohmann_json", "pybind11", "yaml-cpp-static"}
 
 Package = dict[str, Any]
 
@@ -77,7 +77,7 @@ def main() -> None:
     wheel, destination = map(Path, sys.argv[1:])
     with TemporaryDirectory() as name:
         folder = Path(name)
-        options = f"--plat={PLATFORM}", "--only-plat", "--exclude=libtorch_cpu.so"
+        options = f"--plat={PLATFORM}", "--only-plat", "--strip", "--exclude=libtorch_cpu.so"
         run("auditwheel", "repair", *options, "--wheel-dir", folder, wheel)
         [repaired] = folder.glob("*.whl")
         run("wheel", "unpack", "--dest", folder / "unpacked", repaired)

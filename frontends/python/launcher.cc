@@ -1,32 +1,38 @@
 // The `migrate` and `regraft` commands of a wheel. They start the program inside the package, which
-// lies beside its libraries. pip's own launchers would start Python first.
+// lies beside its libraries. pip's own launchers would start Python first, and the C++ runtime
+// would add half a megabyte to each.
 
 #include <unistd.h>
 
+#include <array>
+#include <climits>
 #include <cstdio>
 #include <cstdlib>
-#include <memory>
-#include <string>
+#include <cstring>
+#include <initializer_list>
 
 int main(int /*count*/, char** arguments) {
-  const std::unique_ptr<char, void (*)(void*)> own(::realpath("/proc/self/exe", nullptr),
-                                                   std::free);
-  std::string bin = own ? own.get() : "";
-  bin.erase(bin.rfind('/') + 1);
+  std::array<char, PATH_MAX> bin{};
+  std::array<char, size_t{2} * PATH_MAX> path{};
+  if (::realpath("/proc/self/exe", bin.data()) == nullptr) {
+    std::perror("error: cannot read /proc/self/exe");
+    return 3;
+  }
+  *std::strrchr(bin.data(), '/') = '\0';
 
-  const std::string python = bin + "python3";
-  if (::access(python.c_str(), X_OK) == 0) ::setenv("REGRAFT_PYTHON", python.c_str(), 0);
+  std::snprintf(path.data(), path.size(), "%s/python3", bin.data());
+  if (::access(path.data(), X_OK) == 0) ::setenv("REGRAFT_PYTHON", path.data(), 0);
   // Where pip puts packages: in most environments, on Red Hat, on Debian, and with --target.
   for (const char* packages : {"lib/python" REGRAFT_PYTHON_VERSION "/site-packages",
                                "lib64/python" REGRAFT_PYTHON_VERSION "/site-packages",
                                "lib/python" REGRAFT_PYTHON_VERSION "/dist-packages", "."}) {
-    std::string program = bin + "../" + packages + "/regraft/migrate";
-    arguments[0] = program.data();
-    ::execv(program.c_str(), arguments);
+    std::snprintf(path.data(), path.size(), "%s/../%s/regraft/migrate", bin.data(), packages);
+    arguments[0] = path.data();
+    ::execv(path.data(), arguments);
   }
   std::fprintf(stderr,
                "error: no `regraft` package that runs is installed beside %s\n"
                "help: install the wheel again, and link to this command instead of copying it\n",
-               bin.c_str());
+               bin.data());
   return 2;
 }

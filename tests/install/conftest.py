@@ -3,18 +3,25 @@ import shutil
 import sys
 
 import pytest
-from installing import TORCH_VERSIONS, checkout, make_venv, run
+from installing import ROOT, checkout, make_venv, run
 
 
 @pytest.fixture(scope="session")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
-    builder = make_venv(folder / "venv", TORCH_VERSIONS[-1])
-    with checkout(folder / "checkout") as source:
-        run(builder / "bin/pip", "wheel", "--wheel-dir", folder, source)
+    builder = make_venv(folder / "venv")
+    settings = f"WHEEL_PYTHON={builder}/bin/python", f"WHEEL_FOLDER={folder}"
+    run("make", "wheel", *settings, cwd=ROOT, path=os.environ["PATH"])
     shutil.rmtree(builder)
     [path] = folder.glob("*.whl")
     return path
+
+
+@pytest.fixture(scope="session")
+def without_torch(wheel, tmp_path_factory):
+    venv = make_venv(tmp_path_factory.mktemp("bare") / "venv")
+    run(venv / "bin/pip", "install", "--no-index", wheel)
+    return venv
 
 
 @pytest.fixture(scope="session")

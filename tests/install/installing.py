@@ -13,12 +13,12 @@ TORCH_VERSIONS = "2.10", "2.13"
 HIDDEN = "PYTHONPATH", "LD_LIBRARY_PATH", "REGRAFT_LIBTORCH", "CONDA_PREFIX", "CMAKE_PREFIX_PATH"
 
 
-def run(*command, status=0, path="/usr/bin:/bin", **options):
+def run(*command, status=0, path="/usr/bin:/bin", variables=None, **options):
     """Runs a command that can see nothing of the environment that the tests run in."""
     environment = {name: value for name, value in os.environ.items() if name not in HIDDEN}
     result = subprocess.run(
         [str(word) for word in command],
-        env=environment | {"PATH": path},
+        env=environment | {"PATH": path} | (variables or {}),
         capture_output=True,
         text=True,
         check=False,

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import socket
 import sys
 from pathlib import Path
@@ -41,14 +42,17 @@ def check_commands(prefix):
         assert command.read_bytes().startswith(b"\x7fELF")
         run(command, "turn.yaml", "old.pt", "-o", f"{name}.pt")
         assert torch.equal(torch.load(f"{name}.pt")["weight"], KERNEL.T)
-    check_libraries(prefix / "bin/migrate", prefix)
+    for program in prefix.rglob("migrate"):
+        check_libraries(program, prefix)
+    for program in prefix.rglob("regraft-hdf5"):
+        check_libraries(program, prefix)
     assert json.loads((prefix / "share/regraft/schemas/report.schema.json").read_text())
 
 
 def check_libraries(binary, prefix):
-    """Only the C and C++ runtimes may come from the system."""
+    """Only what manylinux promises may come from the system."""
     for name, place in re.findall(r"(\S+) => (.*) \(", run("ldd", binary).stdout):
-        is_runtime = re.match(r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so", name)
+        is_runtime = re.match(r"lib(c|m|dl|rt|pthread|resolv|z|gcc_s|stdc\+\+)\.so", name)
         assert is_runtime or Path(place).resolve().is_relative_to(prefix), f"{name} is {place}"
 
 
@@ -85,6 +89,16 @@ def test_the_wheel_plans_and_moves_tensors_with_no_torch(wheel, tmp_path):
     old.parent.mkdir(parents=True)
     run("g++", "-shared", "-Wl,-soname,libtorch_cpu.so", "-x", "c++", os.devnull, "-o", old)
     assert re.search("2.10 or later, but .* is older", run(*summing, status=2).stderr)
+
+
+def test_the_wheel_works_from_a_target_folder_and_through_a_link(wheel, tmp_path):
+    pip = make_venv(tmp_path / "venv") / "bin/pip"
+    run(pip, "install", "--no-index", "--target", "packages", wheel)
+    check_commands(tmp_path / "packages")
+    Path("linked").symlink_to("packages/bin/migrate")
+    run("./linked", "describe", "old.pt")
+    shutil.copy("linked", "copied")
+    assert "link to this command" in run("./copied", "describe", "old.pt", status=2).stderr
 
 
 def test_the_wheel_shares_work_among_ranks(wheel, tmp_path):

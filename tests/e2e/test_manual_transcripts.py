@@ -1,6 +1,6 @@
-"""Runs the terminal sessions that the guides and the reference show, and compares their output.
+"""Runs the terminal transcripts that the guides and the reference show, and compares their output.
 
-A YAML block that starts with `# NAME.yaml` is saved under that name. In a session, `...` stands
+A YAML block that starts with `# NAME.yaml` is saved under that name. In a transcript, `...` stands
 for lines that are left out, or for the rest of a line.
 """
 
@@ -20,6 +20,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from page_runner import assert_shown
 from quantized_layers import save_model
 from servers import Hub, isolated
 from test_transformers_names import MIXTRAL, made
@@ -128,24 +129,13 @@ FILES = {
 }
 
 
-def assert_shown(shown, printed):
-    def squeezed(text):
-        return "".join(" ".join(line.split()) + "\n" for line in text.splitlines() if line.strip())
-
-    pattern = "".join(
-        r"(.*\n)*" if line == "..." else re.escape(line).replace(r"\ \.\.\.", ".*") + "\n"
-        for line in squeezed(shown).splitlines()
-    )
-    assert re.fullmatch(pattern, squeezed(printed)), printed
-
-
 @pytest.mark.parametrize("page", FILES)
-def test_the_sessions_print_what_the_page_shows(bench, page):
+def test_the_transcripts_print_what_the_page_shows(bench, page):
     text = (ROOT / f"docs/{page}.md").read_text()
     for block, name in re.findall(r"```yaml\n(# (\S+\.yaml)\n.*?)```", text, re.DOTALL):
         bench.write(name, block)
-    sessions = "".join(re.findall(r"```console\n(.*?)```", text, re.DOTALL))
-    commands = re.findall(r"^\$ migrate (.*)\n((?:(?!\$ ).*\n)*)", sessions, re.MULTILINE)
+    transcripts = "".join(re.findall(r"```console\n(.*?)```", text, re.DOTALL))
+    commands = re.findall(r"^\$ migrate (.*)\n((?:(?!\$ ).*\n)*)", transcripts, re.MULTILINE)
     assert commands
     with ExitStack() as stack:
         FILES[page](bench, stack)
