@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include "engine/conventions/diffusers.h"
+#include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/formats/formats.h"
 #include "frontends/cli/allocator.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/core/errors.h"
 #include "frontends/driver/migration.h"
 
 namespace regraft {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engine/checkpoint/plain_data.h"
+#include "engine/core/errors.h"
 #include "engine/execute/run.h"
 #include "engine/plan/substitute.h"
 #include "engine/report/fold.h"

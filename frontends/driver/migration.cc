@@ -6,7 +6,9 @@
 #include <cstdlib>
 
 #include "engine/conventions/weight_files.h"
+#include "engine/core/errors.h"
 #include "engine/core/text.h"
+#include "engine/formats/formats.h"
 #include "engine/ranks/shards.h"
 #include "engine/ranks/shared_output.h"
 #include "frontends/driver/saved_plan.h"

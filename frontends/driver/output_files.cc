@@ -5,6 +5,7 @@
 #include "engine/conventions/diffusers.h"
 #include "engine/conventions/transformers.h"
 #include "engine/conventions/weight_files.h"
+#include "engine/core/errors.h"
 #include "engine/formats/formats.h"
 
 namespace regraft {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/execute/workers.h"
 #include "engine/formats/formats.h"

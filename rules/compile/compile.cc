@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "engine/core/errors.h"
+
 namespace regraft {
 namespace {
 

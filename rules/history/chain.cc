@@ -6,6 +6,7 @@
 
 #include "engine/core/text.h"
 #include "engine/plan/substitute.h"
+#include "engine/plan/trace.h"
 
 namespace regraft {
 namespace {

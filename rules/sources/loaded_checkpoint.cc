@@ -12,6 +12,7 @@
 #include "engine/conventions/pytorch.h"
 #include "engine/conventions/transformers.h"
 #include "engine/core/checked.h"
+#include "engine/core/errors.h"
 
 namespace regraft {
 

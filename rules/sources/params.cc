@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "engine/core/errors.h"
 #include "engine/core/text.h"
 
 namespace regraft {

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "engine/core/limits.h"
+#include "engine/core/text.h"
 #include "rules/syntax/reject.h"
 
 namespace regraft {
