@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <climits>
 
 #include "engine/core/errors.h"
 #include "engine/core/text.h"
@@ -73,24 +74,40 @@ std::string first_slurm_host(std::string_view list) {
   return host;
 }
 
+// Other launchers use a Slurm step just for their daemons.
+bool is_srun(const Variables& variables, const Launcher& launcher) {
+  return variables.text("SLURM_PROCID") == variables.text(launcher.rank) &&
+         variables.text("SLURM_STEP_NUM_TASKS") == variables.text(launcher.size);
+}
+
+// A batch script is one process, though it has the rank 0 and the size of the whole job.
+bool is_batch_script(const Variables& variables, const Launcher& launcher) {
+  return std::string_view(launcher.size) == "SLURM_NTASKS" &&
+         variables.text("ENVIRONMENT") == "BATCH";
+}
+
 std::string store_host(const Variables& variables, const Launcher& launcher, int size) {
   if (variables.has("MASTER_ADDR")) return variables.text("MASTER_ADDR");
   if (variables.number(launcher.local_size, 1, kMaxRanks) == size) return "127.0.0.1";
-  // Trust the node list only under srun. Other launchers use a Slurm step just for their daemons.
-  const bool is_srun = variables.text("SLURM_PROCID") == variables.text(launcher.rank) &&
-                       variables.text("SLURM_STEP_NUM_TASKS") == variables.text(launcher.size);
-  if (is_srun && variables.has("SLURM_STEP_NODELIST")) {
-    return first_slurm_host(variables.text("SLURM_STEP_NODELIST"));
+  if (is_srun(variables, launcher) && variables.has("SLURM_STEP_NODELIST")) {
+    const std::string nodes = variables.text("SLURM_STEP_NODELIST");
+    std::string first = first_slurm_host(nodes);
+    // The list is sorted, but a host file may put rank 0 on any of its nodes.
+    if (first == nodes || !variables.text("SLURM_DISTRIBUTION").starts_with("arbitrary"))
+      return first;
   }
   throw BadInput("the ranks cannot find each other: MASTER_ADDR is not set",
                  "set it, for every rank, to the name of the machine that runs rank 0");
 }
 
-// Slurm jobs may share a machine, so each gets its own port, below the ephemeral range.
-int store_port(const Variables& variables) {
+// Slurm's jobs and steps may share a machine, so each gets its own port, below the ephemeral range.
+int store_port(const Variables& variables, const Launcher& launcher) {
   if (const auto port = variables.number("MASTER_PORT", 1, UINT16_MAX)) return *port;
   const std::string job = variables.text("SLURM_JOB_ID");
-  return job.empty() ? kTorchPort : 20000 + static_cast<int>(hash_number(job, 0) % 9000);
+  if (job.empty()) return kTorchPort;
+  const int step =
+      is_srun(variables, launcher) ? variables.number("SLURM_STEP_ID", 0, INT_MAX).value_or(0) : 0;
+  return 20000 + static_cast<int>((hash_number(job, 0) + step) % 9000);
 }
 
 }  // namespace
@@ -108,8 +125,13 @@ std::optional<Launch> find_launch(const Environment& environment) {
   const char* local = variables.has(launcher->local_rank) ? launcher->local_rank : "SLURM_LOCALID";
   launch.local_rank = variables.number(local, 0, kMaxRanks).value_or(launch.rank);
   if (launch.size == 1) return launch;
+  if (is_batch_script(variables, *launcher)) {
+    throw BadInput(
+        fmt::format("the job has {} tasks, but sbatch has started only this one", launch.size),
+        "put `srun` before `migrate` in the batch script");
+  }
   launch.host = store_host(variables, *launcher, launch.size);
-  launch.port = static_cast<uint16_t>(store_port(variables));
+  launch.port = static_cast<uint16_t>(store_port(variables, *launcher));
   launch.launcher_hosts_store = variables.text("TORCHELASTIC_USE_AGENT_STORE") == "True";
   return launch;
 }

@@ -85,7 +85,8 @@ void ProcessGroup::check_alive(const Peer& peer) const {
   const std::string store = fmt::format("{}:{}", launch_.host, launch_.port);
   const bool has_joined = peer.status.phase != Phase::absent;
   constexpr const char* kJoinHelp =
-      "check MASTER_ADDR, MASTER_PORT and that every rank was started; --rank-timeout waits longer";
+      "check that every rank was started, and reaches rank 0's machine by that name and port "
+      "(MASTER_ADDR, MASTER_PORT); --rank-timeout waits longer";
   if (const auto connection_error = watcher_ ? watcher_->connection_error() : std::nullopt) {
     throw OutsideFailure(
         fmt::format("rank {} {} the store at {}: {}", launch_.rank,
@@ -95,9 +96,10 @@ void ProcessGroup::check_alive(const Peer& peer) const {
   if (Clock::now() - peer.last_heartbeat < timeout_) return;
   const double seconds = std::chrono::duration<double>(timeout_).count();
   if (has_joined) {
-    throw OutsideFailure(fmt::format("rank {} has died or hangs: it has made no progress for {} s",
-                                     peer.rank, seconds),
-                         kRestartHelp);
+    throw OutsideFailure(
+        fmt::format("rank {} has died or hangs, or is cut off: it has made no progress for {} s",
+                    peer.rank, seconds),
+        kRestartHelp);
   }
   throw OutsideFailure(
       fmt::format("rank {} did not join the job at {} within {} s", peer.rank, store, seconds),

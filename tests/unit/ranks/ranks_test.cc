@@ -81,6 +81,48 @@ TEST_CASE("srun's ranks meet on the step's first node, at a port of the job's ow
   CHECK(launch("a", "1").port != launch("a", "2").port);
 }
 
+TEST_CASE("steps of one Slurm job have their own ports, but mpirun's ranks share one") {
+  const auto port = [](const char* step, const char* tasks) {
+    return launch_with({{"PMI_RANK", "1"},
+                        {"PMI_SIZE", "4"},
+                        {"MASTER_ADDR", "a"},
+                        {"SLURM_PROCID", "1"},
+                        {"SLURM_STEP_NUM_TASKS", tasks},
+                        {"SLURM_JOB_ID", "7"},
+                        {"SLURM_STEP_ID", step}})
+        .value()
+        .port;
+  };
+  CHECK(port("0", "4") != port("1", "4"));
+  CHECK(port("", "") == port("1", "2"));
+}
+
+TEST_CASE("a host file hides which node has rank 0") {
+  const auto launch = [](const char* nodes) {
+    return launch_with({{"SLURM_PROCID", "1"},
+                        {"SLURM_STEP_NUM_TASKS", "2"},
+                        {"SLURM_DISTRIBUTION", "arbitrary"},
+                        {"SLURM_STEP_NODELIST", nodes}});
+  };
+  CHECK(launch("n1").value().host == "n1");
+  CHECK_THROWS_WITH_AS(launch("n[1-2]"), "the ranks cannot find each other: MASTER_ADDR is not set",
+                       BadInput);
+}
+
+TEST_CASE("a batch script does not wait for tasks that nobody starts") {
+  const auto launch = [](const char* tasks, const char* step_tasks) {
+    return launch_with({{"ENVIRONMENT", "BATCH"},
+                        {"MASTER_ADDR", "a"},
+                        {"SLURM_PROCID", "0"},
+                        {"SLURM_NTASKS", tasks},
+                        {"SLURM_STEP_NUM_TASKS", step_tasks}});
+  };
+  CHECK_THROWS_WITH_AS(launch("4", ""), "the job has 4 tasks, but sbatch has started only this one",
+                       BadInput);
+  CHECK(launch("4", "4").value().size == 4);
+  CHECK(launch("1", "").value().size == 1);
+}
+
 TEST_CASE("mpirun needs an address only across machines") {
   const auto launch = [](const char* local_size) {
     return launch_with({{"OMPI_COMM_WORLD_RANK", "1"},
