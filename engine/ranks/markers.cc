@@ -29,11 +29,15 @@ std::optional<Marker> read_marker(const PendingOutput& output, const FileLayout&
 }
 
 std::vector<size_t> keep_only_finished(PendingOutput& output, const OutputLayout& layout) {
+  std::vector<std::optional<Marker>> markers(layout.files.size());
+  for_each_index(markers.size(), layout.folder.storage().is_remote(), [&](size_t i) {
+    if (is_shard(layout.files[i])) markers[i] = read_marker(output, layout.files[i], true);
+  });
   std::set<std::string> finished;
   std::vector<size_t> unfinished;
   for (size_t i = 0; i < layout.files.size(); ++i) {
     if (!is_shard(layout.files[i])) continue;
-    if (read_marker(output, layout.files[i], true)) {
+    if (markers[i]) {
       finished.insert(layout.files[i].name);
     } else {
       unfinished.push_back(i);

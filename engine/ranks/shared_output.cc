@@ -41,7 +41,8 @@ Diagnostics in_plan_order(const Diagnostics& findings, const Plan& plan) {
 }  // namespace
 
 SharedOutput::~SharedOutput() {
-  if (!output_ || !group_.is_rank_zero()) return;
+  // A streamed output has no half-written files, and its server may be what was lost.
+  if (!output_ || !group_.is_rank_zero() || output_->is_streamed()) return;
   try {
     keep_only_finished(*output_, work_.layout);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next run tidies too.
@@ -49,6 +50,8 @@ SharedOutput::~SharedOutput() {
 }
 
 void SharedOutput::write(const Identity& identity, const std::function<bool(Diagnostics)>& accept) {
+  // A server may take minutes over thousands of shards. Each request gives up by itself.
+  const ThreadPoll while_a_server_works([&] { group_.send_heartbeat(); });
   const std::vector<size_t> unfinished =
       group_.is_rank_zero() ? assign(identity) : receive_assignment();
   const Launch& launch = group_.launch();
@@ -83,7 +86,7 @@ std::vector<size_t> SharedOutput::receive_assignment() {
                          SharedJob{assignment.at("job").get<std::string>(), false});
   // A network file system may take a while to show what another machine made.
   if (!group_.wait_until([&] { return output_->is_prepared(); })) {
-    throw BadInput(fmt::format("what rank 0 has prepared for {} is not seen here",
+    throw BadInput(fmt::format("what rank 0 has prepared in the folder '{}' is not seen here",
                                work_.layout.folder.string()),
                    kSharingHelp);
   }

@@ -64,6 +64,7 @@ class Request:
     headers: dict[str, str]
     body: bytes
     reply_bytes: int = 0
+    client: str = ""  # Its address.
 
 
 def forward(port: int, request: Request) -> Answer:
@@ -79,12 +80,12 @@ class Server(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self, serve: Callable[[Request], Answer]) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, serve: Callable[[Request], Answer], address: str = "127.0.0.1") -> None:
+        super().__init__((address, 0), Handler)
         self.serve = serve
         self.fault: Callable[[Request], Answer | None] = lambda request: None
         self.log: list[Request] = []
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"http://{address}:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def handle_error(self, *_: object) -> None:
@@ -109,6 +110,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = Request(self.command, self.path, dict(self.headers), body)
+        request.client = self.client_address[0]
         self.server.log.append(request)
         status, headers, content = self.server.fault(request) or self.server.serve(request)
         request.body = b""

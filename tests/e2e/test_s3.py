@@ -5,14 +5,14 @@ import os
 import signal
 import subprocess
 import threading
-import uuid
 from functools import partial
 from unittest import mock
 
-import boto3
 import pytest
 import torch
-from servers import KEYS, Server, forward, free_port, isolated, minio
+from buckets import Bucket
+from ranks import Job
+from servers import KEYS, Server, forward, isolated, minio
 from workbench import MIGRATE, assert_bits, codes
 
 
@@ -20,27 +20,6 @@ from workbench import MIGRATE, assert_bits, codes
 def port(tmp_path_factory):
     with minio(tmp_path_factory.mktemp("minio")) as number:
         yield number
-
-
-class Bucket:
-    def __init__(self, port, relay):
-        self.client = boto3.Session().client("s3", endpoint_url=f"http://127.0.0.1:{port}")
-        self.name, self.relay = uuid.uuid4().hex, relay
-        self.url = f"s3://{self.name}"
-        self.client.create_bucket(Bucket=self.name)
-
-    def put(self, key, path):
-        self.client.put_object(Bucket=self.name, Key=key, Body=path.read_bytes())
-        return f"{self.url}/{key}"
-
-    def contents(self):
-        assert "Uploads" not in self.client.list_multipart_uploads(Bucket=self.name)
-        keys = [
-            row["Key"] for row in self.client.list_objects_v2(Bucket=self.name).get("Contents", [])
-        ]
-        return {
-            key: self.client.get_object(Bucket=self.name, Key=key)["Body"].read() for key in keys
-        }
 
 
 @pytest.fixture
@@ -59,6 +38,7 @@ def model():
 
 
 SHARDS = "rules: [{transpose: true}]\noutput: {format: huggingface, shard-size: 6MB}"
+DENIED = 403, {}, b"<Error><Code>AccessDenied</Code></Error>"
 
 
 @pytest.mark.parametrize(
@@ -133,8 +113,7 @@ def test_faults_that_pass_and_the_index_goes_last(bench, bucket):
 
 
 def test_a_failure_while_publishing_leaves_nothing(bench, bucket):
-    denied = 403, {}, b"<Error><Code>AccessDenied</Code></Error>"
-    bucket.relay.fault = lambda r: denied if completes(r) and "index" in r.url else None
+    bucket.relay.fault = lambda r: DENIED if completes(r) and "index" in r.url else None
     done = bench.run(bench.recipe(SHARDS), bench.save(model()), "-o", f"{bucket.url}/new", status=2)
     assert "may not be written (AccessDenied)" in done.stderr
     assert bucket.contents() == {}
@@ -259,10 +238,117 @@ def test_ranks_upload_their_own_shards(bench, bucket, status):
     recipe = bench / bench.recipe(
         "rules: [{cast: float16}]\noutput: {format: dcp, shard-size: 3MB}"
     )
-    launch = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
-    command = [MIGRATE, recipe, source, "-o", f"{bucket.url}/new", "--distributed", "-q"]
-    ranks = [subprocess.Popen(command, env=os.environ | launch | {"RANK": rank}) for rank in "01"]
-    assert [rank.wait(200) for rank in ranks] == [status] * 2
+    Job(bench, 2).run(recipe, source, "-o", f"{bucket.url}/new", status=status)
     bench.run(recipe, "old.pt", "-o", "new", status=status)
     local = {k: v for k, v in bench.contents().items() if k.startswith(("new/", "old.pt"))}
     assert bucket.contents() == local
+
+
+@pytest.fixture
+def job(bench, bucket):
+    """The arguments of a run that writes four shards."""
+    bench.save({f"w{i}": torch.randn(60, 60) for i in range(4)})
+    bench.recipe("rules: [{transpose: true}]\noutput: {format: huggingface, shard-size: 20KB}")
+    return "migrate.yaml", "old.pt", "-o", f"{bucket.url}/new"
+
+
+def change_the_recipe(bench):
+    """To one with the same shards and sizes, and other values."""
+    recipe = bench / "migrate.yaml"
+    recipe.write_text(recipe.read_text().replace("transpose: true", "compute: '-x'"))
+
+
+def assert_as_one_process(bench, bucket):
+    bench.run("migrate.yaml", "old.pt", "-o", "new")
+    assert bucket.contents() == {k: v for k, v in bench.contents().items() if k.startswith("new/")}
+
+
+class Delay:
+    """Holds up the first request that `is_late`, and all after it, until `is_over` is set."""
+
+    def __init__(self, is_late):
+        self.is_late, self.is_holding, self.is_over = is_late, threading.Event(), threading.Event()
+
+    def __call__(self, request):
+        if self.is_holding.is_set() or self.is_late(request):
+            self.is_holding.set()
+            self.is_over.wait(120)
+
+
+@pytest.mark.parametrize("change", ["nothing", "recipe", "source", "upload", "note", "one process"])
+def test_an_upload_is_kept_only_while_it_is_still_right(bench, bucket, job, change):
+    bucket.relay.fault = lambda r: DENIED if "00003-of" in r.url else None
+    Job(bench, 1).run(*job, status=2)
+    bucket.relay.fault = lambda _: None
+    notes, uploads = bucket.names(), bucket.uploads()
+    assert len(notes) == len(uploads) == 2 and all(".regraft-ranks/" in key for key in notes)
+    if change == "recipe":
+        change_the_recipe(bench)
+    elif change == "source":
+        bench.save({name: -tensor for name, tensor in bench.load("old.pt").items()})
+    elif change == "upload":
+        lost = {name: uploads[0][name] for name in ("Key", "UploadId")}
+        bucket.client.abort_multipart_upload(Bucket=bucket.name, **lost)
+    elif change == "note":
+        bucket.put(notes[0], bench / bench.write("damaged", '{"id": 1}'))
+    printed = (bench if change == "one process" else Job(bench, 2)).run(*job).stdout
+    kept = {"nothing": "Kept 2 shards", "upload": "Kept 1 shard", "note": "Kept 1 shard"}
+    assert kept[change] in printed if change in kept else "Kept" not in printed
+    assert_as_one_process(bench, bucket)
+
+
+@pytest.fixture
+def slow_relay(port):
+    """A second way to the bucket, for a job that falls behind."""
+    with Server(partial(forward, port)) as relay:
+        yield relay
+
+
+def test_a_late_shard_of_another_recipe_is_not_published(bench, bucket, job, slow_relay):
+    slow_relay.fault = delay = Delay(lambda r: r.method == "PUT" and b"etags" in r.body)
+
+    def let_it_in_before_the_last_shard(request):
+        if "00004-of" in request.url and not delay.is_over.is_set():
+            delay.is_over.set()
+            old.processes[0].wait(60)
+
+    with Job(bench, 1) as old:
+        old.start(0, *job, AWS_ENDPOINT_URL=slow_relay.url)
+        assert delay.is_holding.wait(60)
+        change_the_recipe(bench)
+        bucket.relay.fault = let_it_in_before_the_last_shard
+        Job(bench, 1).run(*job)
+        assert "another run has taken over" in old.wait(0, status=3).stderr
+    assert_as_one_process(bench, bucket)
+
+
+def test_a_late_leader_deletes_nothing_that_its_successor_published(bench, bucket, job, slow_relay):
+    slow_relay.fault = delay = Delay(completes)
+    with Job(bench, 1) as old:
+        old.start(0, *job, AWS_ENDPOINT_URL=slow_relay.url)
+        assert delay.is_holding.wait(60)
+        assert "Kept 4 shards" in Job(bench, 1).run(*job).stdout
+        delay.is_over.set()
+        assert "another run has taken over" in old.wait(0, status=3).stderr
+    assert_as_one_process(bench, bucket)
+
+
+def test_jobs_that_write_files_in_one_folder_leave_each_other_alone(bench, bucket, job, slow_relay):
+    slow_relay.fault = delay = Delay(completes)
+    with Job(bench, 1) as first:
+        first.start(
+            0, "half", "old.pt", "-o", f"{bucket.url}/a.pt", AWS_ENDPOINT_URL=slow_relay.url
+        )
+        assert delay.is_holding.wait(60)
+        Job(bench, 1).run("half", "old.pt", "-o", f"{bucket.url}/b.pt")
+        delay.is_over.set()
+        first.finish()
+    assert list(bucket.contents()) == ["a.pt", "b.pt"]
+
+
+def test_ranks_that_write_to_different_places_are_refused(bench, bucket, job):
+    with Job(bench, 2) as ranks:
+        ranks.start(0, *job)
+        ranks.start(1, *job[:-1], f"{bucket.url}/other", "--rank-timeout=5")
+        assert "give every rank the same output" in ranks.finish(status=2).stderr
+    assert all(key.startswith("new/.regraft-ranks/") for key in bucket.names())

@@ -109,6 +109,10 @@ HttpReply S3Bucket::change(const char* method, const std::string& key, const Que
       key, "written");
 }
 
+void S3Bucket::remove(const std::string& key, const Query& query) {
+  send(key, query, {.subject = {}, .method = "DELETE", .is_cleanup = true});
+}
+
 std::optional<std::vector<S3Bucket::Object>> S3Bucket::list(const std::string& prefix) {
   std::vector<Object> objects;
   for (Query query = {{"list-type", "2"}, {"delimiter", "/"}, {"prefix", prefix}};;) {
@@ -134,6 +138,20 @@ std::optional<S3Bucket::Object> S3Bucket::head(const std::string& key) {
   if (key.empty() || !reply.ok()) return std::nullopt;
   return Object{key, std::strtoll(reply.header("content-length").c_str(), nullptr, 10),
                 reply.header("etag")};
+}
+
+std::vector<std::string> S3Bucket::open_uploads(const std::string& key) {
+  // MinIO takes only a whole key as the prefix.
+  const XmlTree document = parse_xml(
+      send("", {{"uploads", ""}, {"prefix", key}}, {.subject = {}, .is_cleanup = true}).body);
+  const auto result = document.get_child_optional("ListMultipartUploadsResult");
+  if (!result) return {};
+  std::vector<std::string> ids;
+  for (const auto& [kind, row] : *result) {
+    std::string id = row.get("UploadId", "");
+    if (kind == "Upload" && row.get("Key", "") == key && !id.empty()) ids.push_back(std::move(id));
+  }
+  return ids;
 }
 
 }  // namespace regraft

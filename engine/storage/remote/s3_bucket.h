@@ -27,11 +27,16 @@ class S3Bucket {
   HttpReply checked(HttpReply reply, const std::string& key, std::string_view verb) const;
   HttpReply change(const char* method, const std::string& key, const Query& query,
                    std::string_view body = {});
+  // Deletes an object, or with an `uploadId` aborts an upload. It gives up soon, and ignores a
+  // refusal.
+  void remove(const std::string& key, const Query& query = {});
   // The objects and folders that start with the prefix, up to the next slash. Empty if the bucket
   // may not be listed.
   std::optional<std::vector<Object>> list(const std::string& prefix);
   // By a request for itself. Empty if it is absent, or may not be read.
   std::optional<Object> head(const std::string& key);
+  // The ids of the key's open uploads. Empty if they may not be listed.
+  std::vector<std::string> open_uploads(const std::string& key);
 
  private:
   std::string name_;
@@ -45,6 +50,7 @@ std::string xml_text(const std::string& xml, const std::string& path);
 
 // `on_published` is called once the bucket has changed.
 std::unique_ptr<PendingOutput> s3_output(S3Bucket& bucket, const Destination& destination,
+                                         const std::optional<SharedJob>& job,
                                          std::function<void()> on_published);
 void check_s3_destination(S3Bucket& bucket, const Destination& destination);
 // S3 takes at most 10,000 parts, of 5 MiB or more.

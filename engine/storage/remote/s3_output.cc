@@ -5,20 +5,25 @@
 #include <algorithm>
 
 #include "engine/core/errors.h"
-#include "engine/core/json.h"
 #include "engine/core/text.h"
 #include "engine/storage/remote/remote_file.h"
-#include "engine/storage/remote/s3_bucket.h"
+#include "engine/storage/remote/s3_notes.h"
 
 namespace regraft {
 namespace {
 
-// Ranks leave a note there of each upload that rank 0 is to complete.
-constexpr const char* kNotesFolder = ".regraft-ranks/";
-
 std::string folder_prefix(const Destination& destination) {
   const std::string key = key_of_path(destination.folder);
   return key.empty() ? "" : key + "/";
+}
+
+// For cleaning up, whose failure must not hide the run's result.
+template <class Step>
+void quietly(const Step& step) noexcept {
+  try {
+    step();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  }
 }
 
 struct Upload {
@@ -30,6 +35,7 @@ struct Upload {
   int64_t size_bytes = 0;
   std::string id{};                  // Empty before it has begun, and once it is no longer ours.
   std::vector<std::string> etags{};  // By part. Empty for one that is not uploaded.
+  bool is_noted = false;             // If so, it stays open for a later attempt.
   std::map<int64_t, Part> open_parts{};
   std::mutex mutex{};
   std::mutex start_mutex{};
@@ -93,17 +99,23 @@ class S3OutputFile : public OutputFile {
 
 class S3Output : public PendingOutput {
  public:
-  S3Output(S3Bucket& bucket, Destination destination, std::function<void()> on_published)
+  S3Output(S3Bucket& bucket, Destination destination, const std::optional<SharedJob>& job,
+           std::function<void()> on_published)
       : bucket_(bucket),
         destination_(std::move(destination)),
         prefix_(folder_prefix(destination_)),
-        on_published_(std::move(on_published)) {}
+        is_shared_(job.has_value()),
+        notes_(bucket, prefix_, destination_, job ? job->name : ""),
+        on_published_(std::move(on_published)) {
+    if (job && job->is_leader) notes_.take_lead();
+  }
   S3Output(const S3Output&) = delete;
   S3Output& operator=(const S3Output&) = delete;
   ~S3Output() override {
     std::vector<Removal> open;
     for (const auto& [name, upload] : uploads_) {
-      if (!upload.id.empty()) open.push_back({upload.key, {{"uploadId", upload.id}}});
+      if (!upload.id.empty() && !upload.is_noted)
+        open.push_back({upload.key, {{"uploadId", upload.id}}});
     }
     remove(open);
   }
@@ -115,6 +127,7 @@ class S3Output : public PendingOutput {
   }
 
   void publish() override {
+    check_still_leads();
     check_s3_destination(bucket_, destination_);
     // A loader starts from the last, so until then it finds nothing.
     std::vector<Removal> made;
@@ -125,17 +138,27 @@ class S3Output : public PendingOutput {
         std::erase_if(files, [&](const DestinationFile& file) {
           return (file.replaceable ? 2 : file.entry_point ? 1 : 0) != turn;
         });
+        if (turn > 0 && !files.empty()) check_still_leads();
         for_each_index(files.size(), true, [&](size_t i) {
           Upload& upload = uploads_.at(files[i].name);
-          if (destination_.files.size() > 1 && !files[i].replaceable) {
+          {
             const std::scoped_lock lock(mutex);
-            made.push_back({upload.key, {}});
+            // A noted upload that cannot be completed would fail every later attempt too.
+            if (upload.is_noted) made.push_back({upload.key, {{"uploadId", upload.id}}});
+            if (destination_.files.size() > 1 && !files[i].replaceable)
+              made.push_back({upload.key, {}});
           }
           complete(upload);
         });
       }
     } catch (...) {
-      remove(made);
+      // Once another run has taken over, these objects may be its finished output.
+      bool is_replaced = false;
+      quietly([&] {
+        is_replaced = notes_.is_replaced(true);
+        if (!is_replaced) remove(made);
+      });
+      if (is_replaced) fail_taken_over();
       throw;
     }
     made.clear();
@@ -143,51 +166,69 @@ class S3Output : public PendingOutput {
       if (!uploads_.contains(name)) made.push_back({prefix_ + name, {}});
     }
     remove(made);
+    quietly([&] {
+      if (notes_.discard_all_but({}) || is_shared_) abort_uploads_of_lost_ranks();
+    });
+    is_published_ = true;
     on_published_();
   }
 
-  bool is_prepared() const override { return true; }
+  bool is_prepared() const override { return notes_.has_leader(); }
 
   void mark_finished(const std::string& name, const std::string& note) override {
     Upload& upload = uploads_.at(name);
-    bucket_.change(
-        "PUT", note_key(name), {},
-        dump_json(
-            {{"key", upload.key}, {"id", upload.id}, {"etags", upload.etags}, {"note", note}}));
-    upload.id.clear();
+    upload.is_noted = true;  // The note may arrive even if the request fails.
+    notes_.write({upload.key, upload.id, upload.etags, note});
+    if (notes_.has_leader()) return;
+    notes_.discard(upload.key);
+    fail_taken_over();
   }
 
-  // An upload of an earlier attempt is never taken over.
   std::optional<std::string> finished_note(const std::string& name, int64_t size_bytes,
                                            bool only_if_unmodified) const override {
-    const Json noted = only_if_unmodified ? Json() : read_note(note_key(name));
-    if (!noted.contains("note")) return std::nullopt;
     Upload& upload = upload_of(name, size_bytes);
-    upload.id = noted["id"].get<std::string>();
-    upload.etags = noted["etags"].get<std::vector<std::string>>();
-    return noted["note"].get<std::string>();
+    const std::optional<S3Notes::Note> note = notes_.read(upload.key);
+    if (!note || note->upload_id.empty() || note->etags.size() != upload.etags.size())
+      return std::nullopt;
+    if (only_if_unmodified) {
+      // A lifecycle rule may have aborted it since. A part that differs fails `complete`.
+      const S3Bucket::Query parts = {{"uploadId", note->upload_id}, {"max-parts", "1"}};
+      if (!bucket_.send(upload.key, parts, {}).ok()) return std::nullopt;
+    } else {
+      upload.id = note->upload_id;
+      upload.etags = note->etags;
+      upload.is_noted = true;
+    }
+    return note->text;
   }
 
-  void keep_only(const std::set<std::string>& /*names*/) override {
-    const auto notes =
-        bucket_.list(prefix_ + kNotesFolder).value_or(std::vector<S3Bucket::Object>());
-    for_each_index(notes.size(), true, [&](size_t i) {
-      if (const Json noted = read_note(notes[i].key); noted.contains("id"))
-        remove({{noted["key"].get<std::string>(), {{"uploadId", noted["id"].get<std::string>()}}}});
-      remove({{notes[i].key, {}}});
-    });
+  void keep_only(const std::set<std::string>& names) override {
+    if (is_published_) return;
+    check_still_leads();
+    std::set<std::string> keys;
+    for (const std::string& name : names) keys.insert(prefix_ + name);
+    notes_.discard_all_but(keys);
   }
 
  private:
   using Removal = std::pair<std::string, S3Bucket::Query>;
 
-  std::string note_key(const std::string& name) const {
-    return prefix_ + kNotesFolder + hash_text(name);
+  [[noreturn]] void fail_taken_over() const {
+    throw OutsideFailure(
+        fmt::format("another run has taken over the output in {}", bucket_.url_of(prefix_)),
+        "let it finish, and start only one run at a time on an output");
   }
 
-  Json read_note(const std::string& key) const {
-    const HttpReply reply = bucket_.send(key, {}, {});
-    return reply.ok() ? Json::parse(reply.body, nullptr, false) : Json();
+  void check_still_leads() const {
+    if (notes_.is_replaced()) fail_taken_over();
+  }
+
+  void abort_uploads_of_lost_ranks() {
+    for_each_index(destination_.files.size(), true, [&](size_t i) {
+      const std::string key = prefix_ + destination_.files[i].name;
+      for (const std::string& id : bucket_.open_uploads(key))
+        bucket_.remove(key, {{"uploadId", id}});
+    });
   }
 
   Upload& upload_of(const std::string& name, int64_t size_bytes) const {
@@ -214,20 +255,20 @@ class S3Output : public PendingOutput {
     upload.id.clear();
   }
 
-  // Objects or uploads. A failure here must not hide the one that led to it.
+  // Objects or uploads.
   void remove(const std::vector<Removal>& removals) noexcept {
-    try {
-      for_each_index(removals.size(), true, [&](size_t i) {
-        bucket_.send(removals[i].first, removals[i].second,
-                     {.subject = {}, .method = "DELETE", .is_cleanup = true});
-      });
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    }
+    quietly([&] {
+      for_each_index(removals.size(), true,
+                     [&](size_t i) { bucket_.remove(removals[i].first, removals[i].second); });
+    });
   }
 
   S3Bucket& bucket_;
   Destination destination_;
   std::string prefix_;
+  bool is_shared_;
+  bool is_published_ = false;
+  S3Notes notes_;
   std::function<void()> on_published_;
   mutable std::mutex mutex_;
   mutable std::map<std::string, Upload> uploads_;
@@ -262,7 +303,7 @@ void check_s3_destination(S3Bucket& bucket, const Destination& destination) {
           bucket.url_of(key_of_path(destination.folder)) + " exists, and is not a folder",
           "choose another output");
     for (const S3Bucket::Object& object : list(prefix)) {
-      if (object.key != prefix && object.key != prefix + kNotesFolder) fail_not_replaced(prefix);
+      if (object.key != prefix && object.key != prefix + kS3NotesFolder) fail_not_replaced(prefix);
     }
     return;
   }
@@ -282,8 +323,9 @@ void check_s3_destination(S3Bucket& bucket, const Destination& destination) {
 }
 
 std::unique_ptr<PendingOutput> s3_output(S3Bucket& bucket, const Destination& destination,
+                                         const std::optional<SharedJob>& job,
                                          std::function<void()> on_published) {
-  return std::make_unique<S3Output>(bucket, destination, std::move(on_published));
+  return std::make_unique<S3Output>(bucket, destination, job, std::move(on_published));
 }
 
 }  // namespace regraft

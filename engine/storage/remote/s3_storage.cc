@@ -67,9 +67,9 @@ class S3Storage : public Storage {
   }
 
   std::unique_ptr<PendingOutput> begin_output(const Destination& destination,
-                                              const std::optional<SharedJob>& /*job*/) override {
+                                              const std::optional<SharedJob>& job) override {
     check_destination(destination);
-    return s3_output(bucket_, destination, [this] {
+    return s3_output(bucket_, destination, job, [this] {
       const std::scoped_lock lock(mutex_);
       listed_.clear();
       objects_.clear();
