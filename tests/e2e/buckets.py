@@ -21,10 +21,17 @@ class Bucket:
         return [row["Key"] for row in listing.get("Contents", [])]
 
     def uploads(self):
-        return self.client.list_multipart_uploads(Bucket=self.name).get("Uploads", [])
+        """MinIO lists those of every bucket, unless it is asked for one key."""
+
+        def listed(key):
+            return self.client.list_multipart_uploads(Bucket=self.name, Prefix=key).get(
+                "Uploads", []
+            )
+
+        return [row for key in sorted({row["Key"] for row in listed("")}) for row in listed(key)]
 
     def contents(self):
-        assert not self.uploads()
+        assert self.uploads() == []
         return {
             key: self.client.get_object(Bucket=self.name, Key=key)["Body"].read()
             for key in self.names()

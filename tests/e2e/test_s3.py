@@ -352,3 +352,21 @@ def test_ranks_that_write_to_different_places_are_refused(bench, bucket, job):
         ranks.start(1, *job[:-1], f"{bucket.url}/other", "--rank-timeout=5")
         assert "give every rank the same output" in ranks.finish(status=2).stderr
     assert all(key.startswith("new/.regraft-ranks/") for key in bucket.names())
+
+
+def test_notes_that_are_absent_or_may_not_be_read(bench, bucket, job, port):
+    def is_a_note(request):
+        return request.method == "GET" and ".regraft-ranks/" in request.url.partition("?")[0]
+
+    bucket.relay.fault = lambda r: DENIED if is_a_note(r) else None
+    assert "may not be read" in Job(bench, 1).run(*job, status=2).stderr
+    bucket.relay.fault = lambda r: DENIED if is_a_note(r) and forward(port, r)[0] == 404 else None
+    Job(bench, 2).run(*job)
+    assert_as_one_process(bench, bucket)
+
+
+def test_a_note_that_came_too_late_is_no_part_of_the_model(bench, bucket, job):
+    bench.run(*job)
+    bucket.put("new/.regraft-ranks/late", bench / "migrate.yaml")
+    assert bench.json("half", job[-1], "-o", "copy")["diagnostics"] == []
+    assert not list((bench / "copy").glob(".*"))

@@ -28,6 +28,8 @@ void S3Notes::take_lead() {
   std::random_device random;
   claim_ = fmt::format("{} {:08x}{:08x}", job_, random(), random());
   bucket_.change("PUT", leader_key(), {}, claim_);
+  // From now on, a refusal is taken for a note that is absent.
+  bucket_.checked(bucket_.send(leader_key(), {}, {}), leader_key(), "read");
 }
 
 bool S3Notes::has_leader() const { return fetch(leader_key()).value_or("").starts_with(job_); }
@@ -64,7 +66,8 @@ std::string S3Notes::note_key(const std::string& key) const {
 
 std::optional<std::string> S3Notes::fetch(const std::string& key, bool is_cleanup) const {
   const HttpReply reply = bucket_.send(key, {}, {.subject = {}, .is_cleanup = is_cleanup});
-  if (reply.status == 404) return std::nullopt;
+  // S3 says 403 for an absent key to those who may not list the whole bucket.
+  if (reply.status == 404 || reply.status == 403) return std::nullopt;
   return bucket_.checked(reply, key, "read").body;
 }
 
