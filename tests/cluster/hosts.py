@@ -99,9 +99,9 @@ class Host:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
+        self.port = f"port{self.init.pid}"
         try:
             assert self.init.stdout.readline() == b"up\n", f"{self.name} did not start"
-            self.port = f"port{self.init.pid}"
             mac = f"02:00:00:00:01:0{self.address[-1]}"
             ip(
                 f"link add name {self.port} type veth peer name eth0 address {mac}"
@@ -117,6 +117,8 @@ class Host:
 
     def __exit__(self, *_):
         self.init.communicate()
+        # Unanswered connections keep a namespace alive, where it would answer for the next host.
+        subprocess.run(["ip", "link", "delete", self.port], capture_output=True, check=False)
         for process in self.processes:
             process.popen.wait()
 
