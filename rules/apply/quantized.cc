@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "engine/conventions/transformers.h"
+#include "engine/core/errors.h"
 #include "engine/core/text.h"
 #include "engine/plan/substitute.h"
 
