@@ -16,6 +16,8 @@ CLONE_NEWNET = 0x40000000
 GATEWAY = "10.77.0.254"  # The tests' own address on the bridge.
 ADDRESSES = {name: f"10.77.0.{i}" for i, name in enumerate(["n08", "n09", "n10", "n11", "head"], 1)}
 PATIENCE_SECONDS = 180
+# The ranks must join within this. Raise it on a busy machine, or if each has to import torch.
+IMPATIENT = f"--rank-timeout={os.getenv('RANK_TIMEOUT', '10')}"
 
 
 def ip(*lines):

@@ -3,7 +3,7 @@
 from functools import partial
 
 import pytest
-from hosts import wait_until
+from hosts import IMPATIENT, wait_until
 from slurm import start_slurm
 
 ALL = ["n08", "n09", "n10", "n11"]
@@ -67,7 +67,7 @@ def test_an_arbitrary_distribution_needs_an_address(cluster, login):
 
 
 def test_a_path_that_each_host_has_for_itself_is_refused(cluster):
-    command = f"migrate turn.yaml {cluster.source} -o new --distributed --rank-timeout=10"
+    command = f"migrate turn.yaml {cluster.source} -o new --distributed {IMPATIENT}"
     printed = [rank.wait(2) for rank in cluster.start(cluster.nodes[:2], command)]
     assert "a file system that all machines share" in printed[0]
     assert not any((node.disk / "new").exists() for node in cluster.nodes)

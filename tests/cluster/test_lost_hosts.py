@@ -3,9 +3,8 @@
 import re
 import threading
 
-from hosts import PATIENCE_SECONDS
+from hosts import IMPATIENT, PATIENCE_SECONDS
 
-IMPATIENT = "--rank-timeout=10"
 LOST = "has died or hangs, or is cut off"
 
 
