@@ -52,7 +52,8 @@ with_aarch64() {
     --target "$folder/packages" 'torch==2.10.*'
   mmdebstrap --quiet --variant=extract --architectures=arm64 --skip=check/qemu \
     --include="libc6-dev libstdc++6 ${libraries[*]}" bookworm "$folder/debian"
-  # An absolute link would lead to this machine's own files.
+  # An absolute path or link would lead to this machine's own files.
+  sed -i "s,\"/usr,\"$folder/debian/usr," "$folder"/debian/usr/lib/*/cmake/Snappy/*.cmake
   find "$folder/debian" -type l -lname '/*' | while read -r link; do
     ln -sfn "$folder/debian$(readlink "$link")" "$link"
   done

@@ -17,8 +17,17 @@ TOOLS = Path(__file__).resolve().parents[2] / ".env/manylinux"
 PREFIXES = TOOLS, TOOLS.with_name("manylinux-boost")
 PLATFORM = "manylinux_2_28_x86_64"
 MOST_BYTES = 15_000_000
-# Compiled into Regraft's own binaries, so that no file in the wheel stands for them.
-COMPILED_IN = {"boost-cpp", "fmt", "libarchive", "libstdcxx", "nlohmann_json", "pybind11", "yaml-cpp-static"}
+# Compiled into Regraft's own binaries, so that no file in the wheel stands for them. GCC gives
+# the C++ runtime.
+COMPILED_IN = {
+    "boost-cpp",
+    "fmt",
+    "libarchive",
+    "gcc_impl_linux-64",
+    "nlohmann_json",
+    "pybind11",
+    "yaml-cpp-static",
+}
 
 Package = dict[str, Any]
 

@@ -137,4 +137,9 @@ void write_small_file(const Location& path, std::string_view content) {
   output->publish();
 }
 
+void fail_taken_over(const std::string& folder) {
+  throw OutsideFailure("another run has taken over the output in " + folder,
+                       "let it finish, and start only one run at a time on an output");
+}
+
 }  // namespace regraft

@@ -199,5 +199,7 @@ std::shared_ptr<InputFile> memory_input(Location path, std::string content);
 std::shared_ptr<const TextFile> read_text_file(const Location& path);
 // Writes a file atomically and durably, creating any missing folders.
 void write_small_file(const Location& path, std::string_view content);
+// For a rank of a job whose output another run now writes. Throws OutsideFailure.
+[[noreturn]] void fail_taken_over(const std::string& folder);
 
 }  // namespace regraft

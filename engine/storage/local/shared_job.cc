@@ -22,6 +22,12 @@ void remove_all_but(Disk& disk, const Path& folder, const std::set<Path>& kept) 
 
 bool Staging::is_prepared() const { return name_exists(job_folder()); }
 
+// A rank of a failed job may wake at any time. Another job removes this one's folder before it
+// makes files of its own, so a file that was opened before this check passed is not the other's.
+void Staging::check_not_taken_over() const {
+  if (job_ && !is_prepared()) fail_taken_over(display_folder_.string());
+}
+
 // A marker file holds the finished file's version on one line, and then the note.
 void Staging::mark_finished(const std::string& name, const std::string& note) {
   for (Path folder = path_of(name); folder != staging_;) {

@@ -171,9 +171,11 @@ void Staging::check_free_space(int64_t size_bytes) const {
 }
 
 OpenFile Staging::open_file(const std::string& name) const {
+  check_not_taken_over();
   make_folders(disk_, path_of(name).parent_path());
   std::optional<OpenFile> file = OpenFile::try_open(disk_, path_of(name), O_WRONLY | O_CREAT);
   if (!file) throw_system_failure("write", display_folder_ / name);
+  check_not_taken_over();
   file->set_display_path(display_folder_ / name);
   struct stat old{};
   if (::lstat((destination_.folder / name).c_str(), &old) == 0 && S_ISREG(old.st_mode)) {
@@ -190,7 +192,10 @@ std::unique_ptr<OutputFile> Staging::open(const std::string& name, int64_t size_
   } else if (::ftruncate(file.descriptor(), size_bytes) != 0) {
     throw_system_failure("write", file.path());
   }
-  return local_output_file(disk_, path_of(name), std::move(file), size_bytes);
+  // This opens the path once more, for direct writes.
+  auto output = local_output_file(disk_, path_of(name), std::move(file), size_bytes);
+  check_not_taken_over();
+  return output;
 }
 
 bool Staging::clone(const std::string& name, int64_t offset_bytes, const InputFile& from,

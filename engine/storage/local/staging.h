@@ -32,6 +32,7 @@ class Staging : public PendingOutput {
   // Holds a marker for each finished file. The staging folder is kept while any marker exists.
   Path job_folder() const { return staging_ / ("job-" + job_.value_or(SharedJob{}).name); }
   OpenFile open_file(const std::string& name) const;
+  void check_not_taken_over() const;
   void prepare_folders() const;
   void move_in(const Path& from, const Path& to) const;
   void swap_in() const;

@@ -158,7 +158,7 @@ class S3Output : public PendingOutput {
         is_replaced = notes_.is_replaced(true);
         if (!is_replaced) remove(made);
       });
-      if (is_replaced) fail_taken_over();
+      if (is_replaced) fail_taken_over(bucket_.url_of(prefix_));
       throw;
     }
     made.clear();
@@ -181,7 +181,7 @@ class S3Output : public PendingOutput {
     notes_.write({upload.key, upload.id, upload.etags, note});
     if (notes_.has_leader()) return;
     notes_.discard(upload.key);
-    fail_taken_over();
+    fail_taken_over(bucket_.url_of(prefix_));
   }
 
   std::optional<std::string> finished_note(const std::string& name, int64_t size_bytes,
@@ -213,14 +213,8 @@ class S3Output : public PendingOutput {
  private:
   using Removal = std::pair<std::string, S3Bucket::Query>;
 
-  [[noreturn]] void fail_taken_over() const {
-    throw OutsideFailure(
-        fmt::format("another run has taken over the output in {}", bucket_.url_of(prefix_)),
-        "let it finish, and start only one run at a time on an output");
-  }
-
   void check_still_leads() const {
-    if (notes_.is_replaced()) fail_taken_over();
+    if (notes_.is_replaced()) fail_taken_over(bucket_.url_of(prefix_));
   }
 
   void abort_uploads_of_lost_ranks() {

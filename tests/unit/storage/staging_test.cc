@@ -239,3 +239,25 @@ TEST_CASE("names cannot lead out of the output's folder") {
         BadInput);
   }
 }
+
+TEST_CASE("a rank of a failed job cannot write into the next job's files") {
+  const TemporaryFolder folder(Files{});
+  WatchedDisk disk;
+  const Destination destination{.folder = folder / "out", .is_folder = true, .files = {{"shard"}}};
+  const auto write = [](OutputFile& file, std::string_view text) {
+    file.write(0, std::as_bytes(std::span(text)));
+    file.sync([] {});
+  };
+  auto failed = std::make_unique<Staging>(destination, disk, SharedJob{"first", true});
+  Staging late(destination, disk, SharedJob{"first", false});
+  const std::unique_ptr<OutputFile> still_open = late.open("shard", 3);
+  failed.reset();
+  {
+    Staging next(destination, disk, SharedJob{"second", true});
+    write(*next.open("shard", 3), "new");
+    write(*still_open, "old");
+    CHECK_THROWS_WITH_AS(late.open("shard", 5), Contains("taken over"), OutsideFailure);
+    next.publish();
+  }
+  CHECK(folder.files().at("out/shard") == "new");
+}
