@@ -46,7 +46,7 @@ with_system_libraries() {
 
 # Debian's libraries for aarch64 are unpacked into the folder, and not installed.
 with_aarch64() {
-  with_apt g++-aarch64-linux-gnu qemu-user mmdebstrap
+  with_apt g++-aarch64-linux-gnu pkg-config qemu-user mmdebstrap
   rm -rf "$folder"
   with_pip --no-deps --only-binary=:all: --platform manylinux_2_28_aarch64 \
     --target "$folder/packages" 'torch==2.10.*'
