@@ -62,6 +62,7 @@ class OptimizerFollower {
     }
     write();
     warn_of_doubts(trained);
+    if (!item_.has_group_for_each) warn_of_regrouping();
     if (names_.is_assumed) {
       warn(path_ + " names no parameters, so it is taken to hold them in the model's order",
            optimizer_.groups.size() == 1 ? groups_advice(trained)
@@ -104,6 +105,22 @@ class OptimizerFollower {
         warn(fmt::format("the new {} is taken to be a parameter of {}, and no buffer",
                          parameter->name, path_),
              "as the target, give a description made from the model's code");
+      }
+    }
+  }
+
+  // A pattern that names a parameter's old name alone passes it on to a later, wider pattern.
+  void warn_of_regrouping() const {
+    for (size_t group = 0; group < followed_.after.size(); ++group) {
+      for (const Tensor* parameter : followed_.after[group]) {
+        const std::vector<const Optimizer::Slot*> slots = slots_of(*parameter);
+        if (slots.empty() || std::ranges::count(slots, group, &Optimizer::Slot::group) > 0)
+          continue;
+        warn(fmt::format(
+                 "in {}, {} moves from parameter group {} to {}, and takes its learning rate",
+                 path_, parameter->name, slots[0]->group, group),
+             "make each pattern of `groups` match both the old and the new names");
+        return;
       }
     }
   }

@@ -369,3 +369,14 @@ def test_a_trainer_checkpoint_follows_by_its_name_alone(bench, monkeypatch):
     new.optimizer.load_state_dict(bench.load("new/optimizer.pt"))
     del old.model.model.layers[1]
     assert_bits(moments(new.model, new.optimizer), moments(old.model, old.optimizer))
+
+
+@pytest.mark.parametrize(("pattern", "sizes"), [(r"^a\.", [0, 4]), (r"^(a|head)\.", [2, 2])])
+def test_a_rename_that_moves_a_parameter_to_another_group_warns(bench, pattern, sizes):
+    model = layers("a", "b")
+    optimizer = optim.Adam([{"params": layer.parameters()} for layer in model])
+    item = {"entry": "optimizer", "groups": [pattern, "."]}
+    rename = following(item, {"match": r"^a\.", "rename": "head."})
+    report = apply(bench, rename, checkpoint(model, optimizer))
+    assert [len(group["params"]) for group in bench.load()["optimizer"]["param_groups"]] == sizes
+    assert ("from parameter group 0 to 1" in messages(report, "assumed-order")) == (0 in sizes)

@@ -281,6 +281,7 @@ def test_an_optimizer_that_cannot_take_the_state_is_refused():
     model = pair()
     for optimizer, checkpoint, message in [
         (torch.optim.RMSprop(model.parameters()), source, "is no RMSprop"),
+        (torch.optim.SGD(model.parameters()), source, "is no SGD"),
         (torch.optim.Adam(pair().parameters()), source, "none of the parameters"),
         (torch.optim.Adam(model.parameters()), source["model"], "holds no optimizer"),
     ]:

@@ -90,7 +90,7 @@ class OptimizerLoad:
             return {}
         # Flags come and go between releases of PyTorch. Numbers tell the kind of optimizer.
         defaults = self.optimizer.defaults.items()
-        lacking = [k for k, v in defaults if isinstance(v, float | tuple) and k not in groups[0]]
+        lacking = [k for k, v in defaults if type(v) in (int, float, tuple) and k not in groups[0]]
         if lacking:
             self.refuse(
                 f"the saved optimizer has no {', '.join(lacking)}, "
