@@ -40,6 +40,12 @@ std::string change_text(const Resizes::List& list) {
   return fmt::format("the modules of {} go from {} to {}", list.name, list.old_size, list.size);
 }
 
+// As "encoder.block" and "decoder.block" are.
+bool are_twin_stacks(std::string one, std::string other) {
+  static const RE2 side("(en|de)coder");
+  return RE2::Replace(&one, side, "") && RE2::Replace(&other, side, "") && one == other;
+}
+
 class KeyJudge {
  public:
   KeyJudge(Graph& graph, const MigratedWeights& result, const std::vector<std::string>& edited)
@@ -214,7 +220,9 @@ class KeyJudge {
       const auto fits = [&](const Resizes::List* list) {
         return list->size == value && !list->has_new_gap;
       };
-      if (lists.empty() || std::ranges::any_of(lists, fits)) return std::nullopt;
+      if (lists.empty()) return std::nullopt;
+      if (const auto fitting = std::ranges::find_if(lists, fits); fitting != lists.end())
+        return why_twin_has_no_count(key, **fitting);
       return fmt::format("it is set to {}, but {}{}", quote(value), change_text(*lists[0]),
                          lists[0]->has_new_gap ? ", with a gap in their numbers" : "");
     }
@@ -238,6 +246,22 @@ class KeyJudge {
       if (model_width(key.table) != old_size)
         return fmt::format("it is set to {}, but {} keeps its {} rows", size, each->second,
                            old_size);
+    }
+    return std::nullopt;
+  }
+
+  // One key may count two stacks, as T5's num_layers does in a config with no num_decoder_layers.
+  Reason why_twin_has_no_count(const Key& key, const Resizes::List& counted) const {
+    if (key.name.find("coder") != std::string::npos || key.path != key.name) return std::nullopt;
+    for (const Resizes::List& list : resizes_.lists) {
+      const auto counts_it = [&](const auto& item) {
+        return key_meaning(item.first) == key.meaning && item.second == list.size;
+      };
+      if (list.old_size == counted.old_size && are_twin_stacks(list.name, counted.name) &&
+          std::ranges::none_of(key.table.get_ref<const Json::object_t&>(), counts_it)) {
+        return fmt::format("it is set to {}, but {} has {} modules, and no key says so",
+                           counted.size, list.name, list.size);
+      }
     }
     return std::nullopt;
   }

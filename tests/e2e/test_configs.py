@@ -241,3 +241,22 @@ def test_choices_hold_in_a_used_recipe_and_in_python(bench):
     assert "exact" in str(apply(bench, table, SOURCE, status=2)["diagnostics"])
     reports = [regraft.plan(bench / "inner.yaml", SOURCE, params={"mode": m}) for m in ("exact", 1)]
     assert [report.ok for report in reports] == [True, False]
+
+
+@pytest.mark.parametrize("stack", ["encoder", "decoder"])
+def test_one_count_for_two_stacks_must_fit_both(bench, stack):
+    """T5's first configs have no num_decoder_layers, which then follows num_layers."""
+    from transformers import T5Config, T5ForConditionalGeneration
+
+    sizes = {"vocab_size": 23, "d_model": 8, "d_kv": 4, "d_ff": 12, "num_heads": 2}
+    model = T5ForConditionalGeneration(T5Config(**sizes, num_layers=5))
+    model.save_pretrained(bench / "old")
+    config = json.loads((bench / "old/config.json").read_text())
+    del config["num_decoder_layers"]
+    bench.write("old/config.json", json.dumps(config))
+    prune = {"match": rf"^{stack}\.block\.4\.", "drop": True}
+    assert stale_keys(edited(bench, prune, num_layers=4)) == {"num_layers"}
+    right = {"num_layers": 5, "num_decoder_layers": 5}
+    right["num_layers" if stack == "encoder" else "num_decoder_layers"] = 4
+    assert not stale_keys(edited(bench, prune, **right))
+    loaded(model, bench / "new")
