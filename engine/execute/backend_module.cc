@@ -74,7 +74,11 @@ std::vector<Path> python_prefixes() {
 Path cuda_library_of(Path library) { return library.replace_filename("libtorch_cuda.so"); }
 
 void load_torch(const Path& library) {
-  if (dlopen(library.c_str(), RTLD_LAZY) == nullptr) throw_torch_unavailable(loader_error());
+  // conda's `torch` holds a link to a library that finds what it needs only from its real place.
+  for (const Location& place : {Location(library), Location(library).real_location()}) {
+    if (dlopen(place.string().c_str(), RTLD_LAZY) != nullptr) return;
+  }
+  throw_torch_unavailable(loader_error());
 }
 
 void load_named_torch() {

@@ -11,22 +11,44 @@
 #include <cstring>
 #include <initializer_list>
 
-int main(int /*count*/, char** arguments) {
-  std::array<char, PATH_MAX> bin{};
-  std::array<char, size_t{2} * PATH_MAX> path{};
-  if (::realpath("/proc/self/exe", bin.data()) == nullptr) {
-    std::perror("error: cannot read /proc/self/exe");
-    return 3;
-  }
-  *std::strrchr(bin.data(), '/') = '\0';
+namespace {
 
-  std::snprintf(path.data(), path.size(), "%s/python3", bin.data());
-  if (::access(path.data(), X_OK) == 0) ::setenv("REGRAFT_PYTHON", path.data(), 0);
+using Text = std::array<char, size_t{2} * PATH_MAX>;
+
+// The folder of the file that a path leads to. Empty if there is none.
+Text real_folder_of(const char* path) {
+  Text real{};
+  if (::realpath(path, real.data()) == nullptr) return {};
+  *std::strrchr(real.data(), '/') = '\0';
+  return real;
+}
+
+// conda's LibTorch needs conda's C++ runtime, and fails to load once the system's older one has.
+void preload_conda_runtime(const char* python) {
+  const Text bin = real_folder_of(python);
+  Text path{};
+  std::snprintf(path.data(), path.size(), "%.4096s/../conda-meta/../lib/libstdc++.so.6",
+                bin.data());
+  // The loader would cut the path at a space or a colon.
+  if (::access(path.data(), R_OK) == 0 && std::strpbrk(path.data(), " :") == nullptr)
+    ::setenv("LD_PRELOAD", path.data(), 0);
+}
+
+}  // namespace
+
+int main(int /*count*/, char** arguments) {
+  const Text bin = real_folder_of("/proc/self/exe");
+  Text path{};
+  std::snprintf(path.data(), path.size(), "%.4096s/python3", bin.data());
+  if (::access(path.data(), X_OK) == 0) {
+    ::setenv("REGRAFT_PYTHON", path.data(), 0);
+    preload_conda_runtime(path.data());
+  }
   // Where pip puts packages: in most environments, on Red Hat, on Debian, and with --target.
   for (const char* packages : {"lib/python" REGRAFT_PYTHON_VERSION "/site-packages",
                                "lib64/python" REGRAFT_PYTHON_VERSION "/site-packages",
                                "lib/python" REGRAFT_PYTHON_VERSION "/dist-packages", "."}) {
-    std::snprintf(path.data(), path.size(), "%s/../%s/regraft/migrate", bin.data(), packages);
+    std::snprintf(path.data(), path.size(), "%.4096s/../%s/regraft/migrate", bin.data(), packages);
     arguments[0] = path.data();
     ::execv(path.data(), arguments);
   }

@@ -1,8 +1,10 @@
 """The wheel needs nothing of the system but what manylinux promises."""
 
 import re
+import shutil
 import ssl
 import subprocess
+import sys
 import tarfile
 import zipfile
 from pathlib import Path
@@ -86,3 +88,17 @@ def test_it_reads_over_tls_from_a_server_that_it_trusts(migrate):
         assert "cannot be verified" in migrate(url, status=2, **bundles).stderr
         migrate(url, **bundles | {"SSL_CERT_FILE": "cert.pem"})
     assert torch.equal(load_file("new.safetensors")["w"], WEIGHT)
+
+
+def test_it_computes_with_condas_torch(without_torch, tmp_path, monkeypatch):
+    """That is a link to a library which needs a newer C++ runtime than the system has."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(without_torch, "venv", symlinks=True)
+    # The tests' own environment is conda's.
+    Path("venv/bin/python3").unlink()
+    Path("venv/bin/python3").symlink_to(sys.executable)
+    next(Path("venv").glob("lib/*/site-packages")).joinpath("torch").symlink_to(torch.__path__[0])
+    save_file({"w": WEIGHT}, "old.safetensors")
+    Path("migrate.yaml").write_text("version: 1\nrules: [reduce: {pattern: 'a b -> b', op: sum}]")
+    run("venv/bin/migrate", "old.safetensors", "-o", "new.safetensors")
+    assert torch.equal(load_file("new.safetensors")["w"], WEIGHT.sum(0))
