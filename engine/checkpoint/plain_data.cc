@@ -90,7 +90,8 @@ std::optional<Json> unfold_plain(const Checkpoint& checkpoint, ValueId id,
     }
   }
   unfolding.leave();
-  return result ? result : unread;
+  if (!result) return unread;
+  return result;
 }
 
 }  // namespace
