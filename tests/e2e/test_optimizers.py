@@ -374,7 +374,7 @@ def test_a_trainer_checkpoint_follows_by_its_name_alone(bench, monkeypatch):
 @pytest.mark.parametrize(("pattern", "sizes"), [(r"^a\.", [0, 4]), (r"^(a|head)\.", [2, 2])])
 def test_a_rename_that_moves_a_parameter_to_another_group_warns(bench, pattern, sizes):
     model = layers("a", "b")
-    optimizer = optim.Adam([{"params": layer.parameters()} for layer in model])
+    optimizer = stepped(optim.Adam([{"params": layer.parameters()} for layer in model]))
     item = {"entry": "optimizer", "groups": [pattern, "."]}
     rename = following(item, {"match": r"^a\.", "rename": "head."})
     report = apply(bench, rename, checkpoint(model, optimizer))
