@@ -220,9 +220,8 @@ class KeyJudge {
       const auto fits = [&](const Resizes::List* list) {
         return list->size == value && !list->has_new_gap;
       };
-      if (lists.empty()) return std::nullopt;
-      if (const auto fitting = std::ranges::find_if(lists, fits); fitting != lists.end())
-        return why_twin_has_no_count(key, **fitting);
+      if (lists.empty() || std::ranges::any_of(lists, fits))
+        return why_a_stack_has_no_count(key, old.get<int64_t>(), value.get<int64_t>());
       return fmt::format("it is set to {}, but {}{}", quote(value), change_text(*lists[0]),
                          lists[0]->has_new_gap ? ", with a gap in their numbers" : "");
     }
@@ -251,16 +250,20 @@ class KeyJudge {
   }
 
   // One key may count two stacks, as T5's num_layers does in a config with no num_decoder_layers.
-  Reason why_twin_has_no_count(const Key& key, const Resizes::List& counted) const {
+  Reason why_a_stack_has_no_count(const Key& key, int64_t old, int64_t count) const {
     if (key.name.find("coder") != std::string::npos || key.path != key.name) return std::nullopt;
     for (const Resizes::List& list : resizes_.lists) {
       const auto counts_it = [&](const auto& item) {
         return key_meaning(item.first) == key.meaning && item.second == list.size;
       };
-      if (list.old_size == counted.old_size && are_twin_stacks(list.name, counted.name) &&
-          std::ranges::none_of(key.table.get_ref<const Json::object_t&>(), counts_it)) {
-        return fmt::format("it is set to {}, but {} has {} modules, and no key says so",
-                           counted.size, list.name, list.size);
+      const auto is_counted_twin = [&](const Resizes::List& other) {
+        return other.size == count && are_twin_stacks(list.name, other.name);
+      };
+      if (list.old_size == old &&
+          std::ranges::none_of(key.table.get_ref<const Json::object_t&>(), counts_it) &&
+          std::ranges::any_of(resizes_.lists, is_counted_twin)) {
+        return fmt::format("it is set to {}, but {} has {} modules, and no key says so", count,
+                           list.name, list.size);
       }
     }
     return std::nullopt;
