@@ -9,6 +9,7 @@ set(REGRAFT_MANYLINUX ON)
 set(CMAKE_CXX_FLAGS_INIT "-DFMT_HEADER_ONLY -ffunction-sections -idirafter /usr/include")
 # Those systems' C++ runtime is too old for C++20, so each binary holds what it uses of a newer one.
 # That stays hidden, or it would mix with the runtime that PyTorch loads.
-set(linking "-static-libstdc++ -Wl,--exclude-libs=libstdc++.a:libyaml-cpp.a,--gc-sections")
-set(CMAKE_EXE_LINKER_FLAGS_INIT ${linking})
-set(CMAKE_MODULE_LINKER_FLAGS_INIT ${linking})
+set(linking "-static-libstdc++ -Wl,--gc-sections")
+set(CMAKE_EXE_LINKER_FLAGS_INIT "${linking} -Wl,--exclude-libs,ALL")
+set(CMAKE_MODULE_LINKER_FLAGS_INIT
+    "${linking} -Wl,--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map")
