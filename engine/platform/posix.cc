@@ -32,9 +32,11 @@ bool is_mount_point(const Path&) { return false; }
 std::optional<Path> library_path(void*) { return std::nullopt; }
 void die_with_parent() {}
 
-// Unlike flock, this lock excludes other processes but not other threads of this one.
+// Unlike lockf, this lock of POSIX.1-2024 also excludes other threads of this process.
 int try_lock(int descriptor) {
-  if (::lockf(descriptor, F_TLOCK, 0) == 0) return 0;
+  struct flock whole_file{};
+  whole_file.l_type = F_WRLCK;
+  if (::fcntl(descriptor, F_OFD_SETLK, &whole_file) == 0) return 0;
   if (errno == EACCES) errno = EWOULDBLOCK;
   return -1;
 }

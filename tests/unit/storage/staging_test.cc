@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <csignal>
 
 #include "engine/core/errors.h"
@@ -54,11 +55,13 @@ std::vector<Publishing> publishings() {
                      {"out/notes", "own"},
                      {"out/step-5/index", "own"}};
   const std::vector<DestinationFile> files{{"a"}, {"c"}, {"step-5/d"}, {"index", true}};
+  // The plain POSIX path cannot exchange two folders, as NFS cannot.
+  const bool can_exchange = platform::exchange_names("", "") != 0 && errno != ENOTSUP;
   return {
       {"a file", folder, {"out", false, {{"index"}}}},
       {"a file in new folders", {}, {"x/y", false, {{"index"}}}},
       {"a new folder", {}, {"out", true, files}},
-      {"a folder", folder, {"out", true, files, {"index", "a", "b"}}},
+      {"a folder", folder, {"out", true, files, {"index", "a", "b"}}, can_exchange},
       {"a folder on NFS", folder, {"out", true, files, {"index", "a", "b"}}, false, false},
       {"a prefix", folder, {"out", false, files, {"b"}}, false},
   };
