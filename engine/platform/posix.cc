@@ -53,7 +53,9 @@ int usable_cores() { return static_cast<int>(std::max(std::thread::hardware_conc
 int64_t peak_memory_bytes() {
   rusage usage{};
   ::getrusage(RUSAGE_SELF, &usage);
-  return int64_t{usage.ru_maxrss} * 1024;
+  // It may start at the peak of the process that started this one, and says nothing until it grows.
+  static const int64_t inherited = usage.ru_maxrss;
+  return usage.ru_maxrss > inherited ? int64_t{usage.ru_maxrss} * 1024 : 0;
 }
 
 void* allocate_pages(size_t size_bytes) {
