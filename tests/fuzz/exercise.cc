@@ -71,11 +71,16 @@ void write_everywhere(Checkpoint output, const Weights& weights) {
   for (const std::string& format : writable_formats()) {
     output.format = format;
     unless_refused([&] {
-      for (const FileLayout& file : lay_out(output, {}).files) {
+      const OutputLayout layout = lay_out(output, {});
+      Weights stored = weights;
+      std::erase_if(stored.items, [&](const Weight& weight) {
+        return !weight.tensor && std::ranges::count(layout.not_stored, "value " + weight.name) > 0;
+      });
+      for (const FileLayout& file : layout.files) {
         if (file.size_bytes > kSmallBytes || file.copy_from) continue;
         std::string content = framed(output, file);
         if (format == "torch" && file.entry_point && output.has_data && has_tensor) {
-          require_same_weights(output, weights, reopen(std::move(content)).checkpoint);
+          require_same_weights(output, stored, reopen(std::move(content)).checkpoint);
         }
       }
     });
