@@ -533,9 +533,11 @@ def test_after_a_kill_at_any_moment_a_checkpoint_is_old_or_whole(kills):
     def own(contents):
         return {name: data for name, data in in_sight(contents).items() if ".old" not in name}
 
+    can_exchange = b"renameat2" in MIGRATE.read_bytes()  # Not on the plain POSIX path.
     for moment in kills.moments:
         # Several files cannot be replaced in one step, so their index is the first to go.
-        is_between = f"{kills.name}.index" in kills.old.keys() - moment.left.keys()
+        indices = {f"{kills.name}.index"} | (set() if can_exchange else {f"{kills.name}/.metadata"})
+        is_between = indices & (kills.old.keys() - moment.left.keys())
         assert is_between or own(moment.left) in (own(kills.old), own(kills.new))
         backup = {name: data for name, data in in_sight(moment.left).items() if ".old" in name}
         assert {name.replace(".old", ""): data for name, data in backup.items()} in ({}, kills.old)

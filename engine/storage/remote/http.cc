@@ -156,7 +156,7 @@ int HttpClient::send_once(const HttpRequest& request, HttpReply& reply) {
     if (!text.empty()) set(option, text.c_str());
   };
   Transfer transfer{request, reply, request.body};
-  curl_slist* headers = curl.slist_append(nullptr, "Expect:");
+  curl_slist* headers = curl.slist_append(nullptr, "Accept: */*");
   for (const std::string& line : request.headers) curl.slist_append(headers, line.c_str());
   if (!request.token.empty() && origin_of(request.url) == request.token_origin)
     curl.slist_append(headers, ("Authorization: Bearer " + request.token).c_str());
@@ -164,6 +164,8 @@ int HttpClient::send_once(const HttpRequest& request, HttpReply& reply) {
   set(CURLOPT_HTTPHEADER, headers);
   set(CURLOPT_USERAGENT, "regraft");
   set(CURLOPT_NOSIGNAL, 1L);
+  // An empty Expect header would also save this wait, but libcurl 7.88 signs one and leaves it out.
+  set(CURLOPT_EXPECT_100_TIMEOUT_MS, 0L);
   set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
   // Ranges come faster over a connection each than as streams of one.
   set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
