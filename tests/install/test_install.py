@@ -42,17 +42,16 @@ def check_commands(prefix):
         assert command.read_bytes().startswith(b"\x7fELF")
         run(command, "turn.yaml", "old.pt", "-o", f"{name}.pt")
         assert torch.equal(torch.load(f"{name}.pt")["weight"], KERNEL.T)
-    for program in prefix.rglob("migrate"):
-        check_libraries(program, prefix)
-    for program in prefix.rglob("regraft-hdf5"):
+    for program in [*prefix.rglob("migrate"), *prefix.rglob("regraft-hdf5")]:
         check_libraries(program, prefix)
     assert json.loads((prefix / "share/regraft/schemas/report.schema.json").read_text())
 
 
 def check_libraries(binary, prefix):
-    """Only what manylinux promises may come from the system."""
+    """Only the C and C++ runtimes may come from the system, and what a manylinux tag promises."""
+    promised = "|resolv|z" if any(prefix.glob("**/regraft.libs")) else ""
     for name, place in re.findall(r"(\S+) => (.*) \(", run("ldd", binary).stdout):
-        is_runtime = re.match(r"lib(c|m|dl|rt|pthread|resolv|z|gcc_s|stdc\+\+)\.so", name)
+        is_runtime = re.match(rf"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+{promised})\.so", name)
         assert is_runtime or Path(place).resolve().is_relative_to(prefix), f"{name} is {place}"
 
 
