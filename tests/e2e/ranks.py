@@ -1,10 +1,10 @@
 """Starts the ranks of a --distributed job on the loopback address, as a launcher would."""
 
 import os
-import socket
 import subprocess
 import sys
 
+from servers import free_port
 from workbench import MIGRATE
 
 VARIABLES = {
@@ -13,12 +13,6 @@ VARIABLES = {
     "openmpi": ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     "mpich": ("PMI_RANK", "PMI_SIZE"),
 }
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def plain_environment():

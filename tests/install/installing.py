@@ -11,6 +11,9 @@ ROOT = Path(__file__).resolve().parents[2]
 PYTHON = os.getenv("INSTALL_PYTHON", "/usr/bin/python3")
 TORCH_VERSIONS = "2.10", "2.13"
 HIDDEN = "PYTHONPATH", "LD_LIBRARY_PATH", "REGRAFT_LIBTORCH", "CONDA_PREFIX", "CMAKE_PREFIX_PATH"
+# Libraries that any installation may take from the system, and those that manylinux promises.
+RUNTIMES = r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so"
+PROMISED = rf"{RUNTIMES}|lib(resolv|z)\.so"
 
 
 def run(*command, status=0, path="/usr/bin:/bin", variables=None, **options):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from installing import ROOT, TORCH_VERSIONS, checkout, make_venv, run
+from installing import PROMISED, ROOT, RUNTIMES, TORCH_VERSIONS, checkout, make_venv, run
 
 TURN = "version: 1\nrules: [{match: kernel, rename: weight, transpose: true}]\n"
 # A reduction needs LibTorch.
@@ -48,11 +48,10 @@ def check_commands(prefix):
 
 
 def check_libraries(binary, prefix):
-    """Only the C and C++ runtimes may come from the system, and what a manylinux tag promises."""
-    promised = "|resolv|z" if any(prefix.glob("**/regraft.libs")) else ""
+    allowed = PROMISED if any(prefix.glob("**/regraft.libs")) else RUNTIMES
     for name, place in re.findall(r"(\S+) => (.*) \(", run("ldd", binary).stdout):
-        is_runtime = re.match(rf"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+{promised})\.so", name)
-        assert is_runtime or Path(place).resolve().is_relative_to(prefix), f"{name} is {place}"
+        is_carried = Path(place).resolve().is_relative_to(prefix)
+        assert is_carried or re.match(allowed, name), f"{name} is {place}"
 
 
 def check_arithmetic(prefix):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from installing import ROOT, run
+from installing import PROMISED, ROOT, run
 from safetensors.torch import load_file, save_file
 from servers import Server, serve_file
 from workbench import TF_PYTHON
@@ -19,7 +19,7 @@ from workbench import TF_PYTHON
 WEIGHT = torch.arange(6.0).view(2, 3)
 # The loader then lists each library that it starts, those loaded by name too.
 TRACE = {"LD_DEBUG": "libs"}
-PROMISED = r"ld-linux|lib(c|m|dl|rt|pthread|resolv|z|gcc_s|stdc\+\+|nss_\w+)\.so"
+ALLOWED = rf"{PROMISED}|ld-linux|libnss_\w+\.so"
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def migrate(without_torch, tmp_path, monkeypatch):
         libraries = [Path(path) for path in re.findall(r"calling init: (/.*)", traces)]
         assert libraries
         for path in libraries:
-            assert path.is_relative_to(without_torch) or re.match(PROMISED, path.name), path
+            assert path.is_relative_to(without_torch) or re.match(ALLOWED, path.name), path
         return result
 
     return read
