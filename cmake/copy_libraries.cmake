@@ -2,6 +2,10 @@
 cmake_path(ABSOLUTE_PATH CMAKE_INSTALL_PREFIX OUTPUT_VARIABLE prefix)
 set(folder "$ENV{DESTDIR}${prefix}/${folder}")
 
+if(POLICY CMP0207)
+  cmake_policy(SET CMP0207 NEW)
+endif()
+
 # The C library is always the system's. So is the C++ one, unless the build used another.
 set(twice_FILENAMES "")
 file(GET_RUNTIME_DEPENDENCIES EXECUTABLES "${program}" RESOLVED_DEPENDENCIES_VAR libraries
