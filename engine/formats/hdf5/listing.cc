@@ -72,6 +72,9 @@ class ListingReader {
                                 message["outside"].get<std::string>()),
                     "if you trust it, copy its values into one file with h5py");
     }
+    // A group with an empty name would lie inside itself.
+    if (!name_.empty() && ("/" + name_ + "/").find("//") != std::string::npos)
+      fail("has an impossible name");
     if (message.contains("passed"))
       return passed_[message["passed"].get<std::string>()].push_back(name_);
     auto attributes = message.at("attributes").get<Attributes>();
