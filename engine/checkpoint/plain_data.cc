@@ -139,9 +139,8 @@ Unfolding::Unfolding(const Tree& tree)
     : tree_(tree), repeats_left_(kMaxListItems + 4 * std::ssize(tree)) {}
 
 bool Unfolding::enter(ValueId id) {
-  // Leaves room for the levels that a description adds around and within its entries.
-  constexpr int kMaxDepth = kMaxNesting / 4;
-  if (std::ssize(path_) >= kMaxDepth || std::ranges::find(path_, id) != path_.end()) return false;
+  if (std::ssize(path_) >= kMaxEntryNesting || std::ranges::find(path_, id) != path_.end())
+    return false;
   if (!seen_.insert(id).second) {
     // A repeat costs what it unfolds to. Numbers and short strings are paid for by their container.
     int64_t cost = std::ssize(tree_.text(id).value_or("")) / 64;

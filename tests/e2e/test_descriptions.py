@@ -140,6 +140,16 @@ def test_a_model_on_the_meta_device(bench):
     bench.run(bench.recipe("rules: []"), "old.pt", "-o", "new.pt", status=2)
 
 
+def test_weights_too_deep_to_read_back_are_not_described(bench):
+    nested = {"w": numbered(2, 3)}
+    for _ in range(50):
+        nested = [nested]
+    assert_same_dry_run(bench, bench.save(nested), "rules: []")
+    refusal = bench.run("describe", bench.save([nested]), "-o", "deep.yaml", status=2)
+    assert "limit of 50 levels" in refusal.stderr
+    assert not (bench / "deep.yaml").exists()
+
+
 def test_the_schema_has_the_keys_that_the_reader_has(bench):
     def known_keys(text):
         error = bench.run("describe", bench.write("old.yaml", text), status=2).stderr

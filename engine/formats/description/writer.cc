@@ -8,7 +8,9 @@
 #include "engine/conventions/peft.h"
 #include "engine/conventions/pytorch.h"
 #include "engine/conventions/transformers.h"
+#include "engine/core/limits.h"
 #include "engine/core/text.h"
+#include "engine/formats/bytes.h"
 #include "engine/formats/description/description.h"
 #include "engine/formats/description/document.h"
 #include "engine/formats/description/tensor_table.h"
@@ -162,6 +164,11 @@ void describe_folder(const Checkpoint& checkpoint, std::string_view config_name,
 std::string describe(const Checkpoint& checkpoint, const Weights& weights, bool as_json,
                      std::string_view config) {
   check_describable(checkpoint, weights.entry);
+  // `entries` would be cut off above the weights, and leave them no place.
+  if (std::ranges::count(weights.entry, '/') >= kMaxEntryNesting) {
+    fail_past_limit(checkpoint.path, kMaxEntryNesting,
+                    "levels down to its weights, so it cannot be described");
+  }
   Json document = {{"version", 1}};
   // Members move, rather than being copied, only while the object need not grow.
   document.get_ref<Json::object_t&>().reserve(24);
