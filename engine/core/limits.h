@@ -13,7 +13,7 @@ inline constexpr int64_t kMaxListItems = 1'000'000;  // From `range` or from YAM
 inline constexpr int kMaxNesting = 200;              // Of YAML, JSON and expressions.
 
 // Of entries as plain data. It leaves room for the levels that a description adds.
-inline constexpr int kMaxEntryNesting = kMaxNesting / 4;
+inline constexpr int kMaxEntryNesting = 50;
 inline constexpr int kMaxPickleNesting = 2'000;
 inline constexpr int64_t kMaxPickleValues = 16'000'000;  // A tensor takes about ten.
 // A compressed header may inflate to any size up to the first, and past it by the second factor.
