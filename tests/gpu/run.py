@@ -30,6 +30,8 @@ def install(prefix: Path) -> dict[str, str]:
     pip += ["--ignore-installed", "--prefix", str(prefix)]
     subprocess.run([*pip, *wheels], env=os.environ | {"PIP_ROOT_USER_ACTION": "ignore"}, check=True)
     [command] = prefix.glob("**/bin/migrate")
+    # The command finds conda's C++ runtime, which conda's LibTorch needs, by the Python beside it.
+    command.with_name("python3").symlink_to(sys.executable)
     [package] = prefix.glob("**/*-packages/regraft")
     return {
         "MIGRATE": str(command),
